@@ -51,7 +51,8 @@ def cholesky(d):
     def f(xp, a, b):
         la = xp.scipy.linalg
         factor = la.cho_factor(a, lower)
-        return la.cholesky(a, lower), factor[0], la.cho_solve(factor, b)
+        filled = (xp.tril if lower else xp.triu)(factor[0])  # the rest differs among versions
+        return la.cholesky(a, lower), filled, la.cho_solve(factor, b)
 
     return f, a, _right_side(d, len(a))
 
@@ -132,6 +133,7 @@ def fitting(d):
         la = xp.scipy.linalg
         x, residuals, _, s = la.lstsq(a, c)
         moved = la.orthogonal_procrustes(a, a + b[:, :2] / 4)
+        residuals = residuals.real  # SciPy 1.18 gives them the dtype of `a`
         return x, residuals, s, moved, la.subspace_angles(a, b), la.pinvh(a[:2])
 
     return f, a, d.array((5, d.integer(2, 3))), _right_side(d, 5)
