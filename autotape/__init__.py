@@ -85,7 +85,7 @@ __all__ = [
 
 # Under mpiexec, an error must end the job even if it comes before the first use of `distributed`.
 if "PMI_SIZE" in _os.environ:
-    _importlib.import_module("autotape.distributed")
+    _importlib.import_module("autotape._runtime.launcher")
 
 
 def __getattr__(name: str) -> _typing.Any:

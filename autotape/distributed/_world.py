@@ -6,67 +6,35 @@ of step therefore always meet there, and learn of it together.
 
 import atexit
 import hashlib
-import os
-import signal
 import sys
-import time
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError, StateError, require
+from autotape._core.errors import AutotapeError, ShapeError, StateError, require
+from autotape._runtime import launcher
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-_RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK")
 _FINISHED = "has reached the end of its program"
-
-
-@cache
-def _end_the_job_on_an_error() -> None:
-    report = sys.excepthook
-
-    def abort(*error: Any) -> None:
-        try:
-            report(*error)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(1)  # an abort discards the output that mpiexec has not passed on yet
-        finally:
-            mpi = sys.modules.get("mpi4py.MPI")
-            if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-                mpi.COMM_WORLD.Abort(1)
-            # Before MPI starts, mpiexec ignores an exit status and reacts only to a signal.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
-
-    sys.excepthook = abort
-
-
-def _is_one_of_several() -> bool:
-    return any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
-
-
-if _is_one_of_several():
-    _end_the_job_on_an_error()
 
 
 @cache
 def world() -> Any:
     """A communicator of our own, or `None` if this is the only rank."""
-    launched = any(name in os.environ for name in _SIZE_VARIABLES + _RANK_VARIABLES)
-    if not launched and "mpi4py.MPI" not in sys.modules:
+    if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
         return None
     mpi = require("mpi4py.MPI", "mpi")
     if mpi.COMM_WORLD.size == 1:
-        if _is_one_of_several():
+        if launcher.is_one_of_several():
             raise StateError(
                 "mpiexec started several ranks, but MPI sees one: this mpiexec belongs to another "
                 "MPI library than the one that mpi4py loaded. Use the matching mpiexec."
             )
         return None
-    _end_the_job_on_an_error()
-    atexit.register(_leave, mpi)
+    launcher.end_the_job_on_an_error()
+    if not launcher.is_one_of_several():  # another launcher, which only MPI could tell us of
+        atexit.register(_leave)
     return mpi.COMM_WORLD.Dup()
 
 
@@ -97,7 +65,19 @@ def agree(plan: str) -> None:
         )
 
 
-def _leave(mpi: Any) -> None:
-    """Answer those who still expect an exchange, as after `sys.exit` on one rank."""
-    while not mpi.Is_finalized() and _disagreement(_FINISHED):
-        pass
+def _leave() -> None:
+    """Answer those who still expect an exchange, as after `sys.exit` on one rank.
+
+    They may be waiting for MPI to start, which takes every rank, so this starts it if need be.
+    """
+    mpi = sys.modules.get("mpi4py.MPI")
+    has_joined = world.cache_info().currsize > 0
+    if (mpi and mpi.Is_finalized()) or not (has_joined or launcher.is_the_rank_itself()):
+        return
+    with suppress(AutotapeError):  # without a working MPI, nobody waits
+        while world() is not None and _disagreement(_FINISHED):
+            pass
+
+
+if launcher.is_one_of_several():
+    atexit.register(_leave)

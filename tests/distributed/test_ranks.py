@@ -37,6 +37,11 @@ def test_two_ranks_train_the_weights_that_one_does(tmp_path):
             "at.distributed.rank() and sys.exit(); at.distributed.barrier()",
             "rank 1 has reached the end of its program",
         ),
+        (
+            "import autotape.distributed as d; os.environ['PMI_RANK'] == '1' and sys.exit(3); "
+            "d.barrier()",
+            "rank 1 has reached the end of its program",
+        ),
     ],
 )
 def test_a_rank_that_stops_ends_the_job(program, message):
@@ -44,6 +49,21 @@ def test_a_rank_that_stops_ends_the_job(program, message):
     assert job.returncode != 0
     assert message in job.stderr
     assert "timed out" not in job.stdout + job.stderr
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import autotape.distributed",
+        "import autotape.distributed; sys.modules['mpi4py'] = None",
+        "import autotape.distributed; from mpi4py import MPI; MPI.Finalize()",
+        "import autotape; subprocess.run([sys.executable, '-c', 'import autotape.distributed'])",
+        "os.environ['PMI_RANK'] == '0' and __import__('autotape')",
+    ],
+)
+def test_a_job_with_no_collective_ends_quietly(program):
+    job = python("-c", f"import os, subprocess, sys; {program}", ranks=2)
+    assert (job.returncode, job.stdout + job.stderr) == (0, "")
 
 
 def test_one_rank_needs_no_mpi():
