@@ -19,6 +19,11 @@ def floats(x: Any) -> Array:
     return x if x.dtype.kind == "f" else cast(x, np.float64)
 
 
+def widened(x: Array) -> Array:
+    """Sums and squares overflow half precision."""
+    return cast(x, np.result_type(x.dtype, np.float32))
+
+
 def relu(x: Any) -> Any:
     """`x` where it is positive, and 0 elsewhere. The derivative at 0 is 0."""
     x = floats(x)

@@ -14,7 +14,7 @@ from autotape._core.shapes import Array
 from autotape._ops.indexing import getitem
 from autotape._ops.products import product
 from autotape._ops.structure import cast, join, reshape
-from autotape.nn._activations import floats
+from autotape.nn._activations import floats, widened
 
 
 class _Sweep(NamedTuple):
@@ -117,7 +117,8 @@ def avg_pool2d(
     x = floats(x)
     rows, columns = _sweeps(x, size, size if stride is None else stride, padding, dilation)
     counts = _window_sums(np.ones((*map(int, x.shape[-3:-1]), 1)), rows, columns)
-    return _window_sums(x, rows, columns) / cast(counts, x.dtype)
+    sums = _window_sums(widened(x), rows, columns)
+    return cast(sums / cast(counts, sums.dtype), x.dtype)
 
 
 def _window_sums(x: Array, rows: _Sweep, columns: _Sweep) -> Array:

@@ -9,7 +9,7 @@ from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import where
 from autotape._ops.structure import cast, swap_last
-from autotape.nn._activations import floats, softmax
+from autotape.nn._activations import floats, softmax, widened
 from autotape.numpy._conversion import array, operand
 
 
@@ -18,7 +18,7 @@ def layer_norm(
 ) -> Any:
     """`x` with mean 0 and variance 1 along `axis`, then times `scale`, plus `offset`."""
     x = floats(x)
-    wide = cast(x, np.result_type(x.dtype, np.float32))  # squares overflow half precision
+    wide = widened(x)
     centred = wide - np.mean(wide, axis=axis, keepdims=True)
     variance = np.mean(centred**2, axis=axis, keepdims=True)
     y = cast(centred * (1 / np.sqrt(variance + eps)), x.dtype)
@@ -65,7 +65,8 @@ def attention(
             "attention needs shapes (..., queries, depth), (..., keys, depth) and "
             f"(..., keys, width), not {q.shape}, {k.shape} and {v.shape}"
         )
-    scores = (q * (int(q.shape[-1]) ** -0.5 if scale is None else scale)) @ swap_last(k)
+    scale = int(q.shape[-1]) ** -0.5 if scale is None else cast(floats(scale), q.dtype)
+    scores = (q * scale) @ swap_last(k)
     if bias is not None:
         scores = scores + operand(bias)
     earlier = np.tri(int(q.shape[-2]), int(k.shape[-2]), dtype=bool) if causal else None

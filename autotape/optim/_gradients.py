@@ -8,6 +8,7 @@ from autotape._core import nests
 from autotape._core.errors import ArgumentError
 from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
 from autotape._core.shapes import Array
+from autotape._core.tensor import Tensor
 from autotape._ops.indexing import add_at
 from autotape._ops.structure import cast, zeros
 from autotape.numpy._conversion import array
@@ -56,7 +57,7 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
     >>> at.optim.clip_by_global_norm([np.array([6.0, 8.0]), None], 5.0)
     [array([3., 4.]), None]
     """
-    if isinstance(max_norm, int | float) and not max_norm > 0:
+    if not isinstance(max_norm, Tensor) and not max_norm > 0:
         raise ArgumentError(f"max_norm must be positive, not {max_norm}")
     leaves, structure = _flatten(gradients)
     squared = _squared_norm(leaves)

@@ -157,7 +157,7 @@ class Optimizer:
 
     def _rule(self, rate: Array, step: Array) -> Rule:
         """The update for step number `step`, counted from 1, in the precision of `rate`."""
-        raise NotImplementedError
+        raise NotImplementedError("Optimizer has no update rule; use SGD, Adam, AdamW or RMSprop")
 
     def _slots_of(self, variable: Variable) -> list[Variable]:
         if variable not in self._slots:

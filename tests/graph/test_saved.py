@@ -1,6 +1,4 @@
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ from autotape.graph._saved.schema import is_saveable
 from tests.fixtures import saved_v1
 from tests.ops.test_samples import Case
 from tests.oracle import DEVICE_OPS, assert_close
+from tests.processes import python
 from tests.samples import ROWS
 from tests.samples.table import Draw
 
@@ -47,9 +46,7 @@ def test_another_process_needs_no_source(tmp_path):
         "import sys, numpy as np, autotape as at;"
         "print(at.grad(at.graph.load(sys.argv[1], backend='numpy'))(np.zeros(3))[0])"
     )
-    run = subprocess.run(
-        [sys.executable, "-c", code, tmp_path / "f.atf"], capture_output=True, text=True, check=True
-    )
+    run = python("-c", code, tmp_path / "f.atf")
     assert float(run.stdout) == pytest.approx(2 / np.pi**0.5)
 
 
@@ -99,6 +96,13 @@ def test_a_path_or_shape_that_was_not_saved_is_an_error():
             loaded(*args)
     assert loaded([1, 2, 3], "a").tolist() == [1, 2, 3]
     assert (count.numpy(), loaded.variables[0].numpy()) == (0, 1)
+
+
+def test_an_integer_too_large_for_the_saved_dtype_is_an_error():
+    loaded = round_trip(np.negative, (np.int8([1]),))
+    assert_close(loaded([100]), np.int8([-100]), 0)
+    with pytest.raises(OverflowError, match="300"):
+        loaded([300])
 
 
 def test_unknown_sizes_keep_their_conditions():

@@ -148,6 +148,16 @@ def test_a_query_that_sees_no_key_gives_zeros():
     assert all(np.isfinite(g).all() for g in pull(np.ones_like(out)))
 
 
+def test_a_numpy_scale_keeps_single_precision():
+    single = np.float32([QUERY, KEY, VALUE])
+    assert nn.attention(*single, scale=1 / np.sqrt(3)).dtype == np.float32
+
+
+def test_a_mean_in_half_precision_does_not_overflow():
+    image = np.full((8, 8, 1), 2000, np.float16)
+    assert_close(nn.avg_pool2d(image, 8), image[:1, :1], 0)
+
+
 def test_tied_maxima_share_the_derivative():
     slope = at.grad(lambda x: nn.max_pool2d(x, 2).sum())(np.ones((2, 2, 1)))
     assert_close(slope, np.full((2, 2, 1), 0.25))

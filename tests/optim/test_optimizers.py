@@ -170,6 +170,7 @@ def test_clipping():
         (lambda v: optim.SGD(1.0).apply_gradients([(1.0, v), (1.0, v)]), "two gradients"),
         (lambda v: optim.SGD(1.0).apply_gradients([(1, at.Variable(1))]), "int64"),
         (lambda v: optim.clip_by_global_norm(v, 0), "positive"),
+        (lambda v: optim.clip_by_global_norm(v, np.float32(-1)), "positive"),
         (lambda v: optim.cosine_decay(1.0, 5, 5), "warmup_steps"),
     ],
 )

@@ -114,8 +114,12 @@ def _conformed(x: Any, like: Value) -> Array:
     if not isinstance(x, Tensor | np.ndarray | np.generic | int | float | complex | list):
         return None
     is_weak = not hasattr(x, "dtype") or getattr(getattr(x, "_data", None), "weak", False)
-    x = array(x)
-    return cast(x, like.dtype) if is_weak and np.can_cast(x.dtype, like.dtype, "same_kind") else x
+    value = array(x)
+    if not is_weak or not np.can_cast(value.dtype, like.dtype, "same_kind"):
+        return value
+    if isinstance(value, Tensor):
+        return cast(value, like.dtype)
+    return np.asarray(x, like.dtype)[()]  # raises for an integer that a cast would wrap around
 
 
 def _replay_deciding(graph: Graph, operands: Sequence[Array]) -> list[Array]:
