@@ -1,6 +1,5 @@
 """Named arrays to the bytes of a safetensors file, and back."""
 
-import importlib
 import json
 import zlib
 from typing import Any
@@ -45,7 +44,6 @@ def _checksum(arrays: Arrays) -> str:
 
 
 def encode(arrays: Arrays, structure: Any) -> bytes:
-    require("safetensors", "io")
     stored, pairs = {}, []
     for name, array in arrays.items():
         array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
@@ -61,7 +59,7 @@ def encode(arrays: Arrays, structure: Any) -> bytes:
         "autotape.complex128": json.dumps(pairs),
         "autotape.crc32": _checksum(stored),
     }
-    return importlib.import_module("safetensors.numpy").save(stored, metadata)
+    return require("safetensors.numpy", "io").save(stored, metadata)
 
 
 def _array(name: str, dtype: str, shape: list[int], data: Any) -> Any:

@@ -1,6 +1,6 @@
 """Lowerings of elementwise ops. One that is missing here, or a dtype that is, runs on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,16 +9,19 @@ import numpy as np
 from jax import lax
 
 from autotape._backends.xla.lowering import GUARD_FAILED, Emitter, converted, lowers
+from autotape._graph.graph import Node
 
 
-def _promoted(e: Emitter, operands: Any) -> list[Any]:
-    """The operands in the dtypes that NumPy computes in, which are not JAX's."""
-    dtypes = [x.dtype for x in operands]
-    if (ufunc := e.node.op.ufunc) is not None:
-        dtypes = ufunc.resolve_dtypes((*dtypes, None))
-    else:
-        dtypes = [np.result_type(*dtypes, e.out.dtype)] * len(dtypes)
-    return list(map(converted, operands, dtypes))
+def _loop_dtypes(node: Node) -> Sequence[np.dtype[Any]]:
+    """The dtypes that NumPy computes in, which are not JAX's."""
+    dtypes = [x.dtype for x in node.inputs]
+    if node.op.ufunc is not None:
+        return node.op.ufunc.resolve_dtypes((*dtypes, None))
+    return [np.result_type(*dtypes, node.outputs[0].dtype)] * len(dtypes)
+
+
+def _promoted(e: Emitter, operands: Sequence[Any]) -> list[Any]:
+    return list(map(converted, operands, _loop_dtypes(e.node)))
 
 
 def _pointwise(
@@ -35,11 +38,6 @@ def _pointwise(
     # NumPy compares these two exactly, and JAX as floats.
     mixed = {np.dtype(np.uint64), np.dtype(np.int64)}
     lowers(name, kinds, lambda node: not mixed <= set(_loop_dtypes(node)))(emit)
-
-
-def _loop_dtypes(node: Any) -> Any:
-    dtypes = [x.dtype for x in node.inputs]
-    return node.op.ufunc.resolve_dtypes((*dtypes, None)) if node.op.ufunc else ()
 
 
 _AS_IN_JAX = {
