@@ -96,12 +96,23 @@ def examples():
         variable = at.Variable(np.ones(2))
         result = variable[[0]]
     entry = tape.entries[0]
+    at.graph.save("memory://pin.atf", np.sin, (1.0,))
     return [
         *[tape, variable, result, entry, entry.output_tensor_info[0]],
         *[tape.gradient(result, variable, sparse=True), at.ForwardAccumulator(result, result)],
         *[at.function(np.sin), at.graph.trace(np.sin, 1.0), profile],
         *[at.optim.SGD(0.1), at.optim.Adam(), at.optim.AdamW(), at.optim.RMSprop()],
-        at.random.Generator(0),
+        *[at.random.Generator(0), at.graph.load("memory://pin.atf", backend="numpy")],
+    ]
+
+
+def graph_parts():
+    """A graph hands out the compiler's own objects. Only these attributes of them are public."""
+    (node,) = at.graph.trace(np.sin, 1.0).nodes
+    return [
+        (node, "inputs op outputs params"),
+        (node.op, "name"),
+        (node.inputs[0], "data dtype shape"),
     ]
 
 
@@ -112,6 +123,9 @@ def pin():
         if not is_mirror(module):
             lines += [f"{short(module)}.{name}{signature(x)}" for name, x in entries(module)]
     lines += [f"{type(x).__name__} has {' '.join(public(x))}" for x in examples()]
+    for x, names in graph_parts():
+        present = [name for name in names.split() if hasattr(x, name)]
+        lines.append(f"{type(x).__name__} has {' '.join(present)}")
     return "\n".join(lines) + "\n"
 
 

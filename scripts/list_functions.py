@@ -32,8 +32,9 @@ def page():
     for module in MODULES:
         names = supported(module)
         lines.append(f"| `{module}` | {len(names)} | {' '.join(f'`{x}`' for x in names)} |")
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+    head = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
+    return head + MARKER + "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,6 +1,7 @@
 """A released name can never be withdrawn, so each is chosen, documented and pinned."""
 
 import pytest
+import scipy
 
 from scripts import list_api as api
 from tests.processes import python
@@ -23,6 +24,8 @@ def test_a_module_shows_only_what_it_exports(name):
     module = MODULES[name]
     shown = {name for name in vars(module) if not name.startswith("_")}
     assert shown <= set(module.__all__)
+    forwarded = scipy.__all__ if name == "autotape.scipy" else []
+    assert set(api.public(module)) == {*module.__all__, *forwarded} - {"__version__"}
 
 
 @pytest.mark.parametrize("name", [name for name in MODULES if not api.is_mirror(MODULES[name])])
