@@ -1,4 +1,4 @@
-"""A window of the convolution of two arrays over their last axes; other axes broadcast."""
+"""Convolutions of two arrays over their last axes; other axes broadcast."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes
 from autotape._ops.families import bilinear, over_leading_axes
+from autotape._ops.indexing import flip
 from autotape._ops.matrices import flipped, window
 
 _FFT_FROM = 100  # products per element, below which a direct sum is as fast
@@ -54,6 +55,7 @@ def _transpose(
     return convolve(g, flipped(other, count), starts=starts, lengths=lengths, method=method)
 
 
+# The part of the full convolution that `starts` and `lengths` mark out.
 convolve = bilinear(
     "convolve_nd",
     _convolve,
@@ -61,4 +63,42 @@ convolve = bilinear(
     batch=over_leading_axes("convolve_nd"),
     x=lambda g, x, y, **params: _transpose(g, x, y, **params),
     y=lambda g, x, y, **params: _transpose(g, y, x, **params),
+)
+
+
+def _infer_rows(x: Spec, y: Spec, mode: str) -> Spec:
+    length = x.shape[-1] + (y.shape[-1] - 1) * (1 if mode == "full" else -1)
+    shape = (*broadcast_shapes(x.shape[:-1], y.shape[:-1]), length)
+    return Spec(shape, np.result_type(x.dtype, y.dtype))
+
+
+def _convolve_rows(x: Any, y: Any, mode: Any) -> Any:
+    if x.ndim == 1 == y.ndim:
+        return np.convolve(x, y, mode)
+    result = np.empty(*_infer_rows(x, y, mode))
+    stack = result.shape[:-1]
+    xs, ys = (np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y))
+    for row in np.ndindex(stack):
+        result[row] = np.convolve(xs[row], ys[row], mode)
+    return result
+
+
+def _transpose_x(g: Array, y: Array, mode: str) -> Array:
+    return convolve_rows(g, flip(y), mode="valid" if mode == "full" else "full")
+
+
+def _transpose_y(g: Array, x: Array, mode: str) -> Array:
+    operands = (g, flip(x)) if mode == "full" else (flip(x), g)
+    return convolve_rows(*operands, mode="valid")
+
+
+# Along the last axis. `mode` is "full", or "valid" where `x` is at least as long as `y`.
+# Unlike `convolve` it never pads, and its rule for one operand saves only the other.
+convolve_rows = bilinear(
+    "convolve",
+    _convolve_rows,
+    infer=_infer_rows,
+    batch=over_leading_axes("convolve"),
+    x=_transpose_x,
+    y=_transpose_y,
 )

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import Array, Spec
+from autotape._ops.elementwise import warn_where
 from autotape._ops.families import general
+from autotape._ops.matrices import epsilon, magnitude, reciprocal_unless
+
+_REPEATED = (
+    "the polynomial has a repeated root, or nearly so, which has no derivative; the result is "
+    "finite, but may be wrong. Divide out the repeated factor, or work with the coefficients."
+)
 
 
 def _infer(p: Spec, count: int) -> Spec:
@@ -26,12 +33,17 @@ def _jvp(tangents: Any, out: Array, p: Array, count: int) -> Array:
 
     This also holds for the zero coefficients that `np.roots` strips before it finds eigenvalues.
     """
-    change = value = slope = 0
+    change = value = slope = bend = size = 0
     for i in range(p.shape[-1]):
         change = change * out + tangents[0][..., i : i + 1]
+        bend = bend * out + slope
         slope = slope * out + value
         value = value * out + p[..., i : i + 1]
-    return change * (-1 / slope)
+        size = size * magnitude(out) + magnitude(p[..., i : i + 1])
+    # Rounding moves a root by about epsilon * size / slope, which must leave its slope alone.
+    is_repeated = magnitude(slope) <= 10 * np.sqrt(epsilon(p) * size) * np.sqrt(magnitude(bend))
+    change = change * -reciprocal_unless(slope == 0, slope)
+    return warn_where(change, is_repeated, message=_REPEATED)
 
 
 roots = general("roots", _roots, infer=_infer, jvp=_jvp)

@@ -1,4 +1,4 @@
-"""Sliding windows, their transpose, and convolution, none of which copies the windows."""
+"""Sliding windows and their transpose, neither of which copies the windows."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape._core.errors import ShapeError
-from autotape._core.shapes import Array, Spec, broadcast_shapes
-from autotape._ops.families import bilinear, linear, over_leading_axes
-from autotape._ops.indexing import flip
+from autotape._core.shapes import Spec
+from autotape._ops.families import linear
 
 
 def _infer_windows(x: Spec, size: int, axis: int) -> Spec:
@@ -52,41 +51,4 @@ overlap_add = linear(
     transpose=lambda g, x, axis: windows(g, size=x.shape[-1], axis=axis),
     infer=_infer_overlap_add,
     batch=lambda x, axis: overlap_add(x, axis=axis + 1),
-)
-
-
-def _infer_convolve(x: Spec, y: Spec, mode: str) -> Spec:
-    length = x.shape[-1] + (y.shape[-1] - 1) * (1 if mode == "full" else -1)
-    shape = (*broadcast_shapes(x.shape[:-1], y.shape[:-1]), length)
-    return Spec(shape, np.result_type(x.dtype, y.dtype))
-
-
-def _convolve(x: Any, y: Any, mode: Any) -> Any:
-    if x.ndim == 1 == y.ndim:
-        return np.convolve(x, y, mode)
-    result = np.empty(*_infer_convolve(x, y, mode))
-    stack = result.shape[:-1]
-    xs, ys = (np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y))
-    for row in np.ndindex(stack):
-        result[row] = np.convolve(xs[row], ys[row], mode)
-    return result
-
-
-def _transpose_x(g: Array, y: Array, mode: str) -> Array:
-    return convolve(g, flip(y), mode="valid" if mode == "full" else "full")
-
-
-def _transpose_y(g: Array, x: Array, mode: str) -> Array:
-    operands = (g, flip(x)) if mode == "full" else (flip(x), g)
-    return convolve(*operands, mode="valid")
-
-
-# Along the last axis. `mode` is "full", or "valid" where `x` is at least as long as `y`.
-convolve = bilinear(
-    "convolve",
-    _convolve,
-    infer=_infer_convolve,
-    batch=over_leading_axes("convolve"),
-    x=_transpose_x,
-    y=_transpose_y,
 )

@@ -8,6 +8,7 @@ functions return new floating-point arrays as tensors. Names with no derivative 
 import numpy as _numpy
 
 from autotape.numpy import (  # noqa: F401 (each registers its functions)
+    _absent,
     _applying,
     _attributes,
     _creation,
@@ -35,11 +36,11 @@ from autotape.numpy import (  # noqa: F401 (each registers its functions)
     fft,
     linalg,
 )
+from autotape.numpy._iterating import ndenumerate, nditer  # noqa: F401 (`mirror` exports them)
 from autotape.numpy._stand_ins import (  # noqa: F401 (`mirror` exports them)
     c_,
     mgrid,
     ndarray,
-    ndenumerate,
     ogrid,
     r_,
     vectorize,

@@ -1,7 +1,7 @@
 """The methods and attributes of an ndarray that are not operators or plain NumPy functions."""
 
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from autotape.numpy._indexing import get_item, set_item
 from autotape.numpy._inspecting import root_of
 from autotape.numpy._joining import stack
 from autotape.numpy._methods import define, method
-from autotape.numpy._rearranging import layout, ravel, reshape, transpose
+from autotape.numpy._rearranging import as_order, layout, ravel, reshape, transpose
 from autotape.numpy._writing import set_flat
 
 
@@ -39,7 +39,7 @@ def _transpose(self: Tensor, *axes: Any) -> Any:
 @method
 def _copy(self: Tensor, order: str = "C") -> Any:
     """A tensor with the same value and derivative, which later writes to either leave alone."""
-    return tensor(structure.copy(self, order=order))
+    return tensor(structure.copy(self, order=as_order(order)))
 
 
 @method
@@ -189,19 +189,19 @@ class Flat(Deferred):
         return np.asarray(self.copy(), dtype)
 
 
+def _comparison(name: str) -> Any:
+    return lambda self, other: getattr(self.copy(), name)(other)
+
+
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Flat, _name, _comparison(_name))
+
+
 def _flags(self: Tensor) -> Any:
     strided, x = layout(self).view(), self
     while x._view is not None and x._view.write is not None:
         x = x._view.parent
     return (strided if x._view is None else read_only(strided)).flags
-
-
-def _no_strides(self: Tensor) -> NoReturn:
-    # `as_strided` would apply them to a copy, and read outside it.
-    raise AttributeError(
-        "a tensor has no strides. In place of as_strided, use sliding_window_view or an index "
-        "array; for SciPy's functions, write `from autotape.scipy import linalg`."
-    )
 
 
 def _part(function: Any) -> property:
@@ -217,7 +217,6 @@ for _name, _attribute in {
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
     "real": _part(np.real),
-    "strides": property(_no_strides),
     "__floor__": lambda self: int(np.floor(self)),
     "__ceil__": lambda self: int(np.ceil(self)),
     "__trunc__": lambda self: int(self),

@@ -7,8 +7,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
-from autotape._ops import windows
-from autotape._ops.elementwise import conj, nonzero_or_one, where
+from autotape._ops.convolution import convolve_rows
+from autotape._ops.elementwise import conj, isfinite, isinf, nonzero_or_one, where
 from autotape._ops.structure import cast, expand, join, on_axis, stop_gradient
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
@@ -108,6 +108,14 @@ def _one_period(x: Array, xp: Array, fp: Array, period: Array) -> tuple[Array, A
     return x % period, wider, join([fp[-1:], fp, fp[:1]], 0)
 
 
+def _between(low: Array, high: Array, part: Array) -> Array:
+    """A point on a line. It is exact at each end, even if the other is infinite or NaN."""
+    from_high = (part == 1) | (isinf(low) & (part > 0))
+    part, rise = where(from_high, part - 1, part), high - low
+    is_idle = ~isfinite(rise) & ((part == 0) | (low == high))
+    return where(from_high, high, low) + part * where(is_idle, 0, rise)
+
+
 @implements(np.interp)
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
@@ -123,9 +131,9 @@ def interp(
     inside = fp[0]
     if len(xp) > 1:
         i = np.searchsorted(stop_gradient(xp[1:-1]), x, "right")
-        start, gap, rise = take(xp, i), take(diff(xp), i), take(diff(fp), i)
+        start, gap = take(xp, i), take(diff(xp), i)
         part = (where(below | above, start, x) - start) / nonzero_or_one(gap)
-        inside = take(fp, i) + where(gap == 0, 1, part) * rise
+        inside = _between(take(fp, i), take(fp[1:], i), where(gap == 0, 1, part))
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
     return cast(where(below, operand(left), where(above, operand(right), inside)), fp.dtype)
 
@@ -140,7 +148,7 @@ def _convolved(a: Array, v: Array, mode: str, leans_right: bool = False) -> Arra
     if mode not in ("full", "same", "valid"):
         raise ArgumentError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
     longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
-    result = windows.convolve(longer, shorter, mode="valid" if mode == "valid" else "full")
+    result = convolve_rows(longer, shorter, mode="valid" if mode == "valid" else "full")
     if mode != "same":
         return result
     start = (len(shorter) - 1 + leans_right) // 2

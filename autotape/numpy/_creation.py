@@ -2,12 +2,13 @@
 
 import itertools
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array
+from autotape._core.shapes import Array, dtype_of
 from autotape._core.tensor import Tensor
 from autotape._core.views import view
 from autotape._ops import structure as ops
@@ -16,13 +17,12 @@ from autotape.numpy import _conversion
 from autotape.numpy._conversion import (
     as_mutable,
     as_tensor,
-    constant,
     holds_tensor,
     operand,
     tensor,
 )
 from autotape.numpy._dispatch import implements, without_rule
-from autotape.numpy._rearranging import as_shape, at_least, has_order, is_fortran, reshape
+from autotape.numpy._rearranging import as_order, as_shape, at_least, has_order, is_fortran, reshape
 
 
 @implements(np.array)
@@ -35,7 +35,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
-    x, order = _conversion.array(object), (order or "K").upper()
+    x, order = _conversion.array(object), as_order(order, "K")
     if copy and isinstance(object, list | tuple) and isinstance(x, Tensor):
         copy = None  # stacking has made one
     if copy or (dtype is not None and x.dtype != dtype) or not has_order(x, order):
@@ -79,13 +79,19 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     return _conversion.array(x).astype(dtype, copy=copy)
 
 
+def _is_numeric(dtype: Any) -> bool:
+    return np.dtype(dtype).kind in "biufc"
+
+
 @implements(np.full)
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Array:
-    value = operand(fill_value)
-    value = as_tensor(value if dtype is None else ops.cast(value, dtype))
-    return as_mutable(ops.copy(ops.expand(value, as_shape(shape)), order=order))
+    value, shape = operand(fill_value), as_shape(shape)
+    if not _is_numeric(dtype := dtype_of(value) if dtype is None else dtype):
+        return np.full(shape, fill_value, dtype, as_order(order))  # type: ignore[call-overload]
+    value = as_tensor(ops.cast(value, dtype))
+    return as_mutable(ops.copy(ops.expand(value, shape), order=as_order(order)))
 
 
 @implements(np.full_like)
@@ -101,30 +107,37 @@ def full_like(
 ) -> Array:
     a = _conversion.array(a)
     shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
-    if np.dtype(dtype).kind not in "biufc":
-        return np.full(shape, fill_value, dtype)
-    fortran = is_fortran(a, "A" if order == "K" else order)
+    fortran = is_fortran(a, as_order(order, "K").replace("K", "A"))
     return full(shape, fill_value, dtype, "F" if fortran else "C")
 
 
-def _register_filled(number: int, fresh: list[Any], like: list[Any]) -> None:
+def _register_filled(fresh: list[Any], like: list[Any]) -> None:
+    element = partial(fresh[0], ())  # "zero" is also "" or a record, as the dtype has it
+
     @implements(*fresh)
     def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-        return full(shape, constant(np.array(number, dtype or float)), None, order)
+        return full(shape, element(dtype), None, order)
 
-    implements(*like)(lambda a, *args, **options: full_like(a, number, *args, **options))
+    @implements(*like)
+    def filled_like(a: Any, dtype: Any = None, *args: Any, **options: Any) -> Array:
+        return full_like(a, element(dtype), dtype, *args, **options)
 
 
-_register_filled(0, [np.zeros, np.empty], [np.zeros_like, np.empty_like])
-_register_filled(1, [np.ones], [np.ones_like])
+_register_filled([np.zeros, np.empty], [np.zeros_like, np.empty_like])
+_register_filled([np.ones], [np.ones_like])
 
 
 @implements(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     items = list(itertools.islice(iter, None if count < 0 else count))
-    if len(items) < count or np.dtype(dtype).kind not in "biufc" or not holds_tensor(items):
+    if len(items) < count or not _is_numeric(dtype) or not holds_tensor(items):
         return np.fromiter(items, dtype, count)
     return array(items, dtype)
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(as_shape(shape), dtype), **kwargs)
 
 
 @implements(np.arange)
@@ -148,7 +161,7 @@ def _floating(*values: Any) -> np.dtype[Any]:
 def _with_end(samples: Array, position: int, value: Array) -> Array:
     """`samples`, exactly `value` at a position on the first axis."""
     chosen = np.arange(len(samples)) == position
-    return where(chosen.reshape(-1, *[1] * (samples.ndim - 1)), value, samples)
+    return where(ops.on_axis(chosen, samples.ndim, 0), value, samples)
 
 
 def _finished(samples: Array, dtype: Any, axis: int) -> Array:
@@ -174,7 +187,7 @@ def linspace(
     start, stop = (ops.cast(x, _floating(start, stop)) for x in (start, stop))
     intervals = num - bool(endpoint)
     step = (stop - start) / max(intervals, 1)
-    samples = np.arange(num).astype(step.dtype).reshape(-1, *[1] * step.ndim) * step + start
+    samples = ops.on_axis(np.arange(num).astype(step.dtype), step.ndim + 1, 0) * step + start
     if endpoint and num > 1:
         samples = _with_end(samples, num - 1, stop)
     if dtype is not None and np.dtype(dtype).kind in "iu":

@@ -1,6 +1,7 @@
 """`np.fft`."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from autotape._core.shapes import Array
 from autotape._ops import fourier as ops
 from autotape._ops.elementwise import conj
 from autotape._ops.structure import identity, roll
-from autotape.numpy._conversion import array
+from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 
 
@@ -78,6 +79,14 @@ def hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Arra
 @implements(np.fft.ihfft)
 def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Array:
     return conj(_along(ops.rfft, a, n, axis, ops.OPPOSITE_NORM[checked_norm(norm)]))
+
+
+def _frequencies(function: Any, n: Any, d: Any = 1.0, device: Any = None) -> Array:
+    return function(operator.index(n)) / operand(d)
+
+
+implements(np.fft.fftfreq)(partial(_frequencies, np.fft.fftfreq))
+implements(np.fft.rfftfreq)(partial(_frequencies, np.fft.rfftfreq))
 
 
 def _shifted(x: Array, axes: Any, direction: int) -> Array:

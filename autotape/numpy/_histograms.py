@@ -12,11 +12,12 @@ from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import refuse_where, where
 from autotape._ops.indexing import add_at
-from autotape._ops.structure import cast, expand, identity, reshape
+from autotape._ops.structure import cast, expand, identity, on_axis, reshape
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
-from autotape.numpy._sorting import flat, searchsorted
+from autotape.numpy._rearranging import flat
+from autotape.numpy._sorting import searchsorted
 
 
 def _totals(places: Array, weights: Array, length: int) -> Array:
@@ -71,7 +72,7 @@ def _density(totals: Array, edges: Sequence[Array]) -> Array:
     result = totals
     for axis, edge in enumerate(edges):
         widths = cast(edge[1:] - edge[:-1], float)
-        result = result / widths[(..., *[None] * (len(edges) - 1 - axis))]
+        result = result / on_axis(widths, len(edges), axis)
     return result / np.sum(totals)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Spec
 from autotape._core.tensor import Foreign, Tensor
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
@@ -19,7 +18,7 @@ implements(np.ndim)(lambda a: array(a).ndim)
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> Any:
     a = array(a)
-    return a.size if axis is None else Spec(tuple(a.shape[i] for i in np.ravel(axis)), a.dtype).size
+    return a.size if axis is None else math.prod([a.shape[i] for i in np.ravel(axis)])
 
 
 def _answer_with(stand_in: Callable[[Tensor], Any], *functions: Any) -> None:
@@ -75,7 +74,7 @@ def _addresses(x: Tensor) -> Any:
         reads.append(x._view.read)
         x = x._view.parent
     is_complex = x.dtype.kind == "c"
-    numbers = np.arange(math.prod(x.shape) * (1 + is_complex), dtype=float)
+    numbers = np.arange(x.size * (1 + is_complex), dtype=float)
     shown = numbers.view(complex if is_complex else float).reshape(x.shape)
     for read in reversed(reads):
         shown = read(shown)

@@ -12,8 +12,9 @@ from autotape._ops.structure import cast, expand, full, move_axis, reshape
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
+from autotape.numpy._rearranging import flat
 from autotape.numpy._reductions import as_rows, cumsum
-from autotape.numpy._sorting import flat, sorted_rows
+from autotape.numpy._sorting import sorted_rows
 from autotape.numpy._statistics import aligned_weights
 
 

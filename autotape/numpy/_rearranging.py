@@ -27,6 +27,8 @@ from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import get_item
 
+_ORDERS = {letter: letter.upper() for letter in "CFAKcfak"}
+
 
 def as_shape(shape: Any) -> Shape:
     is_one_number = isinstance(shape, UnknownDimension) or getattr(shape, "ndim", None) == 0
@@ -79,10 +81,15 @@ def has_order(a: Array, order: str) -> bool:
     return order == "C" if strided is None else bool(strided.flags[order])
 
 
+def as_order(order: str | None, default: str = "C") -> str:
+    """A memory order as a capital letter. NumPy takes either case."""
+    if (letter := _ORDERS.get(default if order is None else order)) is None:
+        raise ArgumentError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
+    return letter
+
+
 def is_fortran(a: Array, order: str | None) -> bool:
-    if order not in ("C", "F", "A", "K", None):
-        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
-    if order == "A":
+    if (order := as_order(order)) == "A":
         return a.ndim > 1 and not has_order(a, "C") and has_order(a, "F")
     return order == "F"
 
@@ -103,7 +110,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         computed = isinstance(a, Tensor) and strided is a._data and hasattr(result._data, "base")
         if not np.may_share_memory(strided, result._data if computed else strided.reshape(shape)):
             if copy is False:
-                raise ValueError("unable to avoid a copy while reshaping")
+                raise ArgumentError("unable to avoid a copy while reshaping")
             return result
     return _reshaped_view(a, shape, result)
 
@@ -111,9 +118,8 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     a = array(a)
-    if order == "K":
-        strides = [-abs(stride) for stride in layout(a).strides]
-        a = transpose(a, sorted(range(a.ndim), key=strides.__getitem__))
+    if order in ("K", "k") and (strided := layout(a)) is not None and strided.size:
+        a = transpose(a, sorted(range(a.ndim), key=lambda i: -abs(strided.strides[i])))
     elif is_fortran(a, order):
         a = transpose(a)
     return reshape(a, -1, copy=None if has_order(a, "C") else True)
@@ -205,6 +211,11 @@ def with_axis(a: Any, axis: int | None) -> tuple[Array, int]:
     if axis is None or not a.ndim:
         a = ops.reshape(a, shape=(a.size,))
     return a, normalize_axis_index(axis or 0, a.ndim)
+
+
+def flat(a: Any) -> Array:
+    """The elements in C order. Cheaper than `ravel`, since it is never a view."""
+    return with_axis(a, None)[0]
 
 
 def along(a: Array, axis: int, item: Any) -> Array:

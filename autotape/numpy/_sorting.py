@@ -16,17 +16,13 @@ from autotape._ops.structure import cast, join, move_axis, reshape, zeros
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import nonzero
-from autotape.numpy._rearranging import with_axis
+from autotape.numpy._rearranging import flat, with_axis
 from autotape.numpy._reductions import as_rows, cumsum
 
 
 def _by_rows(function: Any, a: Any, axis: int | None) -> Array:
     a, axis = with_axis(a, axis)
     return move_axis(function(move_axis(a, axis, -1)), -1, axis)
-
-
-def flat(a: Any) -> Array:
-    return with_axis(a, None)[0]
 
 
 def sorted_rows(x: Array) -> Array:

@@ -1,7 +1,6 @@
 """Stand-ins for the names in which NumPy gives tensors no way to take part."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -137,14 +136,6 @@ def _are_numbers(arrays: list[Any]) -> bool:
 def _element(x: Any) -> Any:
     """NumPy hands a vectorised function Python's numbers."""
     return x.item() if isinstance(x, np.generic) else x
-
-
-def ndenumerate(arr: Any) -> Iterator[Any]:
-    """As `numpy.ndenumerate`. The elements of a tensor keep their derivatives."""
-    if not holds_tensor(arr):
-        return np.ndenumerate(arr)
-    arr = array(arr)
-    return ((i, arr[i]) for i in np.ndindex(arr.shape))
 
 
 r_, c_ = Concatenator(np.r_), Concatenator(np.c_)

@@ -18,8 +18,9 @@ from autotape.numpy import _nan_reductions, _reductions
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements, store
 from autotape.numpy._indexing import get_item, nonzero, set_item
+from autotape.numpy._rearranging import flat
 from autotape.numpy._reductions import as_rows, axes_of, selection
-from autotape.numpy._sorting import argsort, flat, searchsorted
+from autotape.numpy._sorting import argsort, searchsorted
 
 # The order in which these combine elements is free, so it can be a tree rather than a loop.
 _ASSOCIATIVE = {

@@ -17,7 +17,7 @@ from autotape._ops.structure import cast, expand, identity, reshape
 from autotape.numpy._conversion import array, check_cast, holds_tensor, operand
 from autotape.numpy._dispatch import store
 from autotape.numpy._indexing import changed_at, set_item, without_extra_axes
-from autotape.numpy._rearranging import ravel
+from autotape.numpy._rearranging import flat
 from autotape.numpy._selecting import key_along_axis, positions, resize, take
 
 
@@ -46,10 +46,8 @@ def _writes(function: Any) -> Callable[[Callable[..., None]], Callable[..., None
 def set_flat(a: Tensor, places: Array, values: Any) -> None:
     """Write at positions in the flattened array, repeating `values` as often as it takes."""
     if (values := array(values)).size:
-        flat = changed_at(
-            setitem, reshape(a, shape=(a.size,)), places, resize(values, places.shape)
-        )
-        store(a, reshape(flat, shape=a.shape))
+        changed = changed_at(setitem, flat(a), places, resize(values, places.shape))
+        store(a, reshape(changed, shape=a.shape))
 
 
 @_writes(np.put)
@@ -80,7 +78,7 @@ def putmask(a: Tensor, /, mask: Any, values: Any) -> None:
 
 @_writes(np.place)
 def place(arr: Tensor, mask: Any, vals: Any) -> None:
-    mask, values = _mask_for(arr, mask), cast(ravel(vals), arr.dtype)
+    mask, values = _mask_for(arr, mask), cast(flat(vals), arr.dtype)
     if values.size:
         turn = reshape(np.cumsum(mask) - 1, shape=arr.shape)
         store(arr, select(mask, take(values, turn, mode="wrap"), arr))

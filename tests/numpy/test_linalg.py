@@ -134,6 +134,14 @@ def check_slope(f, a, d, direction=None):
     assert_close(np.sum(d(f)(a) * direction, (-2, -1)), want, 1e-7)
 
 
+def test_eigenvectors_of_complex_pairs_up_to_their_sign():
+    def squares(a):  # LAPACK's signs jump between nearby real matrices
+        return np.imag(la.eig(a).eigenvectors ** 2)
+
+    for a in np.random.default_rng(1).normal(size=(10, 5, 5)):
+        check_slope(squares, a, at.jacrev)
+
+
 def test_a_lone_vector_beside_a_tie_is_exact():
     check_slope(lambda a: la.eigh(a).eigenvectors[:, -1] ** 2, TIED, at.jacfwd)
 

@@ -50,6 +50,7 @@ z.imag; m.flat[2:7]; m.T.flat[[1, -1]]; m.clip(0); m.clip(max=1); m.compress(b, 
 z.view(float); m.view(complex)
 m[::2].reshape(2, 2, 2); m[:, :2].reshape(-1); m.T.reshape(-1, order="A"); s.reshape(1); s[...]
 copy.copy(m); copy.deepcopy([m])[0]; np.polyder(v, 0); +m; m.mT; m.swapaxes(0, 1)[1:]; s[None]
+m.flatten("f"); m.T.reshape(-1, order="f"); np.ravel(m.T, "k"); m.copy("f").T.reshape(-1)
 """
 
 VALUES = """
@@ -100,6 +101,15 @@ math.floor(v[3]); math.ceil(v[3]); math.trunc(v[3]); sum(v); max(v); sorted(v); 
 issubclass(type(v), np.ndarray); m.view(np.ndarray); np.pi; np.newaxis is None
 len({*i, 2, *(v > 0)}); v[0].is_integer(); v[3].is_integer(); np.where(v > 0, "up", "down") == "up"
 divmod(v, 2); [1, 2, 3] * h; h - (1, 2, 3); np.isscalar(v[0]); np.isscalar(s); list(e); m.imag
+m.flat == 0; m.T.flat > v[1]; np.isfortran(np.zeros_like(m, order="f")); np.full(i[0], "a") == "a"
+np.zeros_like(v, str) == ""; np.zeros(i[0], "U2") == ""; np.ones(i[0], object) == 1
+np.fft.fftfreq(4, s); np.fft.rfftfreq(5, d=s)
+np.fromfunction(lambda j, k, c: j * c + k, (2, 3), c=s)
+np.interp([0, 0.5, 1, 2, 3], range(4), v * [1, 1, np.nan, 1]); np.interp(4, h, h + [0, 1e20, 0])
+np.interp(np.arange(7) / 2, range(4), v - [np.inf, 0, 0, np.inf]); np.interp(3, h, h + np.inf)
+list(np.nditer(m.T)); list(np.nditer([m, v], order="F")); list(np.nditer(e, ["zerosize_ok"]))
+[(walk.multi_index, x) for walk in [np.nditer(m.T, ["multi_index"])] for x in walk]
+list(np.nditer(s)); list(np.nditer(m[::-1, ::2]))
 """
 
 WRITES = """
@@ -111,6 +121,7 @@ np.copyto(m, v[None, None]); np.copyto(h, 2.0, where=b); np.copyto(i, h, "unsafe
 np.copyto(v[1:], v[:-1]); np.fill_diagonal(m, 0); np.fill_diagonal(t.reshape(8, 3), h, True)
 np.fill_diagonal(t[:, :2, :2], s); np.fill_diagonal(t.reshape(8, 3), 5); m.clip(0, 1, m)
 np.take(m, i, 0, m); np.add.at(t, ([1, -1, 0], i - 3), v); np.einsum("ij,jk", q, q, out=q)
+[x.fill(y) for x, y in np.nditer([m, v], op_flags=[["readwrite"], ["readonly"]])]
 """
 
 ERRORS = """
@@ -127,7 +138,7 @@ np.asarray(m.T, order="C", copy=False); np.asarray_chkfinite(v + np.inf); np.geo
 np.gradient(v[:1]); np.gradient(v, h); np.diff(s); np.interp(s, v, h); np.convolve(e[:, 0], v)
 np.copyto(i, h); np.put(v, 4, 1); np.putmask(v, b, 1); np.fill_diagonal(t, 0); np.place(h, b, [])
 np.lib.stride_tricks.sliding_window_view(v, 5); np.unravel_index(i + 11, (3, 4)); len(s); hash(s)
-np.add.at(t, (i - 1, i + 1), 1); np.add.at(t, (i, i), 1); m.flat[12]
+np.add.at(t, (i - 1, i + 1), 1); np.add.at(t, (i, i), 1); m.flat[12]; m.ravel("X")
 """
 
 
@@ -189,6 +200,44 @@ def test_a_sparse_matrix_handles_its_own_operators():
 def test_code_that_walks_memory_by_strides_is_refused():
     with pytest.raises(AttributeError, match="sliding_window_view"):
         as_strided((x := at.tensor([1.0, 2.0]))[1:], (2,), (-x.strides[0],))
+
+
+def test_nditer_passes_derivatives_and_never_loses_a_write():
+    def f(x):
+        y = at.numpy.zeros(2)
+        with at.numpy.nditer([x, y], ["c_index"], [["readonly"], ["writeonly"]]) as walk:
+            while not walk.finished:
+                walk[1] = walk[0] ** (walk.index + 2)
+                walk.iternext()
+        return y.sum()
+
+    for gradient in (at.grad(f), at.function(at.grad(f), backend="numpy")):
+        assert gradient(numpy.array([3.0, 2.0])).tolist() == [6, 12]
+    with pytest.raises(at.AutotapeError, match="external loop"):
+        at.grad(lambda x: next(at.numpy.nditer(x, ["external_loop"])).sum())(numpy.ones(2))
+    with pytest.raises(ValueError, match="read-only"):
+        at.numpy.nditer(at.numpy.zeros(2), ["external_loop"], ["readwrite"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [("backward", "tape"), ("grad", "tape"), ("detach", "stop_gradient"), ("at", r"x\[i\] = v")],
+)
+def test_another_librarys_attribute_is_absent_and_names_the_cure(name, cure):
+    for x in (at.tensor(1.0), at.Variable(1.0)):
+        assert name not in dir(x)
+        with pytest.raises(AttributeError, match=cure):
+            getattr(x, name)
+
+
+def test_assigning_a_shape_names_the_cure():
+    with pytest.raises(AttributeError, match="reshape"):
+        at.tensor([1.0, 2.0]).shape = (2, 1)
+
+
+def test_memory_order_with_an_unknown_length():
+    f = at.function(lambda x: x.ravel("K"), input_signature=[((None, 4), "float64")])
+    assert_close(f(INPUTS["m"]), INPUTS["m"].ravel())
 
 
 def test_a_followed_scalar_is_no_key_for_a_cache():

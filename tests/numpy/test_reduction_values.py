@@ -131,8 +131,9 @@ def test_the_parts_of_a_complex_tensor_are_views():
 
 def test_results_are_not_aliases():
     x = at.tensor([[2.0, 1.0]])
-    for f in (np.clip, np.nan_to_num, np.sort, np.subtract.reduce, np.hypot.accumulate, np.unwrap):
+    for f in (np.nan_to_num, np.sort, np.subtract.reduce, np.hypot.accumulate, np.unwrap):
         f(x)[0] = 9
+    np.clip(x, None, None)[0] = 9
     assert x.tolist() == [[2, 1]]
 
 

@@ -26,6 +26,17 @@ def test_roots_move_with_zero_coefficients_at_either_end():
     assert_close(jacobian, np.array([[-2, -1, -0.5, -0.25], [0, 0, 0, 0.25]]))
 
 
+@pytest.mark.parametrize("mode", [at.jacfwd, at.jacrev])
+def test_only_a_repeated_root_warns(mode):
+    slopes = mode(lambda p: np.real(np.roots(p)))
+    for roots in ([1, 1], [0.3, 0.3, 2], [0.7] * 3, [0, 0, 1]):
+        with pytest.warns(at.AutotapeWarning, match="repeated root"):
+            assert np.isfinite(slopes(np.poly(roots))).all()
+    for roots in map(np.array, (range(12, 0, -1), [1 + 1e-5, 1], [2e-9, 1e-9])):
+        want = -1 / np.prod(roots[:, None] - roots + np.eye(len(roots)), axis=1)
+        np.testing.assert_allclose(slopes(np.poly(roots))[:, -1], want, 1e-5)
+
+
 def test_vander_is_smooth_at_zero():
     assert_close(at.hessian(lambda x: np.vander(x, 4).sum())(np.zeros(1)), np.array([[2.0]]))
 
@@ -33,6 +44,11 @@ def test_vander_is_smooth_at_zero():
 def test_interp_takes_the_slope_to_the_right_of_a_knot_except_at_the_last():
     slopes = at.grad(lambda x: np.interp(x, [0, 1, 2], [0, 3, 1]).sum())
     assert_close(slopes(np.array([-np.inf, 0, 1, 2, 3])), np.array([0.0, 3, -2, -2, 0]))
+
+
+def test_interp_at_a_knot_ignores_a_missing_neighbour():
+    slopes = at.grad(lambda fp: np.interp([0.5, 1, 3], range(4), fp).sum())
+    assert_close(slopes(np.array([1.0, 2, np.nan, 5])), np.array([0.5, 1.5, 0, 1]))
 
 
 def test_an_unused_triangle_may_hold_nan():

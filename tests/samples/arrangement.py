@@ -317,6 +317,8 @@ def complex_views(d):
 def _(d):
     def f(xp, start, step):
         steps = xp.arange(start, start + 3.5 * step, step)
-        return steps, xp.fromiter((x * x for x in steps), float, 3)
+        frequencies = xp.fft.fftfreq(4, step), xp.fft.rfftfreq(5, step)
+        table = xp.fromfunction(lambda i, j, by: i * by + j, (2, 3), by=step)
+        return steps, xp.fromiter((x * x for x in steps), float, 3), frequencies, table
 
     return f, d.array(()), d.array((), 0.5, 1)
