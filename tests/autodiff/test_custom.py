@@ -1,7 +1,7 @@
 # ruff: noqa: B023
 import math
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -246,6 +246,83 @@ def test_a_change_to_an_object_that_a_rule_reads_is_reported():
         change()
         with pytest.raises(at.AutotapeError, match=r"'scale' .* changed since the call"):
             pullback(1.0)
+
+
+class Scaler:
+    __slots__ = ("scale",)
+
+    def __call__(self, g):
+        return self.times(g)
+
+    def times(self, g):
+        return g * self.factor
+
+    @property
+    def factor(self):
+        return self.scale
+
+
+class Derived(Scaler):
+    pass
+
+
+def other_module():
+    module = ModuleType("other")
+    module.__file__ = "other.py"
+    exec("def times(g): return g * scale", vars(module))
+    return module
+
+
+def given_to_a_jvp_rule(holder):
+    f = at.custom_jvp(lambda holder, x: x, nondiff_argnums=[0])
+    f.defjvp(lambda holder, xs, ts: (xs[0], ts[0] * holder.scale))
+    return partial(f, holder)
+
+
+@pytest.mark.parametrize(
+    ("make", "reading"),
+    [
+        (Derived, passing),
+        (Derived, lambda holder: passing(holder.times)),
+        (Derived, lambda holder: passing(lambda g: holder.times(g))),
+        (Derived, given_to_a_jvp_rule),
+        (other_module, lambda holder: passing(lambda g: g * holder.scale)),
+        (other_module, lambda holder: passing(lambda g: holder.times(g))),
+        (other_module, lambda holder: passing(lambda g, times=holder.times: times(g))),
+    ],
+)
+def test_a_change_behind_a_method_or_another_module_is_reported(make, reading):
+    holder = make()
+    holder.scale = np.array(2.0)
+    pullback = at.vjp(reading(holder), 1.0)[1]
+    assert pullback(1.0) == (2,)
+    holder.scale.fill(3)
+    with pytest.raises(at.AutotapeError, match=r"'scale' .* changed since the call"):
+        pullback(1.0)
+
+
+def test_the_rules_of_defjvps_see_values_as_they_were():
+    scale, f = np.array(2.0), at.custom_jvp(lambda x: x)
+    f.defjvps(lambda t, out, x: t * scale)
+    pullback = at.vjp(f, 1.0)[1]
+    scale.fill(3)
+    assert pullback(1.0) == (2,)
+
+
+def test_a_method_may_keep_scratch_space():
+    class Doubler:
+        first, second = np.zeros(()), np.zeros(())
+
+        def by_item(self, g):
+            self.first[...] = 2 * float(g)
+            return float(self.first)
+
+        def by_keyword(self, g):
+            return float(np.multiply(float(g), 2, out=self.second))
+
+    doubler = Doubler()
+    f = passing(lambda g: doubler.by_item(doubler.by_keyword(g)))
+    assert at.grad(lambda x: f(f(x)))(1.0) == 16
 
 
 def test_a_rule_may_keep_a_log():

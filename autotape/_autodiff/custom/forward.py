@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
-from autotape._autodiff.custom.call import Call, Function, handle
+from autotape._autodiff.custom.call import Call, Function, handle, is_pair
 from autotape._autodiff.rules import custom_forward
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, StateError
@@ -32,6 +32,8 @@ class _JvpCall(Call):
     def prepare(self, result: Any) -> None:
         self.jvp = self.surroundings.frozen(self.jvp)
         self.fixed = [self.surroundings.frozen(x) for x in self.fixed]
+        for x in [*self.fixed, *self.static]:
+            self.surroundings.note_argument(x)
 
     def __call__(self, tangents: Any, outs: Any, inputs: Any) -> list[Array]:
         self.refuse_captured([tangent is not None for tangent in tangents])
@@ -40,10 +42,18 @@ class _JvpCall(Call):
         arguments = self.handles(inputs), self.arguments(filled, [0.0] * len(self.static))
         with self.as_at_the_call(inputs):
             both = self.jvp(*self.fixed, *arguments)
-            if not isinstance(both, tuple | list) or len(both) != 2:
+            if not is_pair(both):
                 raise ArgumentError(f"the JVP rule of {self.name} must return (value, tangent)")
             given = nests.flatten_like(self.out_structure, both[1], "the rule's tangent")
             return [self.checked(t, y, "tangent") for t, y in zip(given, outs)]
+
+
+def _sum_of_rules(f: Function, jvps: Sequence[Function | None], primals: Any, tangents: Any) -> Any:
+    value = f(*primals)
+    if len(jvps) != len(primals):
+        raise ArgumentError(f"defjvps got {len(jvps)} rules for {len(primals)} arguments")
+    terms = [jvp(t, value, *primals) for jvp, t in zip(jvps, tangents) if jvp]
+    return value, sum(terms[1:], terms[0]) if terms else zeros(array(value))
 
 
 class custom_jvp:
@@ -77,15 +87,7 @@ class custom_jvp:
         """Set a rule `jvp(tangent, value, *primals)`, or `None` for zero, for each argument."""
         if self._fixed:
             raise ArgumentError("defjvps does not go with nondiff_argnums; use defjvp")
-
-        def total(primals: Any, tangents: Any) -> Any:
-            value = self(*primals)
-            if len(jvps) != len(primals):
-                raise ArgumentError(f"defjvps got {len(jvps)} rules for {len(primals)} arguments")
-            terms = [jvp(t, value, *primals) for jvp, t in zip(jvps, tangents) if jvp]
-            return value, sum(terms[1:], terms[0]) if terms else zeros(array(value))
-
-        self._jvp = total
+        self._jvp = functools.partial(_sum_of_rules, self, jvps)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._jvp is None:
