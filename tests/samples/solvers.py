@@ -45,6 +45,22 @@ def _(d):
     return f, d.array((2,))
 
 
+@row("integrate.ode_jumps", float32=False)
+def _(d):
+    def f(xp, y0):
+        if xp is not AUTOTAPE:
+            return np.any(y0 < 1)
+        from autotape.scipy._solvers.ode_ops import ode_jumps
+
+        t0, t1 = np.float64(0), np.float64(1)
+        rate, _ = trace_flat(lambda t, y: [xp.where(y < 1, 1.0, 2.0)], [t0, y0])
+        return ode_jumps(
+            y0, t0, t1, rate=rate, flags=(True,), options=(("rtol", 1e-3), ("atol", 1e-6))
+        )
+
+    return f, d.array((2,), 0.5, 0.8) + d.choice(0.0, 1.0)
+
+
 @row("integrate.samples", oracle="differences", float32=False)
 def _(d):
     n, axis, initial = d.choice(2, 3, 4, 5, 6), d.choice(0, -2), d.choice(None, 0)

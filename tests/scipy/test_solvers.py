@@ -9,8 +9,8 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import autotape as at
-from autotape.scipy.integrate import solve_ivp
-from autotape.scipy.optimize import fixed_point, root
+from autotape.scipy.integrate import odeint, solve_ivp
+from autotape.scipy.optimize import brentq, fixed_point, newton, root
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 
@@ -173,6 +173,89 @@ def test_dense_output():
     assert_same_derivatives(f, exact, [0.7, 0.4])
 
 
+def final(rate, k, y0=0.0, **options):
+    return solve_ivp(rate, (0, 2), [y0], args=(k,), t_eval=[2], **options).y[0, 0]
+
+
+MOVING_JUMPS = {
+    "where": lambda t, y, k: np.where(y < 0.5, k, 3 * k),
+    "if": lambda t, y, k: k + y if y[0] < 0.5 else 1.2 * k + y,
+    "sign": lambda t, y, k: k * (2 + np.sign(y - 0.5)),
+    "floor": lambda t, y, k: k + np.floor(y),
+    "time": lambda t, y, k: np.where(t < k, 1.0, 0.0) - y,
+}
+
+
+@pytest.mark.parametrize("name", MOVING_JUMPS)
+@pytest.mark.parametrize("transform", [at.grad, at.jacfwd])
+@pytest.mark.parametrize("options", [{}, {"method": "LSODA", **TIGHT}], ids=["loose", "tight"])
+def test_a_jump_that_moves_warns(name, transform, options):
+    with pytest.warns(at.AutotapeWarning, match="terminal event"):
+        transform(lambda k: final(MOVING_JUMPS[name], k, **options))(0.9)
+
+
+@pytest.mark.parametrize("wrap", [at.vmap, lambda f: at.function(at.vmap(f))])
+def test_a_jump_warns_only_if_it_is_met(wrap):
+    slopes = wrap(at.grad(lambda k: final(MOVING_JUMPS["where"], k)))
+    assert_allclose(slopes(np.array([0.1, 0.2])), 2)
+    with pytest.warns(at.AutotapeWarning, match="jumps"):
+        slopes(np.array([0.1, 0.9]))
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, y, k: np.where(t < 0.7, k, 3 * k) - y,
+        lambda t, y, k: k * np.floor(3 * t) - y if t > 0.1 else -k * y,
+        lambda t, y, k: np.where(y < 0.5, k, k + 4 * (y - 0.5)),
+        lambda t, y, k: k * (2 + np.tanh(300 * (y - 0.5))) if t >= 0 else y,
+        lambda t, y, k: k * np.sign(y) + 2,
+    ],
+    ids=["fixed time", "many times", "kink", "steep", "at the start"],
+)
+def test_what_only_resembles_a_moving_jump_is_right_and_silent(rate):
+    def f(k):
+        return final(rate, k, **TIGHT)
+
+    for transform in (at.grad, at.jacfwd):
+        assert_allclose(transform(f)(0.9), (f(0.901) - f(0.899)) / 0.002, 1e-4)
+
+
+def test_an_event_at_a_jump_needs_a_rate_for_each_side():
+    def f(k, before, after):
+        def switch(t, y, k):
+            return y[0] - 0.5
+
+        switch.terminal = True
+        first = solve_ivp(before, (0, 2), [0.0], events=switch, args=(k,))
+        return solve_ivp(after, (first.t[-1], 2), first.y[:, -1] - 1e-15, args=(k,)).y[0, -1]
+
+    def slow(t, y, k):
+        return k
+
+    assert_allclose(at.grad(f)(0.9, slow, lambda t, y, k: 3 * k), 6)
+    with pytest.warns(at.AutotapeWarning, match="each side"):
+        at.grad(f)(0.9, slow, MOVING_JUMPS["where"])
+
+
+def test_a_kink_is_a_jump_to_the_second_derivative():
+    slope = at.grad(lambda k: final(lambda t, y, k: k + np.maximum(y, 0.5), k))
+    for transform in (at.grad, at.jacfwd):
+        with pytest.warns(at.AutotapeWarning, match="kink"):
+            transform(slope)(0.9)
+
+
+@pytest.mark.parametrize("times", [[0, 1, 1, 2], [0.5], [2, 1, 0]])
+def test_odeint_takes_the_times_that_scipy_does(times):
+    def f(p):
+        return np.sum(odeint(lambda y, t, k: -k * y, p[0], times, (p[1],)))
+
+    def exact(p):
+        return np.sum(p[0] * np.exp(-p[1] * np.subtract(times, times[0])))
+
+    assert_same_derivatives(f, exact, [2, 0.5], 1e-5)
+
+
 def test_a_rate_that_drops_the_derivative_is_loud():
     with pytest.raises(at.AutotapeError, match="import autotape"):
         at.grad(lambda k: solve_ivp(lambda t, y: np.array([k * y[0]]), (0, 1), [1.0]).y[0, -1])(1.0)
@@ -228,6 +311,27 @@ def test_roots_without_a_derivative_are_loud():
         at.grad(lambda a: root(lambda x: x * x + a, 1.3).x[0])(1.0)
     with pytest.raises(at.AutotapeError, match="as many real equations"):
         at.grad(lambda a: root(lambda x: [x[0] - a, x[0]], 1.0, method="lm").x[0])(1.0)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: root(lambda x: x * x + a, 1.3, method="lm").x[0],
+        lambda a: newton(lambda x: x * x + a, 1.3, disp=False),
+        lambda a: brentq(lambda x: x**3 - a, 0, 9, maxiter=2, disp=False),
+    ],
+)
+@pytest.mark.parametrize("transform", [at.grad, at.jacfwd])
+def test_a_failure_that_scipy_does_not_report_warns(solve, transform):
+    with pytest.warns(at.AutotapeWarning, match="not found"):
+        transform(solve)(1.0)
+
+
+def test_newtons_report_on_an_array_keeps_its_names():
+    def f(a):
+        return np.sum(newton(lambda x: x * x - a, np.ones(2), full_output=True).root)
+
+    assert_allclose(at.grad(f)(np.array([4.0, 25.0])), [0.25, 0.1])
 
 
 def test_shooting_nests_the_solvers():
@@ -290,6 +394,6 @@ def test_scipys_stiff_solvers(method):
 def test_a_float32_parameter_does_not_stall_a_tight_adjoint():
     def last(k):
         options = {"method": "DOP853", "rtol": 1e-12, "atol": 1e-12}
-        return at.scipy.integrate.solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], **options).y[0, -1]
+        return solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], **options).y[0, -1]
 
     assert at.grad(last)(np.float32(0.5)) == pytest.approx(-2 * np.exp(-1), rel=1e-5)

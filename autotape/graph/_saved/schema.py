@@ -297,6 +297,7 @@ _row("custom_jvp", "*", _has_rule, rule=_rule(backward=False), count=_count)
 # Solvers, which call their graphs.
 _ivp = _settings("method rtol atol first_step min_step max_step lband uband")
 _row("ode_steps", "100*", _steps, rate=_graph, options=_ivp, size=_size)
+_row("ode_jumps", "100*", _steps, rate=_graph, flags=_each(_flag), options=_ivp)
 _row("ode", "1001*", _integrates, rate=_graph, options=_ivp)
 _row("ode_adjoint", "21001*", _pulls, rate=_graph, pull=_graph, flags=_each(_flag), options=_ivp)
 _root = _settings("method tol options xtol maxiter")

@@ -1,4 +1,4 @@
-"""`solve_ivp`: from SciPy's call to the ops, and back to SciPy's result."""
+"""`solve_ivp` and `odeint`: from SciPy's call to the ops, and back to SciPy's result."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ import scipy.integrate
 from scipy.optimize import OptimizeResult
 
 from autotape._autodiff.boundary import fresh
-from autotape._core.errors import ArgumentError, EscapeError, NoRuleError, StateError
+from autotape._core.errors import ArgumentError, EscapeError, NoRuleError
 from autotape._core.execute import execute
 from autotape._core.shapes import Array
 from autotape._graph.tracing import Untraceable, is_tracing
@@ -39,17 +39,51 @@ def _from_real(y: Array, is_complex: bool) -> Array:
     return y[: len(y) // 2] + y[len(y) // 2 :] * 1j if is_complex else y
 
 
+def _times(t: Any) -> Array:
+    return cast(array(t), np.float64)
+
+
 def _refuse(what: str, cure: str) -> NoRuleError:
     return NoRuleError(f"solve_ivp has no rule for `{what}` under `vmap`. {cure}")
 
 
-def _step_times(*operands: Array, **params: Any) -> Array:
-    """Counting first makes the number of steps a guard in a trace."""
-    try:
-        size = int(ode_steps(*operands, **params, size=0)[0])
-    except EscapeError:
-        raise _refuse("t_eval=None", "The number of steps varies: pass t_eval.") from None
-    return ode_steps(*operands, **params, size=size)[1]
+class _Flow:
+    """The solution from `y0` at `t0`. `evaluate(function, args, t, y)` calls the problem's rate."""
+
+    def __init__(
+        self, problem: Problem, evaluate: Callable[..., Any], t0: Array, y0: Array, settings: Any
+    ) -> None:
+        if y0.ndim != 1:
+            raise ArgumentError(f"`y0` must be 1-dimensional, but has shape {y0.shape}")
+        shape, is_complex = y0.shape, y0.dtype.kind == "c"
+
+        def call(function: Callable[..., Any], args: Any, t: Array, state: Array) -> Array:
+            y = _from_real(fresh(state), is_complex)
+            rate = np.ravel(array(evaluate(function, args, t, y)))
+            return _as_real(rate if rate.shape == shape else expand(rate, shape), is_complex)
+
+        self.t0, self.start, self.is_complex = t0, _as_real(y0, is_complex), is_complex
+        rate, self.constants = problem.closed(call, t0, self.start)
+        if is_complex:
+            settings = {name: np.tile(x, 2) if np.ndim(x) else x for name, x in settings.items()}
+        self.params = {"rate": rate, "options": as_pairs(settings)}
+
+    def at(self, t: Any, end: Array, known: Any = None) -> Array:
+        """The states at times `t` on the way to `end`. SciPy may have made them `known`."""
+        t = _times(t)
+        kernel = None if known is None else lambda *_, **params: _as_real(known, self.is_complex)
+        operands = (self.start, self.t0, end, np.ravel(t), *self.constants)
+        states = execute(ode, operands, self.params, kernel)
+        return _from_real(states if t.ndim else states[:, 0], self.is_complex)
+
+    def steps(self, end: Array) -> Array:
+        """The times at which the solver stops. Counting first makes their number a guard."""
+        operands = (self.start, self.t0, end, *self.constants)
+        try:
+            size = int(ode_steps(*operands, **self.params, size=0)[0])
+        except EscapeError:
+            raise _refuse("t_eval=None", "The number of steps varies: pass t_eval.") from None
+        return ode_steps(*operands, **self.params, size=size)[1]
 
 
 def _event_time(event: Callable[..., Any], args: Any, state_at: Any, time: Any) -> Array:
@@ -87,7 +121,7 @@ def solve_ivp(
 
     Derivatives reach `y0`, `t_span`, `t_eval`, `args` and whatever `fun` closes over. They are
     those of the exact solution at the times `t`, computed with the same method and tolerances.
-    `fun` must be continuous in `y`, and may jump only at times that are not differentiated.
+    `fun` may jump only at fixed times: a jump that moves with `y` or a parameter gives a warning.
     `t_events`, `y_events` and `sol` are differentiable too; `sol` solves again at each call.
 
     Under `vmap`, pass `t_eval` and no `events`. There and in a compiled function, a failed solve
@@ -122,51 +156,34 @@ def solve_ivp(
             raise Untraceable("solve_ivp finds a varying number of `events`")
         raise _refuse("events", "Their number varies: loop over the examples.")
 
-    y0, (t0, t1) = array(y0), (cast(array(t), np.float64) for t in t_span)
-    if y0.ndim != 1:
-        raise ArgumentError(f"`y0` must be 1-dimensional, but has shape {y0.shape}")
-    shape, is_complex = y0.shape, y0.dtype.kind == "c"
+    def evaluate(fun: Callable[..., Any], args: Any, t: Array, y: Array) -> Any:
+        return fun(t, y[:, None] if vectorized else y, *args)
 
-    def call(fun: Callable[..., Any], args: Any, t: Array, state: Array) -> Array:
-        y = _from_real(fresh(state), is_complex)
-        rate = np.ravel(array(fun(t, y[:, None] if vectorized else y, *args)))
-        return _as_real(rate if rate.shape == shape else expand(rate, shape), is_complex)
-
-    start = _as_real(y0, is_complex)
-    rate, constants = problem.closed(call, t0, start)
     settings = {"method": method, "rtol": 1e-3, "atol": 1e-6}
     settings.update({name: x for name, x in options.items() if name not in _JACOBIAN_OPTIONS})
-    if is_complex:
-        settings.update({name: np.tile(x, 2) for name, x in settings.items() if np.ndim(x)})
-    params = {"rate": rate, "options": as_pairs(settings)}
-
-    def state_at(t: Any, end: Array, kernel: Any = None) -> Array:
-        t = cast(array(t), np.float64)
-        states = execute(ode, (start, t0, end, np.ravel(t), *constants), params, kernel)
-        return _from_real(states if t.ndim else states[:, 0], is_complex)
-
+    t0, t1 = map(_times, t_span)
+    flow = _Flow(problem, evaluate, t0, array(y0), settings)
     result = problem.solution
     if result is None:
         result = OptimizeResult(_SUCCESS, t=t_eval)
         if t_eval is None:
-            result.t = _step_times(start, t0, t1, *constants, **params)
+            result.t = flow.steps(t1)
     elif events is not None:
-        ends = _follow_events(result, events, problem.args, state_at)
+        ends = _follow_events(result, events, problem.args, flow.at)
         if result.status == 1:
             t1 = max(ends, key=lambda t: abs(plain(t) - plain(t0)))
     if not result.success:
         t1 = result.t[-1] if len(result.t) else t0
     if dense_output:
-        result.sol = partial(state_at, end=t1)
+        result.sol = partial(flow.at, end=t1)
     if t_eval is not None:
-        result.t = cast(array(t_eval), np.float64)[: len(result.t)].copy()
+        result.t = _times(t_eval)[: len(result.t)].copy()
     elif len(result.t) > 1:  # the steps between the ends count as fixed times
         result.t = join([t0[None], result.t[1:-1], t1[None]], 0)
     if problem.solution is None:
-        result.y = state_at(result.t, t1)
+        result.y = flow.at(result.t, t1)
     elif len(result.t):
-        known = _as_real(result.y, is_complex)
-        result.y = state_at(result.t, t1, lambda *operands, **params: known)
+        result.y = flow.at(result.t, t1, known=result.y)
     return result
 
 
@@ -182,19 +199,12 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, *options: Any, **named: An
         return problem.solution
     if given["full_output"] and problem.solution is None:
         raise NoRuleError("odeint has no rule for `full_output` under `vmap` or in a trace")
-    t, rate = array(t), func if given["tfirst"] else lambda t, y, *args: func(y, t, *args)
-    rtol, atol = (_ODEINT_TOLERANCE if given[x] is None else given[x] for x in ("rtol", "atol"))
-    result = solve_ivp(
-        rate,
-        (t[0], t[-1]),
-        np.atleast_1d(array(y0)),
-        "LSODA",
-        t,
-        args=problem.args,
-        max_step=given["hmax"] or np.inf,
-        rtol=rtol,
-        atol=atol,
-    )
-    if not result.success:
-        raise StateError(f"odeint failed, so it has no derivative: {result.message}")
-    return (result.y.T, problem.solution[1]) if given["full_output"] else result.y.T
+
+    def evaluate(func: Callable[..., Any], args: Any, t: Array, y: Array) -> Any:
+        return func(t, y, *args) if given["tfirst"] else func(y, t, *args)
+
+    settings = {x: _ODEINT_TOLERANCE if given[x] is None else given[x] for x in ("rtol", "atol")}
+    settings.update(method="LSODA", max_step=given["hmax"] or np.inf)
+    t = np.ravel(_times(t))
+    y = _Flow(problem, evaluate, t[0], np.atleast_1d(array(y0)), settings).at(t, t[-1]).T
+    return (y, problem.solution[1]) if given["full_output"] else y

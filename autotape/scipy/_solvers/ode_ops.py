@@ -19,12 +19,19 @@ from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec, spec_of
 from autotape._graph.control import scan
 from autotape._graph.control_ops.shared import pick, present, pull_through, push_through, spread
-from autotape._ops.elementwise import where
+from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
 from autotape._ops.structure import cast, join, stop_gradient, zeros
 from autotape.scipy._solvers.functions import derived, one_by_one, runner
+from autotape.scipy._solvers.jumps import has_moving_jump, may_jump
 
 _DOUBLE = np.dtype(np.float64)
+_JUMPS = (
+    "the right-hand side of a differential equation jumps (or, for a second derivative, has a "
+    "kink) at a time that depends on `y` or on what is differentiated, and the derivative lacks "
+    "the effect of that time. Smooth it, or stop there with a terminal event and give each "
+    "side a right-hand side of its own."
+)
 
 
 def _integrate(rate: Any, span: Any, y0: Any, options: Any, **more: Any) -> Any:
@@ -67,10 +74,36 @@ def _solve(y0: Any, t0: Any, t1: Any, times: Any, *constants: Any, rate: Any, op
     return _forward(rate, y0, (t0, t1), constants, options, t_eval=direction * ordered).y[:, places]
 
 
+def _jumps(y0: Any, t0: Any, t1: Any, *constants: Any, rate: Any, flags: Any, options: Any) -> Any:
+    if t0 == t1 or not len(y0):
+        return np.False_
+    solution = _forward(rate, y0, (t0, t1), constants, options, dense_output=True)
+    with np.errstate(all="ignore"):
+        return np.bool_(has_moving_jump(solution, rate, constants, flags, dict(options)["atol"]))
+
+
+# Whether the rate jumps at a time that depends on the state or on a flagged constant.
+ode_jumps = general(
+    "ode_jumps",
+    _jumps,
+    infer=lambda *specs, **params: spec_of(np.True_),
+    batch=one_by_one("ode_jumps"),
+)
+
+
+def _checked(derivative: Array, operands: Any, moving: Any, rate: Any, options: Any) -> Array:
+    """`derivative`, with a warning if it lacks the term of a jump."""
+    if not may_jump(rate):
+        return derivative
+    y0, t0, t1, _, *constants = map(stop_gradient, operands)
+    flags = (any(moving[:2]), *moving[4:])
+    jumps = ode_jumps(y0, t0, t1, *constants, rate=rate, flags=flags, options=options)
+    return warn_where(derivative, jumps, message=_JUMPS)
+
+
 def _rates(rate: Any, times: Array, ys: Array, constants: Any) -> Array:
-    return scan(lambda _, point: (None, rate.replay(*point, *constants)[0]), None, (times, ys.T))[
-        1
-    ].T
+    _, rates = scan(lambda _, at: (None, rate.replay(*at, *constants)[0]), None, (times, ys.T))
+    return rates.T
 
 
 def _with_tangent(tangents: Any, *operands: Array, rate: Any, options: Any) -> list[Array]:
@@ -86,12 +119,10 @@ def _with_tangent(tangents: Any, *operands: Array, rate: Any, options: Any) -> l
     start, directions = join([y0, t_y0 / scale], 0), [t / scale for t in given[1:]]
 
     def both_rates(t: Array, state: Array, *rest: Array) -> list[Array]:
-        along = [
-            None,
-            state[size:],
-            *spread(moving, [*map(_like, rest[count:], pick(moving, rest))]),
-        ]
-        (value,), (tangent,) = push_through(rate, [t, state[:size], *rest[:count]], along)
+        own = rest[:count]
+        changes = [cast(change, x.dtype) for change, x in zip(rest[count:], pick(moving, own))]
+        along = [None, state[size:], *spread(moving, changes)]
+        (value,), (tangent,) = push_through(rate, [t, state[:size], *own], along)
         return [join([value, tangent], 0)]
 
     settings = dict(options)
@@ -103,18 +134,19 @@ def _with_tangent(tangents: Any, *operands: Array, rate: Any, options: Any) -> l
         start, t0, t1, times, *constants, *directions, rate=both, options=(*settings.items(),)
     )
     ys, tangent = states[:size], states[size:] * scale
-    return [
-        ys,
-        tangent if t_times is None else tangent + _rates(rate, times, ys, constants) * t_times,
-    ]
+    if t_times is not None:
+        tangent = tangent + _rates(rate, times, ys, constants) * t_times
+    return [ys, tangent]
 
 
-def _like(x: Array, like: Array) -> Array:
-    return cast(x, like.dtype)
+def _ode_jvp(tangents: Any, out: Array, *operands: Array, rate: Any, options: Any) -> Array:
+    _, tangent = _with_tangent(tangents, *operands, rate=rate, options=options)
+    return _checked(tangent, operands, present(tangents), rate, options)
 
 
 def _ode_vjp(g: Array, wanted: Any, out: Array, *operands: Array, rate: Any, options: Any) -> Any:
     (y0, t0, _, times, *constants), flags = operands, tuple(wanted[4:])
+    g = _checked(g, operands, wanted, rate, options)
 
     def pull(g: Array, *inputs: Array) -> list[Array]:
         return pull_through(rate, inputs, [False, True, *flags], [g])
@@ -132,7 +164,7 @@ ode: Op = general(
     "ode",
     _solve,
     infer=lambda y0, t0, t1, times, *constants, **params: Spec((*y0.shape, *times.shape), _DOUBLE),
-    jvp=lambda tangents, out, *operands, **params: _with_tangent(tangents, *operands, **params)[1],
+    jvp=_ode_jvp,
     vjp=_ode_vjp,
     batch=one_by_one("ode"),
 )

@@ -19,7 +19,8 @@ from autotape._graph.control_ops.shared import push_through
 from autotape._graph.tracing import Untraceable, is_tracing
 from autotape._ops.elementwise import logical_not, warn_where
 from autotape._ops.families import general
-from autotape._ops.structure import cast
+from autotape._ops.matrices import magnitude
+from autotape._ops.structure import cast, stop_gradient
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers.functions import (
     Problem,
@@ -32,9 +33,10 @@ from autotape.scipy._solvers.functions import (
     runner,
 )
 
+_FAR = 0.01  # from a root, relative to its size
 _FAILED = (
     "a derivative was taken through a root that was not found, so it is not that of a solution. "
-    "Check `success`, and try another starting point or method."
+    "Check the residual, and try another starting point or method."
 )
 
 
@@ -53,29 +55,41 @@ def _solve(x0: Any, *constants: Any, function: Any, fixed: bool, options: Any) -
     return result.x.reshape(x0.shape)[()], np.bool_(result.success)
 
 
-def _jacobian(x: Array, constants: Any, function: Any, fixed: bool) -> Array:
-    """Of the residual, which for a fixed point is `function(x) - x`."""
+def _linearized(out: Any, constants: Any, function: Any, fixed: bool) -> tuple[Array, Array]:
+    """The Jacobian of the residual, and whether the solution is in doubt.
+
+    A solver may claim success at a minimum of the residual, or be told not to report a failure.
+    Newton's next step from such a point is long.
+    """
     if isinstance(function, Untraced):
         function.check()
-    matrix = np.reshape(jacrev(lambda x: function.replay(x, *constants)[0])(x), (x.size, x.size))
-    return matrix - np.eye(x.size) if fixed else matrix
+    x, found = out
+
+    def residual(x: Array) -> Array:
+        value = function.replay(x, *constants)[0]
+        return np.ravel(value - x if fixed else value)
+
+    matrix = np.reshape(jacrev(residual)(x), (x.size, x.size))
+    step = np.linalg.solve(stop_gradient(matrix), stop_gradient(residual(x)))
+    is_far = np.any(abs(step) > _FAR * np.max(magnitude(x), initial=1))
+    return matrix, logical_not(found) | is_far
 
 
-def _divided(change: Array, matrix: Array, found: Array) -> Array:
+def _divided(change: Array, matrix: Array, failed: Array) -> Array:
     solved = np.reshape(np.linalg.solve(matrix, -np.ravel(change)), change.shape)
-    return warn_where(solved, logical_not(found), message=_FAILED)
+    return warn_where(solved, failed, message=_FAILED)
 
 
 def _root_jvp(tangents: Any, out: Any, x0: Array, *constants: Array, **p: Any) -> Any:
-    (x, found), function = out, p["function"]
-    _, (change,) = push_through(function, [x, *constants], [None, *tangents[1:]])
-    return _divided(change, _jacobian(x, constants, function, p["fixed"]), found), None
+    matrix, failed = _linearized(out, constants, p["function"], p["fixed"])
+    _, (change,) = push_through(p["function"], [out[0], *constants], [None, *tangents[1:]])
+    return _divided(change, matrix, failed), None
 
 
 def _root_vjp(g: Any, wanted: Any, out: Any, x0: Array, *constants: Array, **p: Any) -> Any:
-    (x, found), function = out, p["function"]
-    seed = _divided(g[0], _jacobian(x, constants, function, p["fixed"]).T, found)
-    return pull_back(function.replay, [x, *constants], [False, *wanted[1:]], [seed])
+    matrix, failed = _linearized(out, constants, p["function"], p["fixed"])
+    seed = _divided(g[0], matrix.T, failed)
+    return pull_back(p["function"].replay, [out[0], *constants], [False, *wanted[1:]], [seed])
 
 
 # The solution, and whether it was found.
@@ -125,8 +139,8 @@ def root(
 ) -> Any:
     """`scipy.optimize.root`, with a result whose `x` is differentiable.
 
-    Derivatives reach `args` and whatever `fun` closes over. Each takes one dense linear solve, so
-    the Jacobian at the root must be square and invertible. Differentiating a failed solve warns.
+    Derivatives reach `args` and whatever `fun` closes over. They solve with the dense Jacobian at
+    the root, which must be square and invertible. Differentiating a failed solve warns.
     Under `vmap` and in a compiled function, the result has only `x`, `fun` and `success`, and `jac`
     and `callback` are not used.
 
@@ -171,7 +185,7 @@ def fixed_point(
 ) -> Any:
     """`scipy.optimize.fixed_point`, differentiable in `args` and in whatever `func` closes over.
 
-    A derivative takes one dense linear solve, however many iterations the solution took.
+    A derivative solves with the dense Jacobian, however many iterations the solution took.
 
     >>> from autotape.scipy.optimize import fixed_point
     >>> round(float(at.grad(lambda a: fixed_point(lambda x: x / 2 + a, 0.0))(3.0)), 6)
@@ -203,8 +217,8 @@ def _at_the_root(solver: Any) -> Callable[..., Any]:
             error = Untraceable if is_tracing() else NoRuleError
             raise error(f"{solver.__name__} cannot be traced or batched; use `root`, which can")
         x, *report = problem.solution if given["full_output"] else [problem.solution]
-        root = implicit(problem, _promoted(plain(x)), {"found": _was_found(solver, report)})
-        return (root[0], *report) if report else root[0]
+        x, _ = implicit(problem, _promoted(plain(x)), {"found": _was_found(solver, report)})
+        return getattr(problem.solution, "_make", tuple)([x, *report]) if report else x
 
     solve.__name__ = solve.__qualname__ = solver.__name__
     solve.__doc__ = (
