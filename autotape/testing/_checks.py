@@ -91,7 +91,7 @@ def _derivative(library: Any, f: _Function, mode: str, vector: _Arrays) -> _Func
 
 
 def _excess(got: Any, want: Any, rtol: float, atol: float) -> Any:
-    """Each element's error as a multiple of the tolerance; infinite if just one side is NaN."""
+    """Each element's error as a multiple of the tolerance; infinite if either side is NaN."""
     scale = np.abs(want[np.isfinite(want)]).max(initial=0)
     with np.errstate(all="ignore"):
         ratio = np.where(got == want, 0, np.abs(got - want) / (atol + rtol * scale))

@@ -95,6 +95,19 @@ def test_a_subset_of_eigenpairs_ignores_ties_outside_it(d):
         assert_close(jacobian[:2, 0, 2, :2], np.eye(2) / 2)
 
 
+def test_schur_vectors_follow_the_choice_that_lapack_made():
+    """Nearby, LAPACK may negate a vector or swap those of a block, so differences are aligned."""
+    for a, direction in np.random.default_rng(1).normal(size=(30, 2, 5, 5)):
+        (_, z), slopes = at.jvp(linalg.schur, (a,), (direction,))
+
+        def aligned(a, z=z):
+            t, other = scipy.linalg.schur(a)
+            choice = np.round(other.T @ z)
+            return [choice.T @ t @ choice, other @ choice]
+
+        assert_close(list(slopes), difference(aligned, [a], [direction], 1e-5), 1e-6)
+
+
 def test_arbitrary_phases_warn():
     with pytest.warns(at.AutotapeWarning, match="phase"):
         at.grad(lambda a: np.real(linalg.schur(a, "complex")[1][0, 0]))(DIRECTION)
@@ -181,7 +194,5 @@ def test_sizes_that_a_signature_leaves_open(name):
 
 
 def test_subspace_angles_keep_the_stack_of_matrices_that_span_everything():
-    from autotape.scipy.linalg import subspace_angles
-
     stack = at.tensor(np.random.default_rng(0).normal(size=(3, 2, 2)))
-    assert subspace_angles(stack, np.ones((2, 1))).shape == (3, 1)
+    assert linalg.subspace_angles(stack, np.ones((2, 1))).shape == (3, 1)

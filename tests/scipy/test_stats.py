@@ -80,6 +80,13 @@ def test_a_frozen_distribution_keeps_its_parameters():
     assert at.grad(f)(1.0) == 2
 
 
+def test_a_frozen_distribution_takes_its_point_by_name():
+    assert stats.norm(1, 2).ppf(q=0.5) == 1
+    assert at.grad(lambda mu: stats.poisson(mu).logpmf(k=3))(1.0) == 2
+    with pytest.raises(TypeError, match="one argument"):
+        stats.norm(at.tensor(1.0)).pdf(0.0, scale=2)
+
+
 def test_everything_else_is_scipys():
     assert stats.ttest_ind is scipy.stats.ttest_ind
     assert stats.norm.fit([1.0, 3.0]) == (2, 1)

@@ -99,6 +99,7 @@ def _lpmv_slope(m: Array, v: Array, x: Array) -> Array:
 lpmv = special(sp.lpmv, m=None, v=None, x=lambda g, m, v, x: g * _lpmv_slope(m, v, x))
 
 
+@implements(sp.legendre_p)
 def _legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
     n, z = signed(operand(n)), array(z)
     values = [legendre(n, z), *[_legendre_derivative(n, z, k + 1) for k in range(diff_n)]]
@@ -113,6 +114,7 @@ def _polar_slope(n: Array, m: Array, theta: Array, phi: Array) -> Array:
     return (up * exp(phi * -1j) - down * exp(phi * 1j)) * where(sin(theta) < 0, -0.5, 0.5)
 
 
+@implements(sp.sph_harm_y)
 def _sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:
     return sph_harm_y(signed(array(n)), signed(array(m)), operand(theta), operand(phi))
 
@@ -125,7 +127,3 @@ sph_harm_y = elementwise(
     theta=lambda g, n, m, theta, phi: g * _polar_slope(n, m, theta, phi),
     phi=lambda g, out, m: g * 1j * m * out,
 )
-
-if hasattr(sp, "sph_harm_y"):  # SciPy 1.15 added both
-    implements(sp.legendre_p)(_legendre_p)
-    implements(sp.sph_harm_y)(_sph_harm_y)

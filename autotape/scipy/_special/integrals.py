@@ -28,19 +28,12 @@ expi = special(sp.expi, z=lambda g, z: g * exp(z) / z)
 expn = special(sp.expn, n=None, x=lambda g, out, n, x: g * _expn_slope(out, n, x))
 
 
-def _even(x: Array) -> Array:
-    """Before 1.15, SciPy's spherical Bessel functions are NaN on the negative axis."""
-    return where(real(x) < 0, -x, x)
-
-
 sici = several(
-    sp.sici, x=lambda g, x, part: g * (cos(x) / x if part else spherical_jn(_ORDER_0, _even(x)))
+    sp.sici, x=lambda g, x, part: g * (cos(x) / x if part else spherical_jn(_ORDER_0, x))
 )
 shichi = several(
     sp.shichi,
-    x=lambda g, x, part: (
-        g * ((exp(x) + exp(-x)) / (2 * x) if part else spherical_in(_ORDER_0, _even(x)))
-    ),
+    x=lambda g, x, part: g * ((exp(x) + exp(-x)) / (2 * x) if part else spherical_in(_ORDER_0, x)),
 )
 spence = special(sp.spence, z=lambda g, z: -g / exprel_derivative(log(z), order=0))
 

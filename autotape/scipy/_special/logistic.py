@@ -23,9 +23,7 @@ composed(sp.expm1)(np.expm1)
 composed(sp.log1p)(np.log1p)
 composed(sp.exp2)(np.exp2)
 composed(sp.cbrt)(np.cbrt)
-
-if hasattr(sp, "softplus"):
-    implements(sp.softplus)(lambda x, **options: np.logaddexp(0, operand(x), **options))
+implements(sp.softplus)(lambda x, **options: np.logaddexp(0, operand(x), **options))
 
 
 def _ratio(x: Array, y: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import scipy.stats
 
+from autotape._core.errors import ArgumentError
 from autotape.numpy._conversion import holds_tensor, tensor
 
 Methods = Mapping[str, Callable[..., Any]]
@@ -19,8 +20,8 @@ class Distribution:
         original = getattr(scipy.stats, name)
         self._name, self._original, self._methods = name, original, methods
         self.__doc__ = original.__doc__
-        for name, method in methods.items():
-            setattr(self, name, _either(getattr(original, name), method))
+        for key, method in methods.items():
+            setattr(self, key, _either(getattr(original, key), method))
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         return Frozen(self, args, kwargs)
@@ -57,11 +58,15 @@ class Frozen:
     def _original(self) -> Any:
         return self._family._original(*self._args, **self._kwargs)
 
-    def _call(self, name: str, x: Any) -> Any:
-        if self._plain and not holds_tensor(x):
-            return getattr(self._original, name)(x)
+    def _call(self, name: str, /, *point: Any, **named: Any) -> Any:
+        """The point may come by SciPy's name for it: `x`, `k` or `q`."""
+        given = [*point, *named.values()]
+        if self._plain and not holds_tensor(given):
+            return getattr(self._original, name)(*point, **named)
+        if len(given) != 1 or not named.keys() <= set("xkq"):
+            raise ArgumentError(f"{name} of a frozen distribution takes one argument, the point")
         parameters = {key: value for key, value in self._kwargs.items() if key != "seed"}
-        return self._family._methods[name](x, *self._args, **parameters)
+        return self._family._methods[name](*given, *self._args, **parameters)
 
     def __getattr__(self, name: str) -> Any:
         if name in object.__getattribute__(self, "_family")._methods:
