@@ -49,18 +49,18 @@ class Node:
         return ((name, x) for name, x in self.params.items() if type(x) is Graph)
 
     def with_subgraphs(self, change: Callable[[Graph], Graph]) -> Node:
-        changed = {name: change(graph) for name, graph in self.subgraphs()}
-        return (
-            Node(self.op, self.inputs, {**self.params, **changed}, self.outputs)
-            if changed
-            else self
-        )
+        changed = self.params and {name: change(graph) for name, graph in self.subgraphs()}
+        if not changed:
+            return self
+        return Node(self.op, self.inputs, {**self.params, **changed}, self.outputs)
 
     @property
     def has_effect(self) -> bool:
-        return self.op.effect or any(
-            node.has_effect for _, graph in self.subgraphs() for node in graph.nodes
-        )
+        return self.op.effect or (bool(self.params) and any(x.op.effect for x in self.nested()))
+
+    def nested(self) -> list[Node]:
+        """The nodes of the graphs that it calls, at any depth."""
+        return [node for _, graph in self.subgraphs() for node in walk(graph)]
 
 
 @dataclass(eq=False, repr=False)
@@ -97,6 +97,16 @@ class Graph:
         return [known.get(value, value.data) for value in self.outputs]
 
 
+def walk(graph: Graph) -> list[Node]:
+    """Its nodes, each followed by those of the graphs that it calls."""
+    found = []
+    for node in graph.nodes:
+        found.append(node)
+        if node.params:
+            found += node.nested()
+    return found
+
+
 def run_kernel(op: Op, arrays: Sequence[Any], params: Params) -> Any:
     return op.kernel(*arrays, **params)
 
@@ -109,8 +119,9 @@ def step(node: Node, known: dict[Value, Any], apply: Callable[..., Any] = run_ke
 def rewrite(graph: Graph, rule: Callable[[Node, Builder], Sequence[Value] | None]) -> Graph:
     """A graph in which each node is replaced by the values that `rule` returns for it, if any."""
     builder, replaced = Builder(), dict[Value, Value]()
+    none_replaced = replaced.keys().isdisjoint
     for node in graph.nodes:
-        if not replaced.keys().isdisjoint(node.inputs):
+        if not none_replaced(node.inputs):
             inputs = tuple([replaced.get(value, value) for value in node.inputs])
             node = Node(node.op, inputs, node.params, node.outputs)
         values = rule(node, builder)

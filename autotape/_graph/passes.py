@@ -8,12 +8,15 @@ from typing import Any
 from autotape._core.execute import outputs_of
 from autotape._graph.control_ops import drop_unused_results
 from autotape._graph.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
+from autotape._graph.guards import guard
 from autotape._ops.elementwise import add, divide, multiply, negative, subtract
 from autotape._ops.families import elementwise
 from autotape._ops.structure import astype, broadcast_to, reshape, transpose
 
 Pass = Callable[[Graph], Graph]
 Replacement = Sequence[Value] | None
+
+_FOLDING_ALLOWANCE = 64  # elements by which a folded constant may outgrow its operands
 
 # These return their first operands; they matter only to derivatives or to memory layout.
 MARKERS = frozenset(
@@ -26,9 +29,7 @@ named = elementwise("named", lambda x, name: x, x=lambda g, name: g)
 
 def is_pinned(node: Node) -> bool:
     """Whether it has an effect or a name, or calls a graph in which something has."""
-    if node.op.effect or node.op is named:
-        return True
-    return any(any(map(is_pinned, graph.nodes)) for _, graph in node.subgraphs())
+    return any(x.op.effect or x.op is named for x in (node, *node.nested()))
 
 
 def _without_marker(node: Node, builder: Builder) -> Replacement:
@@ -49,10 +50,15 @@ def prune(graph: Graph) -> Graph:
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs) or is_pinned(node):
-            node = drop_unused_results(node, needed).with_subgraphs(prune)
+            if node.params:
+                node = drop_unused_results(node, needed).with_subgraphs(prune)
             needed.update(node.inputs)
             kept.append(node)
     return Graph(graph.inputs, kept[::-1], graph.outputs)
+
+
+def _size(values: Sequence[Value]) -> int:
+    return sum(math.prod(value.shape) for value in values)
 
 
 def _folded(node: Node, builder: Builder) -> Replacement:
@@ -61,10 +67,8 @@ def _folded(node: Node, builder: Builder) -> Replacement:
             return None
     if not all(type(dim) is int for value in node.outputs for dim in value.shape):
         return None
-    grows = sum(math.prod(x.shape) for x in node.outputs) > 64 + sum(
-        x.data.size for x in node.inputs
-    )
-    if grows or node.op is broadcast_to or (is_pinned(node) and node.op.name != "guard"):
+    grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
+    if grows or node.op is broadcast_to or (is_pinned(node) and node.op is not guard):
         return None
     try:
         with warnings.catch_warnings(action="error"):
@@ -79,12 +83,14 @@ def fold_constants(graph: Graph) -> Graph:
     return rewrite(graph, _folded)
 
 
-def _is(value: Value, number: float) -> bool:
-    return value.data is not None and not value.shape and value.data == number
+def _is_one(value: Value) -> bool:
+    return value.data is not None and not value.shape and value.data == 1
 
 
 def _unbroadcast(node: Node, builder: Builder) -> Replacement:
     """Elementwise ops broadcast by themselves, and are cheaper before a broadcast than after."""
+    if not node.outputs[0].shape:
+        return None
     sources = [builder.made_by(x, broadcast_to) for x in node.inputs]
     if not any(sources):
         return None
@@ -97,36 +103,55 @@ def _unbroadcast(node: Node, builder: Builder) -> Replacement:
     return [value if value.shape == shape else builder.add(broadcast_to, value, shape=shape)]
 
 
-def _simplified(node: Node, builder: Builder) -> Replacement:
-    op, inputs, out = node.op, node.inputs, node.outputs[0] if node.outputs else None
-    if op.layout is None or out is None or op is named:
-        return None
-    same = [x for x in inputs if x.shape == out.shape and x.dtype == out.dtype]
-    if op in (reshape, broadcast_to, astype) and same:
-        return same
-    if op is reshape and (earlier := builder.made_by(inputs[0], reshape)):
+def _is_like(value: Value, other: Value) -> bool:
+    return value.shape == other.shape and value.dtype == other.dtype
+
+
+def _joined_rearrangement(node: Node, builder: Builder) -> Replacement:
+    """Two reshapes or two transposes in a row are one, or none."""
+    op, source = node.op, node.inputs[0]
+    earlier = builder.made_by(source, op)
+    if op is reshape and earlier:
         source = earlier.inputs[0]
-        return [source if source.shape == out.shape else builder.add(op, source, **node.params)]
+        is_undone = source.shape == node.outputs[0].shape
+        return [source if is_undone else builder.add(op, source, **node.params)]
     if op is transpose:
-        axes, source = node.params["axes"], inputs[0]
-        if earlier := builder.made_by(source, transpose):
+        axes = node.params["axes"]
+        if earlier:
             axes, source = tuple(earlier.params["axes"][i] for i in axes), earlier.inputs[0]
         if list(axes) == sorted(axes):
             return [source]
         return [builder.add(op, source, axes=axes)] if earlier else None
-    if op.layout != "elementwise":
-        return None
-    if out.dtype.kind == "f":  # these hold exactly, for NaN, infinity and signed zero too
-        if op in (multiply, divide) and _is(inputs[1], 1) and inputs[0] in same:
-            return [inputs[0]]
-        if op is multiply and _is(inputs[0], 1) and inputs[1] in same:
-            return [inputs[1]]
-        negated = builder.made_by(inputs[-1], negative)
-        if negated and inputs[-1].dtype == out.dtype and op in (add, subtract, negative):
+    return None
+
+
+def _real_identity(node: Node, builder: Builder) -> Replacement:
+    """These hold exactly, for NaN, infinity and signed zero too."""
+    op, first, last, out = node.op, node.inputs[0], node.inputs[-1], node.outputs[0]
+    if op is multiply or op is divide:
+        if _is_one(last) and _is_like(first, out):
+            return [first]
+        if op is multiply and _is_one(first) and _is_like(last, out):
+            return [last]
+    elif op is add or op is subtract or op is negative:
+        negated = builder.made_by(last, negative)
+        if negated and last.dtype == out.dtype:
             if op is negative:
                 return negated.inputs
-            return [builder.add(subtract if op is add else add, inputs[0], *negated.inputs)]
-    return _unbroadcast(node, builder)
+            return [builder.add(subtract if op is add else add, first, *negated.inputs)]
+    return None
+
+
+def _simplified(node: Node, builder: Builder) -> Replacement:
+    op = node.op
+    if op.layout is None or op is named:
+        return None
+    if op in (reshape, broadcast_to, astype) and _is_like(node.inputs[0], node.outputs[0]):
+        return node.inputs
+    if op.layout != "elementwise":
+        return _joined_rearrangement(node, builder)
+    is_real = node.outputs[0].dtype.kind == "f"
+    return (is_real and _real_identity(node, builder)) or _unbroadcast(node, builder)
 
 
 def simplify(graph: Graph) -> Graph:
@@ -143,7 +168,7 @@ def merge_common(graph: Graph) -> Graph:
         return (value.dtype, value.data.tobytes()) if is_number else value
 
     def merged(node: Node, builder: Builder) -> Replacement:
-        if (node.params and node.has_effect) or node.op.effect:
+        if node.has_effect:
             return None
         key = node.op, *map(key_of, node.inputs), frozen(node.params) if node.params else None
         earlier = seen.setdefault(key, node.outputs)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from autotape._core.errors import ArgumentError, AutotapeError
 from autotape._core.execute import outputs_of
 from autotape._graph import passes
-from autotape._graph.graph import Graph, Node, Value
+from autotape._graph.graph import Graph, Node, Value, walk
 from autotape._graph.passes import Pass, everywhere, named
 
 Pipeline: TypeAlias = tuple[Pass, ...]
@@ -76,13 +76,7 @@ def run_passes(graph: Graph, pipeline: Pipeline) -> Graph:
 def optimise(graph: Graph, pipeline: Pipeline = DEFAULT) -> Graph:
     """The graph that a backend gets, to which names mean nothing."""
     graph = run_passes(graph, pipeline)
-    return everywhere(passes.remove_names, graph) if any(map(_has_name, graph.nodes)) else graph
-
-
-def _has_name(node: Node) -> bool:
-    if not node.params:
-        return False
-    return node.op is named or any(any(map(_has_name, sub.nodes)) for _, sub in node.subgraphs())
+    return everywhere(passes.remove_names, graph) if _names(graph) else graph
 
 
 def _run_verified(name: str, function: Pass, graph: Graph) -> Graph:
@@ -140,14 +134,6 @@ def _check_nodes(graph: Graph) -> None:
         known.update(node.outputs)
     if any(x.data is None and x not in known for x in graph.outputs):
         raise ValueError("nothing computes one of the outputs")
-
-
-def walk(graph: Graph) -> list[Node]:
-    """Its nodes, each followed by those of the graphs that it calls."""
-    found = []
-    for node in graph.nodes:
-        found += [node, *[inner for _, called in node.subgraphs() for inner in walk(called)]]
-    return found
 
 
 def _names(graph: Graph) -> set[str]:

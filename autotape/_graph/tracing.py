@@ -1,6 +1,5 @@
 """Running Python on symbols, to get a graph."""
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -8,15 +7,15 @@ import numpy as np
 
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
 from autotape._core.errors import EscapeError, StateError, WriteError, warn
-from autotape._core.execute import compute_op, outputs_of, shape_error
 from autotape._core.op import Op, Params
 from autotape._core.shapes import Array, Shape, Spec, unstretched
-from autotape._core.tensor import Foreign, Tensor, concrete, plain_data, read, wrap
+from autotape._core.tensor import Foreign, Tensor, plain_data, wrap
 from autotape._core.variable import Variable
-from autotape._graph.dimensions import dimension, substitute
+from autotape._graph.dimensions import dimension
 from autotape._graph.graph import Builder, Graph, Node, Value, constant
+from autotape._graph.specs import adopted_dtypes, number_for, result_specs, weak_kind
 from autotape._ops.families import elementwise
-from autotape._ops.structure import astype, broadcast_to
+from autotape._ops.structure import astype, broadcast_to, identity
 
 NODE_LIMIT = 200_000
 
@@ -24,9 +23,6 @@ NODE_LIMIT = 200_000
 _KEEPS_WEAK = frozenset(
     "add subtract multiply divide floor_divide remainder power square negative absolute".split()
 )
-_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
-
-DATA_ERRORS = (np.linalg.LinAlgError, IndexError)  # what ops raise for some values and not others
 
 
 class GuardFailed(Exception):
@@ -35,26 +31,6 @@ class GuardFailed(Exception):
 
 class Untraceable(Exception):
     """The function is fine, but can only run eagerly."""
-
-
-def _check(x: Any, expected: Any) -> Any:
-    if not np.array_equal(x, np.broadcast_to(expected, np.shape(x)), equal_nan=True):
-        raise GuardFailed
-    return np.True_
-
-
-def _refuse_batch(mapped: Any, x: Array, expected: Array) -> None:
-    raise GuardFailed  # tracing again then says that a batch cannot steer Python
-
-
-guard = Op(
-    "guard", _check, lambda x, expected: Spec((), np.dtype(bool)), _refuse_batch, effect=True
-)
-
-
-def communicates(nodes: Sequence[Node]) -> bool:
-    """Whether the nodes do something that must not be done twice."""
-    return any(node.has_effect and node.op is not guard for node in nodes)
 
 
 def _stopped(g: Array) -> None:
@@ -83,9 +59,13 @@ class Symbol(Foreign):
         raise _leaked()
 
     def concrete(self, action: str) -> Any:
+        if not self.owner.open:
+            raise _leaked()
         return self.owner.reveal(self.value, action)
 
     def decide(self, kind: Callable[[Any], Any]) -> Any:
+        if not self.owner.open:
+            raise _leaked()
         return self.owner.decide(self.value, kind)
 
     def __str__(self) -> str:
@@ -106,22 +86,16 @@ class Trace(Interpreter, Interceptor):
     sees its value of the moment and gradients reach it.
     """
 
-    def __init__(self, examples: Sequence[Any] | None = None) -> None:
-        """With `examples`, the values of the arguments, Python may branch on traced values."""
+    def __init__(self) -> None:
         self.builder, self.outer = Builder(), current()
         self.arguments: list[Value] = []
         self.captures: dict[int, tuple[Tensor, Value]] = {}
         self.assigned: dict[Variable, Value] = {}
         self.made: set[Variable] = set()
-        self.revealed: list[Tensor] = []  # captured tensors whose values Python has seen
-        self._examples = examples
-        self._numbers: set[Value] = set()  # the arguments that are Python floats
         self._reread: dict[Variable, Value] = {}
         self._constants: dict[Any, Value] = {}
         self._specs: dict[Any, Spec] = {}
         self._shapes: dict[Any, Shape] = {}  # equal ones are made one object, as far as ids tell
-        self._known: dict[Value, Any] = {}
-        self._evaluated = 0
 
     def alone(self) -> using:
         """Hide the scopes outside, which will see the finished graph as one op."""
@@ -130,8 +104,6 @@ class Trace(Interpreter, Interceptor):
 
     def argument(self, spec: Any, weak: bool = False) -> Tensor:
         self.arguments.append(Value(spec.shape, spec.dtype))
-        if weak:
-            self._numbers.add(self.arguments[-1])
         return wrap(Symbol(self.arguments[-1], self, weak))
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
@@ -141,7 +113,7 @@ class Trace(Interpreter, Interceptor):
     def _is_inside(self, data: Any) -> bool:
         owner = getattr(data, "owner", None)
         if owner is not None and owner not in current().entered:
-            data.compute(guard, (), {})  # raises: it has leaked
+            data.compute(identity, (), {})  # raises: it has leaked
         return owner is not None and owner not in self.outer.entered
 
     def captured(self, tensor: Tensor) -> Value:
@@ -218,60 +190,65 @@ class Trace(Interpreter, Interceptor):
                 f"this trace has more than {NODE_LIMIT:,} ops, as a Python loop is unrolled. Write "
                 "the loop with at.scan or at.while_loop, whose body is traced once."
             )
-        kinds = [_weak_kind(x) for x in operands]
-        if op.layout == "elementwise" and any(kinds) and len(operands) > 1:
-            inputs = list(map(self._typed, operands, kinds, loop_dtypes(op, operands, kinds)))
-        else:
-            inputs = [self.value_of(x) for x in operands]
-        specs = self._infer(op, inputs, params, operands)
+        inputs = self._own_values(operands)
+        is_weak = op is dimension
+        if inputs is None:
+            dtypes = adopted_dtypes(op, operands)
+            inputs = tuple([self._typed(op, x, dtype) for x, dtype in zip(operands, dtypes)])
+            is_weak = op.name in _KEEPS_WEAK and all(map(weak_kind, operands))
+        specs = result_specs(op, inputs, params) if params else self._cached_specs(op, inputs)
         if type(specs) is tuple:
             outputs = tuple([Value(*spec) for spec in specs])
-            self.builder.append(Node(op, tuple(inputs), params, outputs))
+            self.builder.append(Node(op, inputs, params, outputs))
             return tuple([Symbol(value, self) for value in outputs])
-        output = Value(*specs)
-        self.builder.append(Node(op, tuple(inputs), params, (output,)))
-        return Symbol(output, self, op is dimension or (all(kinds) and op.name in _KEEPS_WEAK))
+        output = Value(specs.shape, specs.dtype)
+        self.builder.append(Node(op, inputs, params, (output,)))
+        return Symbol(output, self, is_weak)
 
-    def _infer(self, op: Op, inputs: list[Value], params: Params, operands: Sequence[Any]) -> Any:
-        # An unrolled loop asks the same again and again. To hash a shape would fix its dimensions.
-        key = None if params else (op, *[(id(x.shape), x.dtype) for x in inputs])
-        specs = self._specs.get(key)
-        if specs is None:
-            try:
-                specs = op.infer(*[value.spec for value in inputs], **params)
-            except np.linalg.LinAlgError:
-                raise
-            except ValueError as error:
-                raise shape_error(op, operands, error) from None
-            if key and type(specs) is not tuple:
-                shape = self._shapes.setdefault(tuple(map(id, specs.shape)), specs.shape)
-                specs = self._specs[key] = Spec(shape, specs.dtype)
-        return specs
+    def _own_values(self, operands: Sequence[Any]) -> tuple[Value, ...] | None:
+        """The operands' values if, as in most ops, all are arrays that this trace has computed."""
+        values = []
+        for x in operands:
+            data = x._data if type(x) is Tensor else None
+            if type(data) is not Symbol or data.owner is not self or data.weak:
+                return None
+            values.append(data.value)
+        return tuple(values)
 
-    def _typed(self, x: Array, kind: Any, dtype: np.dtype[Any]) -> Value:
+    def _typed(self, op: Op, x: Array, dtype: np.dtype[Any] | None) -> Value:
         """Graphs have no weak types: a Python number gets the dtype that NumPy would give it."""
-        if not kind:
+        if dtype is None:
             return self.value_of(x)
         if not isinstance(x, Tensor):
-            in_range = dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
-            return self._constant(np.array(x, dtype if in_range else None))
+            return self._constant(number_for(op, x, dtype))
         value = self.value_of(x)
         return value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
 
-    def _ancestry(self, value: Value) -> tuple[list[Node], set[Value]]:
-        """The nodes that `value` needs, and all that they read."""
+    def _cached_specs(self, op: Op, inputs: Sequence[Value]) -> Any:
+        # An unrolled loop asks the same again and again. To hash a shape would fix its dimensions.
+        key: tuple[Any, ...] = (op,)
+        for value in inputs:
+            key += id(value.shape), value.dtype
+        specs = self._specs.get(key)
+        if specs is None and type(specs := result_specs(op, inputs, {})) is not tuple:
+            shape = self._shapes.setdefault(tuple(map(id, specs.shape)), specs.shape)
+            specs = self._specs[key] = Spec(shape, specs.dtype)
+        return specs
+
+    def _ancestry(self, value: Value) -> tuple[list[Node], set[Value], dict[Value, Tensor]]:
+        """The nodes that `value` needs, and the arguments and captured tensors that they read."""
         needed, nodes = {value}, []
         for node in reversed(self.builder.nodes):
             if not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 nodes.append(node)
-        return nodes[::-1], needed
+        captured = {x: handle for handle, x in self.captures.values() if x in needed}
+        return nodes[::-1], needed.intersection(self.arguments), captured
 
     def _ask_outside(self, value: Value, action: str) -> Tensor:
         """In a branch or a loop body: a value that is the same each time, computed outside it."""
-        nodes, needed = self._ancestry(value)
-        captured = {x: handle for handle, x in self.captures.values() if x in needed}
-        if not needed.isdisjoint(self.arguments) or _any_variable(captured.values()):
+        nodes, arguments, captured = self._ancestry(value)
+        if arguments or any_variable(captured.values()):
             raise EscapeError(
                 f"{action} needs a value, but the body of a cond, scan or while_loop is traced "
                 "once for all values. Use at.cond, at.while_loop or np.where in it, and index "
@@ -281,97 +258,21 @@ class Trace(Interpreter, Interceptor):
             (result,) = Graph(list(captured), nodes, [value]).replay(*captured.values())
         return result if isinstance(result, Tensor) else wrap(result)
 
-    def _example(self, value: Value, action: str) -> Any:
-        """What `value` is in the call that is being traced."""
-        nodes, self._evaluated = self.builder.nodes[self._evaluated :], len(self.builder.nodes)
-        if communicates(nodes):
-            raise Untraceable(f"it needs {action} of a traced value after communicating")
-        handles = [*(self._examples or ()), *[handle for handle, _ in self.captures.values()]]
-        with using(self.outer):
-            for x, given in zip(handles, self.graph([]).inputs):
-                if given not in self._known:
-                    self._known[given] = read(x)._data if isinstance(x, Tensor) else x
-        try:
-            for node in nodes:
-                self._evaluate(node)
-        except DATA_ERRORS:  # here they would reach the function at the wrong line
-            raise GuardFailed from None
-        for dim in value.shape:
-            operator.index(dim)  # the answer holds only for this size
-        return concrete(self._known.get(value, value.data), action)
-
-    def _evaluate(self, node: Node) -> None:
-        operands = [self._known.get(x, x.data) for x in node.inputs]
-        for data in operands:
-            if getattr(data, "owner", None):  # batched: an error only if Python asks for the result
-                self._known.update(dict.fromkeys(node.outputs, data))
-                return
-        params = {name: substitute(x, _as_int) for name, x in node.params.items()}
-        results = compute_op(node.op, operands, params)
-        self._known.update(zip(node.outputs, outputs_of(results)))
-
     def decide(self, value: Value, kind: Callable[[Any], Any]) -> Any:
-        action = f"{kind.__name__}()"
-        if not self.open:
-            raise _leaked()
-        if self._examples is None:
-            outside = self._ask_outside(value, action)
-            with using(self.outer):
-                return kind(outside)
-        answer = kind(self._example(value, action))
-        dtype = np.dtype(bool if kind is bool else np.int64)
-        seen = value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
-        self.builder.add(guard, seen, self._constant(np.array(answer, dtype)))
-        return answer
+        """`kind(value)`, for `bool`, `int` or `operator.index`."""
+        outside = self._ask_outside(value, f"{kind.__name__}()")
+        with using(self.outer):
+            return kind(outside)
 
     def reveal(self, value: Value, action: str) -> Any:
-        """The data of a value that seldom changes: no array argument or variable is behind it."""
-        if not self.open:
-            raise _leaked()
-        is_deliberate = action == ".numpy()"
-        if self._examples is None:
-            outside = self._ask_outside(value, action)
-            with using(self.outer):
-                return outside.numpy() if is_deliberate else plain_data(outside, action)
-        needed = self._ancestry(value)[1]
-        captured = [handle for handle, x in self.captures.values() if x in needed]
-        if not (needed - self._numbers).isdisjoint(self.arguments) or _any_variable(captured):
-            if value.dtype.kind in "biu":  # no derivative is at stake
-                raise Untraceable(
-                    "it needs traced integers or booleans as plain values, perhaps to index an "
-                    "ndarray; index at.tensor(table) instead"
-                )
-            raise EscapeError(
-                f"{action} needs a plain value, but this one is traced and differs from call to "
-                "call. Keep it a tensor: use NumPy functions rather than `math`, index tensors "
-                "(at.tensor(table)[i]) rather than ndarrays, build arrays after `import "
-                "autotape.numpy as np`, and return what you want to look at."
-            )
-        data = self._example(value, action)
-        self.builder.add(guard, value, self._constant(np.asarray(data)))
-        self.revealed += [] if is_deliberate else captured
-        return data
+        """The NumPy data of `value`."""
+        outside = self._ask_outside(value, action)
+        with using(self.outer):
+            return outside.numpy() if action == ".numpy()" else plain_data(outside, action)
 
 
-def _any_variable(handles: Iterable[Tensor]) -> bool:
+def any_variable(handles: Iterable[Tensor]) -> bool:
     return any(isinstance(handle, Variable) for handle in handles)
-
-
-def _as_int(dim: Any) -> Any:
-    return dim if dim.example is None else dim.example
-
-
-def _weak_kind(x: Array) -> type | None:
-    if type(x) is Tensor:
-        return _PYTHON_TYPES[x.dtype.kind] if getattr(x._data, "weak", False) else None
-    return type(x) if type(x) in (int, float, complex) else None
-
-
-def loop_dtypes(op: Op, operands: Sequence[Array], kinds: Sequence[Any]) -> Sequence[Any]:
-    given = [kind or getattr(x, "dtype", np.dtype(bool)) for x, kind in zip(operands, kinds)]
-    if op.ufunc is not None and not all(kinds):
-        return op.ufunc.resolve_dtypes((*given, *[None] * op.ufunc.nout))
-    return [np.result_type(*[x() if isinstance(x, type) else x for x in given])] * len(operands)
 
 
 def is_tracing() -> bool:

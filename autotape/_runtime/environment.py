@@ -1,7 +1,6 @@
-"""The Python state that a trace may have baked in: globals and closure cells, and generators."""
+"""The Python state that a trace may have baked in: globals, closure cells and default arguments."""
 
 import functools
-import random
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._autodiff.closures import MISSING, cell_value, names_in
+from autotape._runtime.draws import GENERATORS, MAKERS, Draws
 
 _LIBRARIES = frozenset({"autotape", "numpy", "scipy", "jax", "optree", *sys.stdlib_module_names})
 _BY_VALUE = (bool, int, float, complex, str, bytes, np.generic)
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _INSTALLED = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
 _INSTALLED_LIMIT = 64  # functions, nearest first; a plotting library has thousands
@@ -81,9 +80,9 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.places: dict[Any, _Place] = {}
         self.counters: dict[Any, bool] = {}  # whether all that is done to the place is to count
-        self.generators: list[Any] = [np.random.mtrand._rand, random]
+        self.generators: list[Any] = []
         self.attributes: set[str] = set()
-        self.makes_generator = False
+        self.names_a_maker = False
         self._holders: list[Any] = []
         self._installed = 0
         self._pending, seen = list(roots), dict[int, Any]()
@@ -107,8 +106,8 @@ class _Search:
     def _visit(self, x: Any) -> None:
         if isinstance(x, _BY_VALUE):
             return
-        if isinstance(x, _GENERATORS):
-            self.generators += [] if isinstance(x, random.SystemRandom) else [x]
+        if isinstance(x, GENERATORS):
+            self.generators.append(x)
         elif isinstance(x, FunctionType):
             self._visit_function(x)
         elif isinstance(x, MethodType):
@@ -160,8 +159,7 @@ class _Search:
                 return
         names = names_in(code)
         self.attributes |= names.attributes
-        if code.co_name not in _CONSTRUCTORS:  # to name a class is not always to call it
-            self.makes_generator |= not {"default_rng", "RandomState"}.isdisjoint(code.co_names)
+        self.names_a_maker |= not MAKERS.isdisjoint(code.co_names)
         for name, cell in zip(code.co_freevars, cells):
             self._watch(id(cell), name, functools.partial(cell_value, cell), name in names.counters)
         for name in names.globals & scope.keys():
@@ -178,21 +176,16 @@ class Environment:
     def __init__(self, roots: Iterable[Any]) -> None:
         search = _Search(roots)
         self._places = [place for key, place in search.places.items() if not search.counters[key]]
-        self._generators, self._makes_generator = search.generators, search.makes_generator
-        self._states = list(map(_state_of, self._generators))
+        self.draws = Draws(search.generators, search.names_a_maker)
 
-    def finish(self) -> bool:
-        """Call it after tracing. Returns whether a generator other than ours was drawn from.
+    def finish(self) -> None:
+        """Call it after tracing.
 
         What the function itself appended to or counted in is its side effect, not its input.
         """
-        self._places = [
-            place._replace(
-                is_log=isinstance(x := place.get(), list | dict) and not place.check(x, False)
-            )
-            for place in self._places
-        ]
-        return self._makes_generator or self._states != list(map(_state_of, self._generators))
+        for i, place in enumerate(self._places):
+            if isinstance(x := place.get(), list | dict) and not place.check(x, False):
+                self._places[i] = place._replace(is_log=True)
 
     def changed(self) -> str | None:
         """The name of something that is no longer what it was."""
@@ -200,12 +193,3 @@ class Environment:
             if (x := get()) is not fixed and not check(x, is_log):
                 return name
         return None
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
-    if not isinstance(generator, np.random.RandomState):
-        return generator.getstate()
-    state: Any = generator.get_state(legacy=False)
-    return state["has_gauss"], [np.asarray(x).tobytes() for x in state["state"].values()]

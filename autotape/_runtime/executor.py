@@ -14,11 +14,11 @@ from autotape._core.execute import outputs_of
 from autotape._core.op import Op, Params
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
+from autotape._graph.specs import result_specs, typed
 from autotape._runtime.origins import ORIGIN, Origin, Watching, origin, unseen
 from autotape._runtime.pending import Pending, settled
 from autotape._runtime.placement import home_of_result
 from autotape._runtime.program import call
-from autotape._runtime.specs import result_specs, typed
 
 _PATIENCE = 1.0  # seconds to wait for a running op, after Ctrl-C or as the interpreter exits
 

@@ -22,7 +22,8 @@ from autotape._core.shapes import dtype_of
 from autotape._core.tensor import Tensor, concrete
 from autotape._graph.control_ops import with_length
 from autotape._graph.graph import Graph, Node, Value, step
-from autotape._graph.tracing import GuardFailed, communicates
+from autotape._graph.guards import communicates
+from autotape._graph.tracing import GuardFailed
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._runtime.origins import Origin, Watching, origin, unseen
 from autotape._runtime.pending import settled

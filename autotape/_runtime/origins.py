@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 from autotape._core.context import Compute, Context, Monitor, Rule, current, using
@@ -28,8 +28,11 @@ class Origin(NamedTuple):
 ORIGIN: ContextVar[Origin | None] = ContextVar("autotape.origin", default=None)
 
 
+_origin = lru_cache(maxsize=1024)(Origin)  # an unrolled loop makes the same few again and again
+
+
 def origin() -> Origin:
-    return ORIGIN.get() or Origin(user_line())
+    return ORIGIN.get() or _origin(user_line())
 
 
 def _on_behalf_of(source: Origin, function: Callable[[Any], Any], argument: Any) -> Any:
@@ -67,7 +70,7 @@ class Attributing(Monitor):
 
     def backward(self, op: Op, node: TapeTensor, rule: Rule) -> Rule:
         line = getattr(node, "_line", None) or origin().line
-        return partial(_on_behalf_of, Origin(line, "backward", op.name), rule)
+        return partial(_on_behalf_of, _origin(line, "backward", op.name), rule)
 
     def tangent(self, op: Op, outputs: Sequence[Tensor], rule: Rule) -> Rule:
         return partial(_on_behalf_of, Origin(origin().line, "tangent", op.name), rule)

@@ -19,6 +19,7 @@ from autotape._core.op import Op, Params
 from autotape._core.shapes import Array, Spec, spec_of
 from autotape._core.tensor import Foreign, Tensor, concrete, home_of, read, read_only
 from autotape._graph.graph import step
+from autotape._graph.specs import result_specs, typed
 from autotape._graph.tracing import is_tracing
 from autotape._ops.families import linear
 from autotape._ops.structure import copy, identity, stop_gradient
@@ -26,7 +27,6 @@ from autotape._runtime.device import HOST, Device, Operation, find_device
 from autotape._runtime.origins import require_eager, unseen
 from autotape._runtime.pending import settled
 from autotape._runtime.program import call
-from autotape._runtime.specs import result_specs, typed
 from autotape._runtime.split_tracing import PARALLEL_DEVICES, splits_here
 from autotape.numpy._conversion import as_tensor
 

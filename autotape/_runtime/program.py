@@ -13,8 +13,9 @@ from autotape._core.op import Op, Params
 from autotape._core.shapes import Array, spec_of
 from autotape._graph.control_ops import Mapping, spread
 from autotape._graph.graph import Graph, Value
-from autotape._graph.pipeline import DEFAULT, Pipeline, optimise
-from autotape._graph.tracing import guard, trace_flat
+from autotape._graph.guards import guard
+from autotape._graph.pipeline import Pipeline, optimise
+from autotape._graph.tracing import trace_flat
 from autotape._ops.cotangents import Masked
 from autotape._runtime.origins import Origin
 
@@ -22,10 +23,16 @@ _DERIVED_LIMIT = 32
 
 
 class Program:
-    def __init__(self, graph: Graph, backend: str, passes: Pipeline = DEFAULT) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str,
+        passes: Pipeline,
+        origins: dict[Value, Origin] | None = None,
+    ) -> None:
         self.graph, self.backend = graph, backend  # as traced, and so still differentiable
         self.passes = passes
-        self.origins: dict[Value, Origin] = {}
+        self.origins = origins or {}
         self._derived: dict[Hashable, tuple[Program, list[bool]]] = {}
 
     @cached_property
@@ -96,9 +103,8 @@ def _batch(mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
         """The results that have a batch axis, and then those that the examples share."""
         mapping = Mapping(mapped, xs, [False] * count)
         pairs = list(zip(mapping.call(program.graph, mapped, xs, assumed=0), mapping.flags))
-        return [x if flag else None for x, flag in pairs] + [
-            None if flag else x for x, flag in pairs
-        ]
+        own = [x if flag else None for x, flag in pairs]
+        return own + [None if flag else x for x, flag in pairs]
 
     results = program.call_derived(key, batched, operands)
     return tuple([Shared(y) if x is None else x for x, y in zip(results, results[count:])])

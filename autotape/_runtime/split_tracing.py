@@ -13,7 +13,8 @@ from autotape._core.context import Placement, Scope, current
 from autotape._core.op import OPS, Op, Params
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor, home_of
-from autotape._graph.tracing import Symbol, Trace
+from autotape._graph.guards import GuardedTrace
+from autotape._graph.tracing import Symbol
 
 PARALLEL_DEVICES: set[int] = set()  # the ids of all that exist; with none, calls skip all this
 
@@ -49,10 +50,10 @@ def split_of(operands: Sequence[Any]) -> Split | None:
     return split if any(split.homes) or split.block else None
 
 
-def new_trace(examples: Sequence[Any]) -> tuple[Trace, Scope]:
+def new_trace(examples: Sequence[Any]) -> tuple[GuardedTrace, Scope]:
     """A trace for a call, and a scope to carry the caller's block into it."""
     if not _may_split():
-        return Trace(examples), Scope()
+        return GuardedTrace(examples), Scope()
     block = _innermost_block()
     return SplitTrace(examples), Placement(block.target) if block else Scope()
 
@@ -65,7 +66,7 @@ class _SplitSymbol(Symbol):
         self.home = home
 
 
-class SplitTrace(Trace):
+class SplitTrace(GuardedTrace):
     def __init__(self, examples: Sequence[Any]) -> None:
         super().__init__(examples)
         self._homes = list(map(split_home, examples))

@@ -14,7 +14,7 @@ from autotape._autodiff.boundary import deliver
 from autotape._backends import module_of
 from autotape._core import counters, nests
 from autotape._core.context import current
-from autotape._core.errors import ShapeError, line_of, warn
+from autotape._core.errors import ShapeError, line_of
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import absent_followers, check_escape
 from autotape._core.shapes import Array, Spec, spec_of
@@ -23,8 +23,9 @@ from autotape._core.variable import Variable
 from autotape._core.views import History, is_scalar, update, write
 from autotape._graph.dimensions import Condition, Dim, hold, specialise
 from autotape._graph.graph import Graph, Node, Value
+from autotape._graph.guards import DATA_ERRORS, communicates
 from autotape._graph.pipeline import Pipeline
-from autotape._graph.tracing import DATA_ERRORS, GuardFailed, Trace, Untraceable, communicates
+from autotape._graph.tracing import GuardFailed, Trace, Untraceable
 from autotape._ops.indexing import setitem
 from autotape._runtime.environment import Environment
 from autotape._runtime.origins import GraphOrigins
@@ -81,8 +82,9 @@ class Variant:
         self.gives_tensors = any(isinstance(x, Variable) for x in leaves)
         counters.traces.add(function=getattr(function, "__name__", "the function"))
         trace, block = new_trace(self._operands(leaves))
+        origins = GraphOrigins(trace)
         try:
-            with trace.alone(), trace, block, GraphOrigins(trace) as origins:
+            with self.environment.draws, trace.alone(), trace, block, origins:
                 args, kwargs = example.structure.unflatten(
                     self._argument(trace, x, example.expected.get(i)) if is_traced(x) else x
                     for i, x in enumerate(leaves)
@@ -103,12 +105,8 @@ class Variant:
                 raise Untraceable(
                     f"it returns arrays inside a {type(x).__name__}, not a tuple or a dict"
                 )
-        if self.environment.finish():
-            warn(
-                "Random numbers were drawn from NumPy or Python while tracing, so every call will "
-                "get the same ones. Draw them with at.random, or outside the function, and pass "
-                "them in."
-            )
+        self.environment.finish()
+        self.environment.draws.warn_of_any()
         self.captured = [handle for handle, _ in trace.captures.values()]
         self.split = split_of(self._operands(leaves) + self.captured)
         if self.split and origins.differentiates_in_a_body:  # where symbols have no device
@@ -155,9 +153,7 @@ class Variant:
         if not hold(self.conditions, bound):
             return None
         graph = specialise(self.graph, bound) if bound else self.graph
-        program = Program(graph, self.backend, self.passes)
-        program.origins = self.origins
-        return program
+        return Program(graph, self.backend, self.passes, self.origins)
 
     def run(self, leaves: Sequence[Any]) -> Any:
         """The function's result, or an error such as `GuardFailed` with nothing assigned."""

@@ -55,6 +55,16 @@ def test_python_floats_are_traced_and_adopt_dtypes(name):
     assert len(traces.variants) == 1
 
 
+def test_an_integer_that_does_not_fit_the_dtype_acts_as_in_numpy(function):
+    def compared(x):
+        return x > -1, x == 300, x < 2**70, np.less_equal(-(2**70), x), x / 300
+
+    small = np.array([0, 44, 255], np.uint8)
+    assert_close(function(compared)(small), compared(small))
+    with pytest.raises(OverflowError, match="300"):
+        function(lambda x: x + 300)(small)
+
+
 def test_other_leaves_are_constants():
     def f(x, n, mode="sum", extra=None):
         return getattr(x[:n], mode)() * n, repr((n, extra))

@@ -1,5 +1,6 @@
 """What a trace assumes of Python's state and of the path taken, and how it notices a change."""
 
+import cProfile
 import functools
 import math
 import random
@@ -271,6 +272,44 @@ generator = np.random.default_rng(0)
 def test_other_generators_warn(draw):
     with pytest.warns(at.AutotapeWarning, match=r"at\.random"):
         at.function(lambda x: x + draw())(X)
+
+
+def noise(shape, seed=None):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+class Noisy:
+    def __init__(self):
+        self.offset = np.random.RandomState().normal()
+
+
+def test_a_new_generator_warns_only_if_it_is_made_without_a_seed():
+    def f(x, is_noisy, seed=None):
+        return x + noise(3, seed) if is_noisy else x
+
+    compiled = at.function(f, backend="numpy")
+    assert_close([compiled(X, False), compiled(X, True, 7)], [X, f(X, True, 7)])
+    for unseeded in (lambda x: f(x, True), lambda x: x + Noisy().offset):
+        with pytest.warns(at.AutotapeWarning, match=r"at\.random") as caught:
+            at.function(unseeded, backend="numpy")(X)
+        assert caught[0].filename == __file__
+    assert sys.getprofile() is None
+
+
+def test_a_profiler_is_left_running_and_hides_no_draw():
+    with cProfile.Profile(), pytest.warns(at.AutotapeWarning, match=r"at\.random"):
+        before = sys.getprofile()
+        at.function(lambda x: x + noise(3), backend="numpy")(X)
+        assert sys.getprofile() is before
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_integer_part_of_any_number_is_guarded(function):
+    compiled = function(lambda x: str(int(x)))
+    for x in (0.5, -0.5, 1e30, 2e30, -(2.0**63), -1e30, np.uint64(2**64 - 1), np.uint64(1)):
+        assert compiled(x) == str(int(x))
+    with pytest.raises(ValueError, match="NaN"):
+        compiled(math.nan)
 
 
 def test_a_long_trace_stops_with_advice(monkeypatch):

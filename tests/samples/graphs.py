@@ -3,7 +3,8 @@
 import autotape as at
 from autotape._core.execute import execute
 from autotape._graph.dimensions import dimension
-from autotape._graph.tracing import guard, reassigned
+from autotape._graph.guards import guard
+from autotape._graph.tracing import reassigned
 from tests.samples.table import AUTOTAPE, row
 
 

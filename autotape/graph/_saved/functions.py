@@ -17,9 +17,10 @@ from autotape._core.shapes import Array
 from autotape._core.storage import Location, read_file, write_file
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
-from autotape._graph.graph import Graph, Value, step
-from autotape._graph.pipeline import select, walk
-from autotape._graph.tracing import GuardFailed, guard, is_tracing
+from autotape._graph.graph import Graph, Value, step, walk
+from autotape._graph.guards import guard
+from autotape._graph.pipeline import select
+from autotape._graph.tracing import GuardFailed, is_tracing
 from autotape._ops.structure import cast, stop_gradient
 from autotape._runtime.program import Program, call
 from autotape.graph._saved import container

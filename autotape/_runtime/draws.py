@@ -1,0 +1,61 @@
+"""Noticing random numbers from NumPy or Python, which a trace turns into constants."""
+
+import random
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from autotape._core.errors import warn
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+MAKERS = frozenset("default_rng RandomState SeedSequence PCG64 MT19937 Philox SFC64".split())
+
+_ENTROPY = random.SystemRandom.getrandbits.__code__  # where NumPy gets a seed if it is given none
+
+
+class Draws:
+    """In its block, watches the generators that a function can reach, and those that it may make.
+
+    One that is made from a seed gives the same numbers in each eager call too, and so is harmless.
+    """
+
+    def __init__(self, generators: Sequence[Any], may_make_one: bool) -> None:
+        seeded = [x for x in generators if not isinstance(x, random.SystemRandom)]
+        self._generators = [np.random.mtrand._rand, random, *seeded]
+        self._may_make_one = may_make_one
+
+    def __enter__(self) -> None:
+        self._states = list(map(_state_of, self._generators))
+        self._listens = self._may_make_one and sys.getprofile() is None
+        # Listening slows the trace down. Where a profiler is in the way, assume the worst.
+        self._took_entropy = self._may_make_one and not self._listens
+        if self._listens:
+            sys.setprofile(self._listen)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._listens:
+            sys.setprofile(None)
+
+    def warn_of_any(self) -> None:
+        if self._took_entropy or self._states != list(map(_state_of, self._generators)):
+            warn(
+                "Random numbers were drawn from NumPy or Python while tracing, so every call will "
+                "get the same ones. Draw them with at.random, or outside the function, and pass "
+                "them in."
+            )
+
+    def _listen(self, frame: FrameType, event: str, argument: Any) -> None:
+        if frame.f_code is _ENTROPY:
+            self._took_entropy = True
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    if not isinstance(generator, np.random.RandomState):
+        return generator.getstate()
+    state: Any = generator.get_state(legacy=False)
+    return state["has_gauss"], [np.asarray(x).tobytes() for x in state["state"].values()]
