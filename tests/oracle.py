@@ -10,9 +10,6 @@ from autotape._core.shapes import spec_of
 
 BACKENDS = ["numpy", "native", "xla"]
 
-# These run only on a device, so tests/runtime covers them in place of the sample table.
-DEVICE_OPS = {"copy_in", "copy_out", "pack", "unpack", "sum_out", "parallel_all_reduce"}
-
 
 def assert_close(got, want, rtol=1e-9, strict=True):
     """Leaf by leaf, relative to the largest element; `strict` compares dtypes too."""

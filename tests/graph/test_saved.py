@@ -10,7 +10,7 @@ from autotape._core.op import OPS
 from autotape.graph._saved.schema import is_saveable
 from tests.fixtures import saved_v1
 from tests.ops.test_samples import Case
-from tests.oracle import DEVICE_OPS, assert_close
+from tests.oracle import assert_close
 from tests.processes import python
 from tests.samples import ROWS
 from tests.samples.table import Draw
@@ -63,7 +63,7 @@ def test_every_row_of_the_sample_table_and_its_gradient():
         assert_close(loaded(*case.args), case.everything(*case.args), case.rtol)
     assert {name: x for name, x in refused.items() if "cannot hold the op" not in x} == {}
     unsaveable = {name for name, op in OPS.items() if not is_saveable(op) and not op.effect}
-    assert unsaveable - DEVICE_OPS == {"call"}
+    assert unsaveable == {"call", "copy_in", "copy_out", "pack", "unpack", "sum_out"}
 
 
 def test_transforms_and_compiled_functions_take_a_loaded_one():

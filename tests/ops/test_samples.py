@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import autotape as at
 from autotape._core.op import OPS
 from tests.oracle import (
-    DEVICE_OPS,
     OpLog,
     assert_close,
     derivatives,
@@ -23,6 +22,7 @@ from tests.oracle import (
     random_like,
 )
 from tests.samples import ROWS
+from tests.samples.devices import device_row
 from tests.samples.table import AUTOTAPE, JAX, NUMPY, Draw
 
 
@@ -84,8 +84,7 @@ def over_the_table(examples, dtypes=("float64", "float32")):
     return decorate
 
 
-@over_the_table(examples=10)
-def test_value_adjoint_and_batching(row, case):
+def value_adjoint_and_batching(row, case):
     with OpLog():
         value, _ = single = case.everything(*case.args)
     assert_close(value, case.want, case.rtol)
@@ -110,8 +109,7 @@ def test_value_adjoint_and_batching(row, case):
         assert_close([y[1] for y in batched], case.everything(*other), case.rtol)
 
 
-@over_the_table(examples=2, dtypes=["float64"])
-def test_derivatives_against_the_oracle(row, case):
+def derivatives_against_the_oracle(row, case):
     if not case.is_differentiable:
         assert not any(np.any(g.numpy()) for g in case.everything(*case.args)[1])
         return
@@ -140,18 +138,27 @@ def against_eager(backend, row, case):
     assert_close(compiled(*case.args), case.everything(*case.args), case.rtol)
 
 
+test_value_adjoint_and_batching = over_the_table(examples=10)(value_adjoint_and_batching)
+test_derivatives_against_the_oracle = over_the_table(2, ["float64"])(derivatives_against_the_oracle)
 test_numpy_backend = over_the_table(examples=2)(partial(against_eager, "numpy"))
 test_native_backend = over_the_table(examples=2)(partial(against_eager, "native"))
 test_xla_backend = over_the_table(examples=1)(partial(against_eager, "xla"))
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("check", [value_adjoint_and_batching, derivatives_against_the_oracle])
+def test_the_device_ops(check, seed):
+    with device_row() as row:
+        check(row, Case(row, Draw(random.Random(seed).randint, seed, "float64")))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_every_op_has_a_row():
-    with OpLog() as log:
-        for row in ROWS.values():
+    with device_row() as devices, OpLog() as log:
+        for row in [*ROWS.values(), devices]:
             for seed in range(4):
                 case = Case(row, Draw(random.Random(seed).randint, seed, "float64"))
                 case.everything(*case.args)
                 if case.is_differentiable:
                     case.derivatives(*case.xs)
-    assert sorted(OPS.keys() - log.names - DEVICE_OPS) == []
+    assert sorted(OPS.keys() - log.names) == []
