@@ -59,9 +59,8 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     def flat(function: Function) -> list[Tensor]:
         result = function(*nests.map_leaves(_own, operands))
         structures.append(nests.flatten(result)[1])
-        seen.append(
-            leaves := nests.flatten_like(structures[0], result, "the result of each branch")
-        )
+        leaves = nests.flatten_like(structures[0], result, "the result of each branch")
+        seen.append(leaves)
         arrays = [as_result(x, "the result of a branch") for x in leaves]
         if len(seen) == 1:
             return arrays
@@ -219,12 +218,13 @@ def scan(
     lengths: list[Any] = [x.shape[0] if x.shape else None for x in rows]
     if length is not None:
         lengths.append(length if isinstance(length, UnknownDimension) else operator.index(length))
-    if (
-        not lengths
-        or any(n is None or n != lengths[0] for n in lengths)
-        or (length is not None and lengths[-1] < 0)
-    ):
-        raise ShapeError(f"scan needs one length, from `xs` or `length`, but has {lengths}")
+    if not lengths or any(n is None or n != lengths[0] for n in lengths):
+        raise ShapeError(
+            "scan needs one length, from the first axis of each of `xs` or from `length`, but "
+            f"has {lengths}"
+        )
+    if length is not None and lengths[-1] < 0:
+        raise ShapeError(f"scan needs one length that is not negative, but has {length}")
     y_structures: list[nests.Structure] = []
 
     def call(carry: Any, x: Sequence[Array]) -> Any:

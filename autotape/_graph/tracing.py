@@ -229,8 +229,10 @@ class Trace(Interpreter, Interceptor):
         key: tuple[Any, ...] = (op,)
         for value in inputs:
             key += id(value.shape), value.dtype
-        specs = self._specs.get(key)
-        if specs is None and type(specs := result_specs(op, inputs, {})) is not tuple:
+        if (known := self._specs.get(key)) is not None:
+            return known
+        specs = result_specs(op, inputs, {})
+        if type(specs) is not tuple:
             shape = self._shapes.setdefault(tuple(map(id, specs.shape)), specs.shape)
             specs = self._specs[key] = Spec(shape, specs.dtype)
         return specs

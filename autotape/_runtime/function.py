@@ -95,8 +95,12 @@ class Function:
 
     def __reduce__(self) -> Any:
         """A decorated function is pickled by its name, as Python's are. No copy has any traces."""
-        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
-            return self._name
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
         return Function, (self._python, *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

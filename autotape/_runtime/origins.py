@@ -111,8 +111,9 @@ class GraphOrigins(Attributing):
 
     def saw(self, outputs: Sequence[Tensor], linked: bool) -> None:
         source = origin()
+        is_recorded = linked and current().recorders  # most ops of a backward pass are not
         for output in outputs:
-            if linked:
+            if is_recorded:
                 node_of(output)._line = source.line
             if isinstance(output._data, Symbol):
                 self.found[output._data.value] = source

@@ -138,6 +138,19 @@ def test_what_the_result_does_not_use_adds_no_nan(run):
     assert run(at.grad(branches))(-4.0) == -1
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_where_silences_an_op_in_the_same_body(run):
+    def root(x):
+        return np.where(x > 0, np.sqrt(x), 0)
+
+    def f(x):
+        total, _ = at.scan(lambda c, row: (c + root(row), None), 0.0, x)
+        _, looped = at.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, root(s[1])), (0, x))
+        return total + looped.sum() + at.cond(x[0] > 0, root, np.negative, x).sum()
+
+    assert_close(run(at.grad(f))(X), np.where(X > 0, 1.5 / np.sqrt(X), 0))
+
+
 @pytest.mark.filterwarnings("error")
 def test_an_example_never_runs_a_branch_or_an_iteration_that_is_not_its_own(run):
     table = at.tensor(X)

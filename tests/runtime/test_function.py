@@ -272,6 +272,16 @@ def test_a_copy_of_a_model_has_its_own_compiled_method():
     assert_close(pickle.loads(pickle.dumps(at.function(np.sin)))(X), np.sin(X))
 
 
+class Doubler:
+    @at.function
+    def apply(self, x):
+        return 2 * x
+
+
+def test_a_decorated_method_is_pickled_by_its_name():
+    assert pickle.loads(pickle.dumps(Doubler.apply)) is Doubler.apply
+
+
 def test_threads_share_one_trace_and_lose_no_update(function):
     calls, traces = at.Variable(0), []
 

@@ -27,18 +27,20 @@ from autotape._ops.elementwise import logical_not
 from autotape._ops.families import general
 from autotape._ops.structure import zeros
 
+_LIKE_RESULTS = "the branches of cond must give like results"
+
 
 def branch(predicate: Array, if_true: Flat, if_false: Flat) -> list[Array]:
     staged = stage([if_true, if_false], [])
     true, false = staged.graphs
-    check_alike(true.outputs, false.outputs, "the branches of cond must give like results")
+    check_alike(true.outputs, false.outputs, _LIKE_RESULTS)
     operands = predicate, *staged.state, *staged.constants
     return staged.commit(execute(cond, operands, {"true": true, "false": false}))
 
 
 def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> Any:
     check_alike([predicate], [Spec((), np.dtype(bool))], "a predicate must be one boolean")
-    check_alike(true.outputs, false.outputs, "the branches of cond must give like results")
+    check_alike(true.outputs, false.outputs, _LIKE_RESULTS)
     check_inputs(true, operands)
     check_inputs(false, operands)
     return specs_of(true.outputs)
