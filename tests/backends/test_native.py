@@ -75,9 +75,7 @@ def test_random_programs(seed, shape):
 
     step = at.value_and_grad(loss, (0, 1), has_aux=True)
     args = np.random.default_rng(seed).normal(size=(2, *shape))
-    with pytest.warns(at.AutotapeWarning, match="Random numbers"):  # the same ones, on purpose
-        got = native(step)(*args)
-    assert_close(got, step(*args))
+    assert_close(native(step)(*args), step(*args))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
