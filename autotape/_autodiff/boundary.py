@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import ArgumentError
+from autotape._core.execute import execute
 from autotape._core.following import is_followed, is_followed_elsewhere
 from autotape._core.links import TapeTensor
 from autotape._core.tensor import Foreign, Tensor, snapshot, wrap
@@ -13,7 +14,8 @@ from autotape._core.views import owns_buffer
 from autotape._ops.structure import identity
 from autotape.numpy._conversion import as_mutable, constant, tensor
 
-NUMBERS = (Tensor, np.ndarray, np.generic, int, float, complex)
+_NUMPY = (np.ndarray, np.generic)
+NUMBERS = (Tensor, *_NUMPY, int, float, complex)
 
 
 def is_weak(x: Any) -> bool:
@@ -29,7 +31,7 @@ def is_writable(x: Any) -> bool:
 def fresh(x: Any) -> Tensor:
     """A tensor with the value of `x`, and a handle and an identity of its own."""
     if isinstance(x, Tensor):
-        return identity(x)
+        return execute(identity, (x,))
     if isinstance(x, np.generic | int | float | complex):
         return constant(np.array(x))
     return as_mutable(tensor(x))
@@ -67,12 +69,7 @@ def deliver(values: list[Any], arguments: Sequence[Any]) -> list[Any]:
 
     The list is emptied, so that arrays which nothing else refers to need not be copied.
     """
-    handles = [
-        snapshot(x) if isinstance(x, Tensor)
-        else wrap(x if x.ndim else np.asarray(x)[()]) if isinstance(x, np.ndarray | np.generic)
-        else x
-        for x in values
-    ]  # fmt: skip
+    handles = list(map(_handle, values))
     values.clear()
     if any(isinstance(x, Tensor) for x in arguments) or any(
         isinstance(x, Tensor) and _must_stay(x) for x in handles
@@ -80,6 +77,14 @@ def deliver(values: list[Any], arguments: Sequence[Any]) -> list[Any]:
         seen: set[TapeTensor] = set()
         return [_adopted(x, seen) if isinstance(x, Tensor) else x for x in handles]
     return [_released(x) if isinstance(x, Tensor) else x for x in handles]
+
+
+def _handle(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return snapshot(x)
+    if isinstance(x, _NUMPY):
+        return wrap(x if x.ndim else np.asarray(x)[()])
+    return x
 
 
 def _adopted(x: Tensor, seen: set[TapeTensor]) -> Tensor:

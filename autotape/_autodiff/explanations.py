@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from autotape._autodiff.recording import ASSIGNMENT, Recording, Step
+from autotape._autodiff.recording import ASSIGNMENT, Recording
+from autotape._autodiff.steps import Step
 from autotape._core.context import current
 from autotape._core.errors import warn
 from autotape._core.links import TapeTensor, find

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape._autodiff.shortcut import shortcut
+from autotape._autodiff.steps import Reach, Step, private_copy
 from autotape._core.context import Recorder, current, set_context
 from autotape._core.errors import StateError
 from autotape._core.execute import outputs_of
 from autotape._core.following import VARIABLE_WATCHERS
-from autotape._core.links import Link, TapeTensor, attach, find, unlinked
+from autotape._core.links import TapeTensor, attach, find, unlinked
 from autotape._core.op import Op, Params
-from autotape._core.shapes import unstretched
 from autotape._core.tensor import Tensor, identity_of, node_of, read
 from autotape._core.variable import Variable
 from autotape._core.views import note_watched
@@ -23,38 +24,9 @@ _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `re
 RECORDINGS: set["weakref.ref[Recording]"] = set()  # all that exist, for the saved_bytes counter
 
 
-class Reach(Link):
-    """A bit for each source, and each place where a path from a source was cut, behind a value."""
-
-    __slots__ = ("reach",)
-    reach: int
-
-
-class Step(Reach):
-    """How a value was computed. It owns the nodes of its inputs, and so the steps behind them."""
-
-    __slots__ = ("inputs", "nodes", "op", "out", "params", "siblings", "wanted")
-    op: Op | None
-    params: Any
-    nodes: Any  # of the inputs
-    wanted: int  # a bit for each input that the tape follows
-    inputs: Any  # the saved data of each input, or else its node
-    out: Any  # the saved data of the output or outputs
-    siblings: Any  # the nodes of all the outputs, if there are several
-
-    def release(self) -> None:
-        self.op = self.params = self.nodes = self.inputs = self.out = self.siblings = None
-
-
-def _private_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A copy of a caller's array that does not spell out its broadcast axes."""
-    if 0 not in array.strides:
-        return array.copy("K")
-    distinct = unstretched(array)
-    return np.broadcast_to(distinct.copy(), array.shape)
-
-
 class Recording(Recorder):
+    shortcut = shortcut
+
     def __init__(self, persistent: bool = False, watch_variables: bool = False) -> None:
         super().__init__()
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))
@@ -121,18 +93,22 @@ class Recording(Recorder):
                 "tape inside that function, or watch the function's argument."
             )
         node = identity_of(tensor)
-        link = self._reach_link(node)
-        if not link.reach & self.source_bits:
-            if self._bits_used < _DISTINCT_BITS or not self._last_source_bit:
-                self._last_source_bit = self._new_bit()
-            link.reach |= self._last_source_bit
-            self.source_bits |= self._last_source_bit
+        self.add_source(node)
         if self._watched_node(tensor) is not node:
             self._watched[id(tensor)] = weakref.ref(tensor), node
             if type(tensor) is Tensor and self.open:
                 note_watched(tensor)
             elif type(tensor) is Tensor:
                 self._watched_early.append(tensor)
+
+    def add_source(self, node: TapeTensor) -> None:
+        """All that `watch` has to do for a new floating tensor, which nobody will name again."""
+        link = self._reach_link(node)
+        if not link.reach & self.source_bits:
+            if self._bits_used < _DISTINCT_BITS or not self._last_source_bit:
+                self._last_source_bit = self._new_bit()
+            link.reach |= self._last_source_bit
+            self.source_bits |= self._last_source_bit
 
     def _watched_node(self, tensor: Tensor) -> TapeTensor | None:
         handle, node = self._watched.get(id(tensor), (None, None))
@@ -213,23 +189,17 @@ class Recording(Recorder):
             for i, value in enumerate(values):
                 if saved_inputs >> i & 1:
                     is_callers = value is operands[i] and type(value) is np.ndarray
-                    inputs[i] = _private_copy(value) if is_callers else value
+                    inputs[i] = private_copy(value) if is_callers else value
             step.inputs = tuple(inputs)
         else:
             step.inputs = step.nodes
         if not is_single:
             self._link_siblings(step, result, saves_out)
             return
-        data, node = result._data, result._node
-        if node is None:
-            node = result._node = TapeTensor(data.shape, data.dtype)
-        step.out = data if saves_out else None
-        step.siblings = None
+        node = node_of(result)
+        step.out, step.siblings = result._data if saves_out else None, None
         step.next, node._link = node._link, step
-        if len(self._linked) < self._sweep_at:
-            self._linked.append(weakref.ref(node))  # as `remember` would, without the call
-        else:
-            self.remember(node)
+        self.remember(node)
 
     def _note(self, outputs: Sequence[Tensor], reach: int) -> None:
         for output in outputs:

@@ -15,7 +15,9 @@ from autotape._core.tensor import Tensor
 from autotape._ops.indexing import setitem
 from autotape._ops.structure import zeros
 
-_STEEP = frozenset("arccos arcsin cbrt divide log log10 log1p log2 power reciprocal sqrt".split())
+_STEEP = frozenset(
+    "arccos arccosh arcsin arctanh cbrt divide log log10 log1p log2 power reciprocal sqrt".split()
+)
 
 
 def is_steep(node: TapeTensor) -> bool:

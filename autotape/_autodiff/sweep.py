@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff import totals
-from autotape._autodiff.large import LARGE, large_vjp
-from autotape._autodiff.recording import Recording, Step
+from autotape._autodiff.large import large_vjp
+from autotape._autodiff.recording import Recording
+from autotape._autodiff.steps import Step
 from autotape._autodiff.totals import UNFINISHED, Total, dense
 from autotape._core.context import Rule, current, using
 from autotape._core.errors import warn
@@ -22,11 +23,13 @@ from autotape._core.op import Op, Params
 from autotape._core.shapes import Array
 from autotape._core.tensor import Foreign, Tensor, beside, wrap
 from autotape._ops.cotangents import Masked
-from autotape._ops.reductions import fit
+from autotape._ops.elementwise import multiply, square
+from autotape._ops.reductions import LARGE, fit
 from autotape._ops.structure import identity, zeros
 from autotape.numpy._conversion import constant
 
 _NOT_DENSE = UNFINISHED | {Total}
+_ndarray = np.ndarray
 
 
 def sweep(
@@ -47,9 +50,8 @@ def sweep(
     raw = (
         not context.active
         and tape.plain
-        and not any(type(seed) is Masked for _, seed in seeds)
+        and all(_is_plain(seed) for _, seed in seeds)
         and not any(other.open and other is not tape for other in tape.companions)
-        and not any(isinstance(seed, Tensor) and not _is_plain(seed) for _, seed in seeds)
     )
     try:
         with using(context), np.errstate(all="ignore"):
@@ -64,8 +66,10 @@ def sweep(
     return [None if node is None else found.get(node.id) for node in sources]
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor._node is None and not isinstance(tensor._data, Foreign)
+def _is_plain(x: Any) -> bool:
+    if isinstance(x, Tensor):
+        return x._node is None and not isinstance(x._data, Foreign)
+    return type(x) is not Masked
 
 
 def _raw(x: Array) -> Array:
@@ -86,14 +90,15 @@ class _Sweep:
         self, tape: Recording, sources: Sequence[TapeTensor | None], raw: bool, sparse: bool
     ) -> None:
         self.tape, self.raw, self.sparse = tape, raw, sparse
-        linked = [(node, link) for node in sources if node and (link := find(node, tape))]
-        self.source_ids = {node.id for node, _ in linked}
-        self.needed = 0
-        for _, link in linked:
-            self.needed |= link.reach & tape.source_bits
+        self.source_ids: set[int] = set()
+        self.needed, has_steps = 0, False
+        for node in sources:
+            if node and (link := find(node, tape)):
+                self.source_ids.add(node.id)
+                self.needed |= link.reach & tape.source_bits
+                has_steps |= type(link) is Step
         # Nothing older than the oldest source can lead to one.
         self.oldest = min(self.source_ids, default=0)
-        has_steps = any(type(link) is Step for _, link in linked)
         self.prunes = has_steps or self.needed != tape.source_bits
         self.monitors = current().monitors
         self.sums: dict[int, Any] = {}
@@ -124,9 +129,13 @@ class _Sweep:
             wanted = self._still_wanted(step) if prunes else step.wanted
             if not wanted:
                 continue
-            if raw and step.siblings is None and type(g) not in _NOT_DENSE and op.vjp:
-                if type(g) is np.ndarray and g.size >= LARGE and op.layout == "elementwise":
-                    terms: Any = large_vjp(step, g, wanted)
+            if type(g) is Total:
+                g = g.finished()
+            if raw and step.siblings is None and type(g) is not Masked and op.vjp:
+                if op is multiply and parents[0] is parents[1]:  # one term instead of two
+                    op, wanted = square, 1
+                if type(g) is _ndarray and g.size >= LARGE and op.layout == "elementwise":
+                    terms: Any = large_vjp(op, step, g, wanted)
                 else:
                     terms = op.vjp(g, wanted, step.out, step.inputs, step.params)
             else:
@@ -134,18 +143,19 @@ class _Sweep:
             g = term = None  # a rule's result that nothing else refers to can be updated in place
             if frees:
                 step.release()
-            for parent, term in zip(parents, terms):
+            i = -1
+            for term in terms:  # `zip` would cost as much as a scalar's rule
+                i += 1
                 if term is None:
                     continue
+                parent = parents[i]
                 key = parent.id
-                if (
-                    not raw
-                    or type(term) in UNFINISHED
-                    or term.shape != parent.shape
-                    or term.dtype is not parent.dtype
-                ):
+                if not raw or type(term) in UNFINISHED:
                     self._add(parent, totals.fitted(term, parent))
-                elif key not in sums:
+                    continue
+                if term.shape != parent.shape or term.dtype is not parent.dtype:
+                    term = fit(term, parent)
+                if key not in sums:
                     sums[key], nodes[key] = term, parent
                     heappush(heap, -key)
                 elif type(sums[key]) in _NOT_DENSE:
@@ -195,7 +205,7 @@ class _Sweep:
         rule: Rule = partial(_pull_back, op, wanted, out, inputs, step.params)
         for monitor in self.monitors:
             rule = monitor.backward(op, node, rule)
-        return rule(g.finished() if type(g) is Total else g)
+        return rule(g)
 
 
 def _pull_back(op: Op, wanted: int, out: Any, inputs: Any, params: Params, g: Any) -> Sequence[Any]:
@@ -254,7 +264,7 @@ def _transposed(op: Op, linear: Any, likes: Sequence[Any], seeds: Sequence[Any])
         )
     results = sweep(tape, pairs, [None if x is None else x._node for x in inputs])
     tape.discard()
-    return [_raw(x) if was_raw and isinstance(x, Tensor) and _is_plain(x) else x for x in results]
+    return [_raw(x) if was_raw and _is_plain(x) else x for x in results]
 
 
 def op_vjp(op: Op, g: Any, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:

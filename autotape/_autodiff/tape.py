@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from autotape._autodiff import explanations
 from autotape._autodiff.batching import standard_basis, vmap
-from autotape._autodiff.recording import Recording, Step
+from autotape._autodiff.recording import Recording
+from autotape._autodiff.steps import Step
 from autotape._autodiff.sweep import op_vjp, sweep
 from autotape._autodiff.totals import add, dense, fitted
 from autotape._core import nests

@@ -8,7 +8,7 @@ import numpy as np
 from autotape._autodiff.singular import is_steep, marked
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor
-from autotape._core.shapes import Array, Spec, same_shape, shape_of
+from autotape._core.shapes import Array, Spec, is_known, same_shape, shape_of
 from autotape._core.tensor import Tensor
 from autotape._core.views import owns_buffer
 from autotape._ops.cotangents import Cleared, Masked, Scattered
@@ -20,11 +20,11 @@ from autotape._ops.structure import expand, join, reshape, zeros
 UNFINISHED = frozenset({Masked, Scattered, Cleared})
 
 
-def _update(op: Any, holder: Any, value: Array, arrays: Any, index: Any) -> Array:
-    """`op` on `holder._data`, in place if nothing else can see that buffer."""
-    if owns_buffer(holder) and not any(isinstance(x, Tensor) for x in (value, *arrays)):
-        return op.in_place(holder._data, value, *arrays, index=index)
-    return op(holder._data, value, *arrays, index=index)
+def _are_raw(*values: Array) -> bool:
+    for value in values:  # noqa: SIM110 (a generator is slower)
+        if isinstance(value, Tensor):
+            return False
+    return True
 
 
 class Total:
@@ -41,7 +41,7 @@ class Total:
 
     def add(self, term: Any, keep_sparse: bool) -> None:
         if type(term) is not Scattered:
-            self._data = term if self._data is None else self._data + term
+            self._data = dense(term) if self._data is None else self._data + dense(term)
             self.reads = None
             return
         if self.reads is not None:
@@ -53,10 +53,13 @@ class Total:
                 self.dense()
 
     def dense(self) -> Array:
-        if self._data is None:
-            self._data = zeros(self.node)
         for part in self.parts:
-            self._data = _update(add_at, self, part.value, part.arrays, part.index)
+            is_raw, shape = _are_raw(part.value, *part.arrays), self.node.shape
+            if self._data is None:
+                is_new = is_raw and is_known(shape)
+                self._data = np.zeros(shape, self.node.dtype) if is_new else zeros(self.node)
+            add: Any = add_at.in_place if is_raw and owns_buffer(self) else add_at
+            self._data = add(self._data, part.value, *part.arrays, index=part.index)
         self.parts.clear()
         return self._data
 
@@ -99,7 +102,8 @@ def fitted(term: Any, node: TapeTensor) -> Any:
     """A rule's result, with the shape and dtype of the input that it belongs to."""
     kind = type(term)
     if kind is Cleared:
-        rest = _update(setitem, term, node.dtype.type(0), term.arrays, term.index)
+        write: Any = setitem.in_place if _are_raw(*term.arrays) and owns_buffer(term) else setitem
+        rest = write(term._data, node.dtype.type(0), *term.arrays, index=term.index)
         return Masked(rest, ~marked(node, [(term.arrays, term.index)])) if is_steep(node) else rest
     if kind is not Masked:
         return term if kind is Scattered else fit(term, node)
@@ -126,5 +130,5 @@ def add(total: Any, term: Any, node: TapeTensor, keep_sparse: bool) -> Any:
         if first is None and is_steep(node):
             total.reads = []
         del first
-    total.add(dense(term), keep_sparse)
+    total.add(term, keep_sparse)
     return total

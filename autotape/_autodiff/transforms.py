@@ -24,7 +24,7 @@ from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.following import reject_stray
 from autotape._core.shapes import Array, spec_of
-from autotape._core.tensor import Foreign, Tensor, beside, snapshot
+from autotape._core.tensor import Foreign, Tensor, beside, node_of, snapshot
 from autotape._ops.elementwise import conj
 from autotape._ops.indexing import getitem
 from autotape._ops.structure import move_axis, reshape, zeros
@@ -50,7 +50,7 @@ def _partially(fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple
         raise ArgumentError(
             "argnums must be a position or a tuple of them: write at.grad(f)(x), not at.grad(f, x)"
         )
-    is_single = not isinstance(argnums, Sequence)
+    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
     numbers = [operator.index(i) for i in ([argnums] if is_single else argnums)]  # type: ignore
     if not all(-len(args) <= i < len(args) for i in numbers):
         raise ArgumentError(
@@ -72,7 +72,7 @@ def _partially(fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple
 def _shielded(nest: Any) -> Any:
     """An argument that is not differentiated, with handles of its own for its tensors."""
     leaves, structure = nests.flatten(nest)
-    if not any(type(x) is Tensor for x in leaves):
+    if Tensor not in map(type, leaves):
         return nest
     return structure.unflatten(snapshot(x) if type(x) is Tensor else x for x in leaves)
 
@@ -115,9 +115,9 @@ class Pullback:
             weakref.finalize(self, tape.discard)
         try:
             with tape:
-                for x in inputs:
-                    tape.watch(x)
-                self.sources: list[Any] = [x._node for x in inputs]
+                self.sources: list[Any] = list(map(node_of, inputs))
+                for node in self.sources:
+                    tape.add_source(node)
                 result = fun(self.in_structure.unflatten(inputs))
                 self.outputs, self.out_structure, self.aux = _split_result(result, has_aux)
         except BaseException as error:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_FUNCTION = ctypes.CFUNCTYPE(None)
 
 
 class Routine(NamedTuple):
@@ -22,11 +23,12 @@ class Routine(NamedTuple):
 
     def __call__(self, *arguments: Any) -> None:
         """Call it on ndarrays, one-letter `bytes` options and ints."""
-        pointers = [
-            ctypes.byref(self.integer(x)) if isinstance(x, int) else getattr(x, "ctypes", x)
-            for x in arguments
-        ]
-        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(pointers))(self.address)(*pointers)
+        _FUNCTION(self.address)(*map(self._pointer, arguments))
+
+    def _pointer(self, x: Any) -> Any:
+        if type(x) is int:
+            return ctypes.byref(self.integer(x))
+        return x if type(x) is bytes else ctypes.c_void_p(x.ctypes.data)
 
 
 @cache

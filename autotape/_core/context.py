@@ -20,6 +20,8 @@ class Scope:
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
     open = False
+    # For a scope that is alone on the stack: `execute` for the ops it can do faster, or `None`.
+    shortcut: Any = None
 
     def __enter__(self) -> Self:
         if self.open:
@@ -174,6 +176,7 @@ class Context:
         "placements",
         "recorders",
         "routine",
+        "shortcut",
         "sole",
     )
 
@@ -184,6 +187,7 @@ class Context:
         self.interceptors = [scope for scope in active[::-1] if isinstance(scope, Interceptor)]
         self.routine = len(self.recorders) == len(active) and not self.interceptors
         self.sole = active[0] if len(active) == 1 else None
+        self.shortcut = None if self.sole is None else self.sole.shortcut
         self._before: dict[Scope, Context] = {}
         self.monitors: Sequence[Monitor] = ()
         self.placements: Sequence[Placement] = ()

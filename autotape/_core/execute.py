@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from autotape._core.op import Op, Params
 
 NO_PARAMS: Params = MappingProxyType({})
-_new = object.__new__
 RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
 
 
@@ -36,6 +35,10 @@ def execute(
     `kernel` stands in for the op's own if the op runs here and now, on NumPy data.
     """
     context = current()
+    if context.shortcut is not None and kernel is None:
+        result = context.shortcut(op, operands, params)
+        if result is not None:
+            return result
     routine = context.routine
     if context.interceptors:
         operands = [_settled(x) for x in operands]
@@ -79,13 +82,7 @@ def execute(
             raise
         raise shape_error(op, values, error) from None
 
-    result: Any
-    if type(data) is tuple:
-        result = tuple(map(_handle, data))
-    else:  # `wrap`, without the cost of a call
-        result = _new(Tensor)
-        result._data = data
-        result._node = result._view = result._history = None
+    result = tuple(map(_handle, data)) if type(data) is tuple else wrap(data)
     if absent or not routine:
         for recorder in recorders:
             recorder.plain = False

@@ -17,7 +17,7 @@ from autotape._core.shapes import Shape
 if TYPE_CHECKING:
     from autotape._core.context import Recorder
 
-_next_id = itertools.count(1).__next__
+next_id = itertools.count(1).__next__
 _relinking = threading.RLock()
 
 
@@ -28,7 +28,7 @@ class TapeTensor:
     _line: str  # of the user's code that made the value; set only under a monitor
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.id = _next_id()  # ids grow with time, so they order ops topologically
+        self.id = next_id()  # ids grow with time, so they order ops topologically
         self.shape = shape
         self.dtype = dtype
         self._link: Any = None

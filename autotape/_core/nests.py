@@ -6,12 +6,17 @@ from typing import Any, TypeAlias
 import optree
 
 from autotape._core.errors import ArgumentError
+from autotape._core.tensor import Tensor
 
 NAMESPACE = "autotape"
 Structure: TypeAlias = optree.PyTreeSpec
 
+_LEAF = optree.treespec_leaf()
+
 
 def flatten(nest: Any) -> tuple[list[Any], Structure]:
+    if type(nest) is Tensor:
+        return [nest], _LEAF
     return optree.tree_flatten(nest, namespace=NAMESPACE)
 
 

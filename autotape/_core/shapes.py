@@ -17,6 +17,8 @@ from autotape._core.errors import ShapeError
 Array: TypeAlias = Any  # a Tensor, an ndarray or a scalar: rules run on all of them
 Shape: TypeAlias = tuple[Any, ...]
 
+_INT = frozenset({int})
+
 
 class UnknownDimension:
     """The base of the dimensions that only a trace knows."""
@@ -56,6 +58,11 @@ def spec_of(x: Array) -> Spec:
 
 def is_one(dim: Any) -> bool:
     return isinstance(dim, int) and dim == 1
+
+
+def is_known(shape: Shape) -> bool:
+    """Whether it has no dimension that only a trace knows."""
+    return _INT.issuperset(map(type, shape))
 
 
 def same_shape(a: Shape, b: Shape) -> bool:

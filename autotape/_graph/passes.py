@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape._core.execute import outputs_of
+from autotape._core.shapes import is_known
 from autotape._graph.control_ops import drop_unused_results
 from autotape._graph.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
 from autotape._graph.guards import guard
@@ -65,7 +66,7 @@ def _folded(node: Node, builder: Builder) -> Replacement:
     for value in node.inputs:
         if value.data is None:
             return None
-    if not all(type(dim) is int for value in node.outputs for dim in value.shape):
+    if not all(is_known(value.shape) for value in node.outputs):
         return None
     grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
     if grows or node.op is broadcast_to or (is_pinned(node) and node.op is not guard):

@@ -18,16 +18,6 @@ from autotape._ops.structure import cast
 add = elementwise(np.add, operator.add, x=lambda g: g, y=lambda g: g)
 subtract = elementwise(np.subtract, operator.sub, x=lambda g: g, y=lambda g: -g)
 multiply = elementwise(np.multiply, operator.mul, x=lambda g, y: g * y, y=lambda g, x: g * x)
-
-
-def _multiply_vjp(g: Array, wanted: int, out: Any, inputs: Any, params: Any) -> Any:
-    """The commonest rule of all, spelled out, so that `x * x` can compute its one term once."""
-    x, y = inputs
-    first = g * y if wanted & 1 else None
-    return first, None if wanted < 2 else first if x is y and wanted == 3 else g * x
-
-
-multiply.vjp = _multiply_vjp
 divide = elementwise(
     np.divide, operator.truediv, x=lambda g, y: g / y, y=lambda g, out, y: -(g / y * out)
 )
@@ -59,19 +49,37 @@ sin = elementwise(np.sin, x=lambda g, x: g * cos(x))
 cos = elementwise(np.cos, x=lambda g, x: -(g * sin(x)))
 
 
+@np.errstate(all="ignore")
 def _sech_squared(x: Any) -> Any:
-    with np.errstate(over="ignore", divide="ignore", under="ignore"):
-        if np.size(x) < 256 or x.dtype.kind != "f":
-            return np.square(1 / np.cosh(x))
-        result = np.exp(x)  # NumPy vectorises exp on more processors than it does cosh
-        result += np.reciprocal(result)
-        return np.square(np.divide(2, result, out=result), out=result)
+    if x.size < 256 or x.dtype.kind != "f":
+        return np.square(1 / np.cosh(x))
+    result = np.exp(x)  # NumPy vectorises exp on more processors than it does cosh
+    result += 1 / result
+    return np.square(np.divide(2, result, result), result)
 
 
-# 1 - tanh(x)**2 would cancel to nothing in the tails.
-tanh = elementwise(np.tanh, x=lambda g, x: g * sech_squared(x))
+def _tanh_slope(x: Any, tanh: Any) -> Any:
+    """`1 - tanh**2`, which is cheap, but for the elements where it would lose over five bits."""
+    if x.shape != tanh.shape:  # only one of them is batched, or was broadcast
+        x, tanh = np.broadcast_arrays(x, tanh)
+    if x.size < 4096 or x.dtype.kind != "f":
+        return _sech_squared(x)
+    slope = np.square(tanh)
+    is_tail = np.subtract(1, slope, slope) < 1 / 32
+    if 8 * np.count_nonzero(is_tail) > x.size:
+        return _sech_squared(x)
+    tails = np.flatnonzero(is_tail)
+    slope.put(tails, _sech_squared(x.take(tails)))
+    return slope
+
+
+tanh = elementwise(np.tanh, x=lambda g, out, x: g * tanh_slope(x, out))
 sech_squared = elementwise(
     "sech_squared", _sech_squared, x=lambda g, out, x: g * out * tanh(x) * -2
+)
+# As `sech_squared`. `tanh` is that of `x`, passed only so as not to compute it again.
+tanh_slope = elementwise(
+    "tanh_slope", _tanh_slope, x=lambda g, out, tanh: g * out * tanh * -2, tanh=zero
 )
 
 equal, not_equal = elementwise(np.equal), elementwise(np.not_equal)

@@ -5,9 +5,9 @@ are picked by name from the op's inputs and `out`, and only those are saved for 
 The op's static parameters follow them.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from inspect import CO_VARKEYWORDS
 from typing import Any
 
 import numpy as np
@@ -24,52 +24,44 @@ def zero(g: Array) -> None:
     """The rule for an input on which the op is piecewise constant."""
 
 
+@cache
+def _dispatcher(signatures: tuple[tuple[str, ...], ...]) -> Callable[..., Rule]:
+    """From rules that take these arguments to one VJP, spelled out: a loop costs more than they."""
+    rules = [f"rule{i}" for i in range(len(signatures))]
+    terms = [
+        f"{rule}(g, {', '.join(arguments)}) if wanted & {1 << i} else None"
+        for i, (rule, arguments) in enumerate(zip(rules, signatures))
+    ]
+    vjp = f"lambda g, wanted, out, inputs, params: ({', '.join(terms)},)"
+    return eval(f"lambda {', '.join(rules)}: {vjp}")
+
+
 class _Rules:
     """A rule for each input, called with the values that its parameters name."""
 
     def __init__(self, name: str, rules: dict[str, Rule | None]) -> None:
-        available = ["g", "out", *rules]
-        self.calls: list[tuple[Rule, Any]] = []
-        self.needs: list[list[int]] = []
-        for argument, rule in rules.items():
-            rule = rule or _refusal(name, argument)
-            names = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
-            positions = [available.index(name) for name in names if name in available]
-            pick = (
-                operator.itemgetter(0, *positions) if positions else operator.itemgetter(slice(1))
-            )
-            self.calls.append((rule, pick))
-            self.needs.append(positions)
-        self.first_two = (self.calls * 2)[:2]
+        available = {"out": "out"} | {x: f"inputs[{i}]" for i, x in enumerate(rules)}
+        functions = [rule or _refusal(name, argument) for argument, rule in rules.items()]
+        self.inputs, self.needs, signatures = list(rules), [], []
+        for code in (function.__code__ for function in functions):
+            names = code.co_varnames[1 : code.co_argcount]
+            self.needs.append(needs := [x for x in names if x in available])
+            takes_params = len(needs) < len(names) or bool(code.co_flags & CO_VARKEYWORDS)
+            signatures.append((*map(available.__getitem__, needs), *["**params"] * takes_params))
+        self.each = _dispatcher(tuple(signatures))(*functions)
         self.saves = cache(self._saves)
 
     def _saves(self, wanted: int) -> Saves:
-        needed = {p for i, positions in enumerate(self.needs) if wanted >> i & 1 for p in positions}
-        return sum(1 << p - 2 for p in needed - {1}), 1 in needed
-
-    def each(self, g: Any, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
-        values = (g, out, *inputs)
-        if 0 < wanted < 4 and not params:  # nearly every op, so it does without a loop
-            (first, pick_first), (second, pick_second) = self.first_two
-            if wanted == 1:
-                return (first(*pick_first(values)),)
-            return first(*pick_first(values)) if wanted & 1 else None, second(*pick_second(values))
-        results: list[Any] = []
-        for rule, pick in self.calls:
-            if not wanted & 1:
-                results.append(None)
-            else:
-                results.append(rule(*pick(values), **params) if params else rule(*pick(values)))
-            wanted >>= 1
-        return results
+        needed = {x for i, names in enumerate(self.needs) if wanted >> i & 1 for x in names}
+        return sum(1 << i for i, x in enumerate(self.inputs) if x in needed), "out" in needed
 
     def total(
         self, tangents: Sequence[Any], out: Any, inputs: Sequence[Any], params: Params
     ) -> Any:
         total = None
-        for (rule, pick), tangent in zip(self.calls, tangents):
+        for i, tangent in enumerate(tangents):
             if tangent is not None:
-                term = rule(*pick((tangent, out, *inputs)), **params)
+                term = self.each(tangent, 1 << i, out, inputs, params)[i]
                 total = term if total is None else total if term is None else total + term
         return total
 
@@ -128,10 +120,9 @@ def _infer_elementwise(kernel: Rule, *specs: Spec, **params: Any) -> Spec:
 def elementwise(function: Any, kernel: Rule | None = None, /, **partials: Rule | None) -> Op:
     """An op that broadcasts its inputs and works on each element alone.
 
-    `function` is the ufunc that the op implements, or a name for `kernel`.
-    Each keyword names an input, in order, and gives
-    `g` times the partial derivative; that one rule serves both modes. `None` makes differentiating
-    that input an error. With no partials, the op is piecewise constant.
+    `function` is the ufunc that the op implements, or a name for `kernel`. Each keyword names an
+    input, in order, and gives `g` times the partial derivative; that one rule serves both modes.
+    `None` makes differentiating that input an error. With no keyword, it is piecewise constant.
     """
     ufunc = None if isinstance(function, str) else function
     name, kernel = getattr(function, "__name__", function), kernel or function
@@ -167,6 +158,7 @@ def _unary(batch: Rule) -> Rule:
     return lambda mapped, x, **params: batch(x, **params)
 
 
+@cache
 def save_nothing(wanted: int) -> Saves:
     return 0, False
 

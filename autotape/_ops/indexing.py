@@ -7,12 +7,13 @@ value has the target's dtype, and broadcasts to the shape that a read would have
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autotape._core.errors import ShapeError
-from autotape._core.op import Op, Params, Saves
+from autotape._core.op import Op, Params
 from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes, shape_of
 from autotape._core.tensor import Tensor
 from autotape._ops.cotangents import Cleared, Scattered
@@ -71,10 +72,7 @@ def _batch_arrays(mapped: Sequence[bool], arrays: Sequence[Array], size: Any) ->
 
 
 def _save_arrays(first: int) -> Any:
-    def saves(wanted: int) -> Saves:
-        return -1 << first, False
-
-    return saves
+    return cache(lambda wanted: (-1 << first, False))
 
 
 def _getitem_batch(mapped: Sequence[bool], x: Array, *arrays: Array, index: Index) -> Array:
@@ -173,9 +171,10 @@ def _flat_rows(arrays: Sequence[Any], shape: Shape) -> Any:
 
 
 def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
-    if not any(map(shape_of, arrays)):
-        region = x[*(map(int, arrays) if arrays else index), *([] if ... in index else [...])]
-        region += value
+    if not arrays:
+        x[index] += value
+    elif not any(map(shape_of, arrays)):
+        x[*map(int, arrays)] += value
     elif x.ndim > 1 and x.flags.c_contiguous and x.size:
         # ufunc.at has a fast loop for one dimension only.
         rows, row_shape = _flat_rows(arrays, x.shape), x.shape[len(arrays) :]

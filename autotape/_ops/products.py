@@ -15,8 +15,6 @@ _LONG = 10_000  # from this length on, OpenBLAS shares a dot product between thr
 
 def _for_blas(x: Any) -> Any:
     """NumPy falls back to a slow loop for matrices with no axis of unit stride."""
-    if x.flags.forc:
-        return x
     rows, columns = x.strides[-2:]
     return x if rows and columns and x.itemsize in (rows, columns) else np.ascontiguousarray(x)
 
@@ -27,7 +25,7 @@ def _matmul(x: Any, y: Any) -> Any:
         return x * y
     if inner > _LONG and x.size == y.size == inner == y.shape[-2]:
         return np.einsum("...ij,...jk", x, y)  # memory sets the pace, so waking threads only costs
-    return _for_blas(x) @ _for_blas(y)
+    return (x if x.flags.forc else _for_blas(x)) @ (y if y.flags.forc else _for_blas(y))
 
 
 def _infer(x: Spec, y: Spec) -> Spec:

@@ -10,14 +10,24 @@ import numpy as np
 
 from autotape._core.errors import ShapeError
 from autotape._core.op import OPS, Op
-from autotape._core.shapes import Array, Shape, Spec, is_one, reduced_shape, same_shape
+from autotape._core.shapes import (
+    Array,
+    Shape,
+    Spec,
+    is_known,
+    is_one,
+    reduced_shape,
+    same_shape,
+    shape_of,
+)
 from autotape._ops.elementwise import real
 from autotape._ops.families import general, linear
 from autotape._ops.structure import cast, expand, reshape
 
 Axes = tuple[int, ...]
 
-_INT = frozenset({int})
+LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
+_FEW_ROWS = 48
 _SHORT_ROW = 128  # NumPy's pairwise summation starts above this, so no accuracy is lost below it
 
 
@@ -34,15 +44,41 @@ def _folded(ufunc: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     return x.reshape(shape)
 
 
+def _needs_no_pairing(shape: Shape, axis: Axes) -> bool:
+    """Whether NumPy itself would add the terms one after another."""
+    is_outer = math.prod(shape[axis[-1] + 1 :]) > 1
+    return is_outer or math.prod([shape[i] for i in axis]) <= _SHORT_ROW
+
+
+def _einsum(axis: Axes, keepdims: bool, *factors: Any) -> Any:
+    shape = factors[0].shape
+    labelled = [item for x in factors for item in (x, range(len(shape)))]
+    total = np.einsum(*labelled, [i for i in range(len(shape)) if i not in axis])
+    return total.reshape(reduced_shape(shape, axis, keepdims))
+
+
 def _sum(x: Any, axis: Axes, keepdims: Any) -> Any:
     """NumPy's sum restarts its inner loop for each row, which `einsum` does far more cheaply."""
-    if axis and x.size > 2048 and x.dtype.char in "fd" and x.flags.c_contiguous:
+    has_many_rows = axis and x.size > 2048 and x.size > _FEW_ROWS * x.shape[-1]
+    if has_many_rows and x.dtype.char in "fd" and x.flags.c_contiguous:
         if _folds_faster(x, axis):
             return _folded(np.add, x, axis, keepdims)
-        if axis[-1] < x.ndim - 1 or math.prod([x.shape[i] for i in axis]) <= _SHORT_ROW:
-            kept = [i for i in range(x.ndim) if i not in axis]
-            return np.einsum(x, range(x.ndim), kept).reshape(reduced_shape(x.shape, axis, keepdims))
+        if _needs_no_pairing(x.shape, axis):
+            return _einsum(axis, keepdims, x)
     return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def is_contraction(x: Any, y: Any, axis: Axes) -> bool:
+    """Whether `sum_of_products` suits operands of these shapes and dtypes."""
+    is_alike = shape_of(x) == shape_of(y) and x.dtype == y.dtype and x.dtype.char in "fd"
+    return is_alike and bool(axis) and _needs_no_pairing(x.shape, axis)
+
+
+def sum_of_products(x: Any, y: Any, axis: Axes, keepdims: bool) -> Any:
+    """The sum of `x * y` for ndarrays, in one pass if their layout keeps that as accurate."""
+    if x.flags.c_contiguous and y.flags.c_contiguous:
+        return _einsum(axis, keepdims, x, y)
+    return _sum(x * y, axis, keepdims)
 
 
 def _infer_sum(x: Spec, axis: Axes, keepdims: bool) -> Spec:
@@ -158,10 +194,12 @@ def fit(value: Array, like: Any) -> Array:
     dtype, target = like.dtype, like.shape
     if value.dtype.kind == "c" and dtype.kind != "c":
         value = real(value)
-    plan = _known_fitting if _INT.issuperset(map(type, value.shape + target)) else _fitting
+    plan = _known_fitting if is_known(value.shape + target) else _fitting
     axis, keepdims, shape, expands = plan(value.shape, target)
     if axis:
         value = reduce_sum(value, axis=axis, keepdims=keepdims)
     if shape is not None:
         value = reshape(value, shape=shape)
-    return expand(cast(value, dtype), target) if expands else cast(value, dtype)
+    if value.dtype is not dtype:
+        value = cast(value, dtype)
+    return expand(value, target) if expands else value

@@ -1,5 +1,6 @@
 """Linear systems, inverses and the Cholesky factor, on stacks of matrices."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -42,19 +43,26 @@ solve = general(
 )
 
 
+def _for_each(x: Any, stack: Sequence[int]) -> Any:
+    """The matrices of `x`, one for each index of `stack`."""
+    if not stack:
+        return [x]
+    return map(np.broadcast_to(x, (*stack, *x.shape[-2:])).__getitem__, np.ndindex(*stack))
+
+
 def _solve_factored(a: Any, b: Any, packed: Any, swaps: Any, transposed: bool) -> Any:
     shape, dtype = infer_solve(a, b)
-    if not np.diagonal(packed, 0, -2, -1).all():
+    if not packed.diagonal(0, -2, -1).all():
         raise np.linalg.LinAlgError("Singular matrix")
     getrs, (*stack, n, k) = routine("getrs", dtype), shape
     if not ((swaps >= 0) & (swaps < n)).all():  # LAPACK would write out of bounds
         raise IndexError("a pivot of the LU factors is out of bounds")
-    x = swap_last(np.array(swap_last(np.broadcast_to(b, shape)), dtype, order="C"))
-    packed = np.broadcast_to(packed, (*stack, n, n))
-    swaps = np.broadcast_to(swaps.astype(getrs.integer) + 1, (*stack, 1, n))
-    for at in np.ndindex(*stack) if x.size else ():
-        matrix, rows = np.asarray(packed[at], dtype, "F"), np.ascontiguousarray(swaps[at])
-        getrs(b"T" if transposed else b"N", n, k, matrix, n, rows, x[at], n, 0)
+    x = np.empty((*stack, k, n), dtype).mT
+    x[...] = b
+    parts = [_for_each(y, stack) for y in (packed, swaps.astype(getrs.integer) + 1, x)]
+    for matrix, rows, columns in zip(*parts) if x.size else ():
+        matrix, rows = np.asarray(matrix, dtype, "F"), np.ascontiguousarray(rows)
+        getrs(b"T" if transposed else b"N", n, k, matrix, n, rows, columns, n, 0)
     return x
 
 
@@ -97,20 +105,19 @@ inv = general(
 
 def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
     shape, dtype = infer_solve(a, b)
-    if not np.diagonal(a, 0, -2, -1).all():
+    if not a.diagonal(0, -2, -1).all():
         raise np.linalg.LinAlgError("singular matrix: the diagonal has a zero")
     if len(shape) > 2 and shape[-2] < 32:  # too many small problems for a call each
         flip = (..., slice(None, None, -1 if lower else 1), slice(None))  # upper never pivots
         return np.linalg.solve(triangle(a, lower)[flip][..., :: -1 if lower else 1], b[flip])[flip]
-    x = np.array(np.broadcast_to(b, shape), dtype, order="C")
-    matrices = np.broadcast_to(a, (*shape[:-1], shape[-2]))
-    for at in np.ndindex(shape[:-2]) if x.size else ():
+    (*stack, n, k), x, one = shape, np.empty(shape, dtype), np.ones(1, dtype)
+    x[...] = b
+    for matrix, rows in zip(_for_each(a, stack), _for_each(x, stack)) if x.size else ():
         # BLAS reads columns, so it sees x.T and solves x.T @ a.T = b.T.
-        by_column = matrices[at].flags.f_contiguous
-        matrix = np.asarray(matrices[at], dtype, "F" if by_column else "C")
+        matrix = np.asarray(matrix, dtype) if matrix.flags.forc else np.array(matrix, dtype)
+        by_column = matrix.flags.f_contiguous
         half, turn = b"L" if lower == by_column else b"U", b"T" if by_column else b"N"
-        n, k, one = *shape[-2:], np.ones(1, dtype)
-        routine("trsm", dtype)(b"R", half, turn, b"N", k, n, one, matrix, n, x[at], k)
+        routine("trsm", dtype)(b"R", half, turn, b"N", k, n, one, matrix, n, rows, k)
     return x
 
 

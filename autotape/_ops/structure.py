@@ -10,7 +10,16 @@ import numpy as np
 from autotape._core.errors import ShapeError
 from autotape._core.execute import execute
 from autotape._core.op import OPS, Op, Params
-from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes, dtype_of, is_one, shape_of
+from autotape._core.shapes import (
+    Array,
+    Shape,
+    Spec,
+    broadcast_shapes,
+    dtype_of,
+    is_known,
+    is_one,
+    shape_of,
+)
 from autotape._core.tensor import Tensor
 from autotape._ops.families import batch_all, elementwise, linear, save_nothing, with_rank
 
@@ -119,9 +128,9 @@ broadcast_to = linear(
 
 def expand(x: Array, shape: Shape) -> Array:
     """`x` broadcast to `shape`, which may have dimensions that only a trace knows."""
-    if not isinstance(x, Tensor) and not all(type(dim) is int for dim in shape):
+    if isinstance(x, Tensor) or not is_known(shape):
         return execute(broadcast_to, (x,), {"shape": shape})
-    return broadcast_to(x, shape=shape)
+    return _broadcast_to(x, shape)
 
 
 def full(like: Any, value: complex) -> Array:

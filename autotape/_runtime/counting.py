@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from autotape._autodiff.recording import RECORDINGS, Step
+from autotape._autodiff.recording import RECORDINGS
+from autotape._autodiff.steps import Step
 from autotape._core.counters import COUNTERS, Counter, Totals
 from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor, find

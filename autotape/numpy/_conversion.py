@@ -51,6 +51,8 @@ def operand(x: Any) -> Array:
 
 def array(x: Any) -> Array:
     """An operand that has `shape`, `ndim` and `dtype`."""
+    if type(x) is Tensor and type(x._data) is np.ndarray:
+        return x
     x = operand(x)
     if type(x) is Tensor and not x._data.shape and getattr(x._data, "weak", False):
         return structure.identity(x)  # a traced Python number gets a dtype of its own too

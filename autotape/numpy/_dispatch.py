@@ -16,6 +16,8 @@ import numpy as np
 
 from autotape._core.dispatch import FUNCTIONS, LAZY_FUNCTIONS
 from autotape._core.errors import EscapeError, NoRuleError, ShapeError
+from autotape._core.execute import execute
+from autotape._core.op import Op
 from autotape._core.shapes import Array, broadcast_shapes, dtype_of, shape_of
 from autotape._core.tensor import Tensor, plain_data, read_only
 from autotape._core.views import write
@@ -78,14 +80,18 @@ def _signature(function: Any, implementation: Any) -> _Signature:
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function that is not a ufunc."""
-    implementation = lookup(function)
+    implementation = FUNCTIONS.get(function) or lookup(function)
     if implementation is None:
         return without_rule(function, args, kwargs)
     if not kwargs and len(args) == 1:  # spares the first look at its signature
         return implementation(*args)
     count, later_names, accepted, defaults = _signature(function, implementation)
-    if not kwargs and len(args) <= count:
-        return implementation(*args)
+    if len(args) <= count:
+        for name, value in kwargs.items():
+            if accepted is None or name not in accepted or name == "out" or value is np._NoValue:
+                break
+        else:
+            return implementation(*args, **kwargs)
     if len(args) - count > len(later_names):
         return without_rule(function, args, kwargs, " with this many arguments")
     keywords = {**dict(zip(later_names, args[count:])), **kwargs}
@@ -108,6 +114,8 @@ def array_ufunc(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any)
     if implementation is None:
         return without_rule(ufunc, inputs, kwargs)
     if not kwargs:
+        if type(implementation) is Op and type(self) is Tensor:
+            return execute(implementation, inputs)
         return implementation(*inputs)
     if ufunc.signature and "axes" in kwargs:
         implementation = _on_axes(implementation, kwargs.pop("axes"))

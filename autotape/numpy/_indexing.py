@@ -10,6 +10,7 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.errors import ShapeError
+from autotape._core.execute import execute
 from autotape._core.op import Op
 from autotape._core.shapes import Array, UnknownDimension, broadcast_shapes, is_one, shape_of
 from autotape._core.tensor import Foreign, Tensor, snapshot, wrap
@@ -31,8 +32,6 @@ def _bound(at: Any) -> Any:
 def _item(item: Any) -> Any:
     """A static item, or an array of integers or booleans."""
     if type(item) is slice:
-        if {type(item.start), type(item.stop), type(item.step)} <= _STATIC:
-            return item
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
     if isinstance(item, np.integer):
         return int(item)
@@ -50,13 +49,16 @@ def _item(item: Any) -> Any:
 
 def _parse(key: Any) -> tuple[Index, bool]:
     """The items of an index, and whether it is basic."""
-    items, is_basic = [], True
-    for item in key if isinstance(key, tuple) else (key,):
-        if type(item) not in _STATIC:
-            item = _item(item)
-            is_basic = is_basic and type(item) in (slice, int)
-        items.append(item)
-    return tuple(items), is_basic
+    given = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+    for item in given:
+        if type(item) is slice:
+            if type(item.start) in _STATIC and type(item.stop) in _STATIC and item.step is None:
+                continue
+        elif type(item) in _STATIC:
+            continue
+        items = tuple([x if type(x) in _STATIC else _item(x) for x in given])
+        return items, all(type(x) is slice or type(x) in _STATIC for x in items)
+    return given, True
 
 
 def nonzero(mask: Array) -> tuple[Array, ...]:
@@ -152,8 +154,10 @@ def _changed(op: Op, x: Array, items: Index, is_basic: bool, value: Array) -> Ar
 
 
 def _slice(x: Array, index: Index) -> Array:
-    result = getitem(x, index=index)
-    if isinstance(x, Tensor) and (type(x) is not Tensor or was_written(x)):
+    if not isinstance(x, Tensor):
+        return x[index]
+    result = execute(getitem, (x,), {"index": index})
+    if type(x) is not Tensor or was_written(x):
         data = result._data
         if type(data) is np.ndarray and 4 * data.size <= getattr(data.base, "size", 0):
             result._data = data.copy()  # so that the next write finds the buffer unshared

@@ -12,6 +12,7 @@ from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import Tensor
 from autotape._core.views import is_scalar
 from autotape._ops.elementwise import power, square
+from autotape.numpy import _elementwise, _products  # noqa: F401 (operators look up their functions)
 from autotape.numpy._dispatch import array_ufunc, call, store
 from autotape.numpy._indexing import get_item, set_item
 
@@ -25,6 +26,7 @@ _COMPARISONS = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
     "ge": np.greater_equal,
 }  # fmt: skip
+_OPERANDS = RAW_TYPES | {Tensor}
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
 # Methods that are the NumPy function of the same name, applied to the tensor.
@@ -47,7 +49,7 @@ def method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _defers(other: Any) -> bool:
     """Whether `other` is no number, or asks to handle the operator itself."""
-    if type(other) in RAW_TYPES or isinstance(other, Tensor | UnknownDimension):
+    if type(other) in _OPERANDS or isinstance(other, Tensor | UnknownDimension):
         return False
     if hasattr(other, "__array_ufunc__"):
         return other.__array_ufunc__ is None
@@ -55,15 +57,13 @@ def _defers(other: Any) -> bool:
 
 
 def _operator(ufunc: Any, reflected: bool) -> Callable[[Tensor, Any], Any]:
-    op = FUNCTIONS.get(ufunc)
+    op = FUNCTIONS[ufunc]  # NumPy's dispatch would cost as much as the rest of an op
 
     def apply(self: Tensor, other: Any) -> Any:
-        if type(other) is not Tensor and type(other) is not float and _defers(other):
+        if type(other) not in _OPERANDS and _defers(other):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
-        if type(op) is Op:  # skips NumPy's dispatch, which costs as much as the rest of an op
-            return execute(op, operands)
-        return array_ufunc(self, ufunc, "__call__", *operands)
+        return execute(op, operands) if type(op) is Op else op(*operands)
 
     return apply
 

@@ -15,6 +15,7 @@ from autotape._core.shapes import (
     Shape,
     UnknownDimension,
     broadcast_shapes,
+    is_known,
     is_one,
     normalize_axes,
     same_shape,
@@ -48,7 +49,7 @@ def layout(x: Array) -> Any:
     while x._view is not None:
         reads.append(x._view.read)
         x = x._view.parent
-    if not all(type(dim) is int for dim in x.shape):
+    if not is_known(x.shape):
         return None if reads else np.empty(0)
     result = np.empty(x.shape, x.dtype) if isinstance(x._data, Foreign) else x._data
     for read in reversed(reads):

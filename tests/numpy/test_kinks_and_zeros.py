@@ -49,6 +49,8 @@ SLOPES = {
     "root of clip": (lambda x: np.sum(np.sqrt(np.clip(x, 0, None))), [-1, 4], [0, 0.25]),
     "arccos of clip": (lambda x: np.sum(np.arccos(np.clip(x, -1, 1))), [2, 0], [0, -1]),
     "unread root": (lambda x: np.sqrt(x)[1], [0, 4], [0, 0.25]),
+    "unread pole": (lambda x: np.arctanh(x)[1], [1, 0], [0, 1]),
+    "unread edge": (lambda x: np.arccosh(x)[1], [1, 1.25], [0, 4 / 3]),
     "unread quotient": (lambda x: np.sum((x / np.arange(3))[[1, 2, 2]]), [1, 1, 1], [0, 1, 1]),
     "unread power": (lambda x: np.sum(((2 * x) ** -1)[1:]), [0, 1], [0, -0.5]),
     "clipped root": (lambda x: np.sum(np.clip(np.sqrt(x), 1, 3)), [0, 4], [0, 0.25]),

@@ -102,6 +102,7 @@ FUNCTIONS: dict[str, Function] = {
     "copysign": Function(lambda x, y: x.intrinsic("copysign", y), "f"),
     "sqrt": Function(lambda x: x.intrinsic("sqrt"), "f", 6),
     "sech_squared": Function(vector_math.sech_squared, "f", COSTLY),
+    "tanh_slope": Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
     "logaddexp": Function(_logaddexp, "f", 2 * COSTLY),
     "floor_divide": Function(lambda x, y: _divmod(x, y)[0], "i", COSTLY),
     "remainder": Function(lambda x, y: _divmod(x, y)[1], "i", COSTLY),

@@ -203,7 +203,7 @@ def _settings(names: str) -> Test:
 # Elementwise ops that are not plain ufuncs.
 _row("identity stop_gradient real imag sign complex_sign sech_squared binary_exponent", "0")
 _row("arcsin_slope cephes_i0 cephes_i1 zeta unit_slope", "0")
-_row("share gated complex_from_parts polygamma hurwitz_zeta", "00")
+_row("share gated tanh_slope complex_from_parts polygamma hurwitz_zeta", "00")
 _row("spherical_jn spherical_yn spherical_in spherical_kn", "00")
 _row("where direction_cosine doubted jve yve complex_ive", "000")
 _row("sph_harm_y", "0000")
