@@ -13,15 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from autotape._backends.fused_sums import fuse_sums
 from autotape._graph import control_ops
 from autotape._graph.graph import Graph, Node, Value
+from autotape._ops.outer import kernel_for
 
 Runner = Callable[..., tuple[Any, ...]]
 # A kernel's description, the bytes that it wrote, its value if known, and its start and stop in ns.
 Report = Callable[[str, int, Value | None, int, int], None]
 
 _POOLED_FROM = 512  # bytes; below this, allocating is as cheap as reusing
-_FRESH = frozenset("matmul sum max min concatenate roll where setitem add_at sech_squared".split())
+_FRESH = frozenset("matmul sum max min concatenate roll where setitem add_at tanh_slope".split())
 
 
 def compile_graph(graph: Graph) -> Runner:
@@ -80,7 +82,7 @@ def _may_give_views(node: Node) -> bool:
 
 class _Generator:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph = graph = fuse_sums(graph)
         self.names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
         self.objects: dict[str, Any] = {}
         self.lines: list[str] = []
@@ -150,6 +152,8 @@ class _Generator:
 
     def expression(self, node: Node, i: int) -> str:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
+        if len(node.inputs) == 2 and (kernel := kernel_for(op, *node.inputs)) is not op.kernel:
+            return f"{self.bind(kernel)}({operands})"
         if op.ufunc is not None and not node.params and (target := self.target(node, i)):
             return f"{self.bind(op.ufunc)}({operands}, out={target})"
         first = node.inputs[0] if node.inputs else None

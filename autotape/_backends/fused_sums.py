@@ -1,0 +1,38 @@
+"""For the `numpy` backend: sums that do without spelling out the large array that they sum."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from autotape._graph.graph import Builder, Graph, Node, Value, rewrite
+from autotape._ops.elementwise import multiply, negative
+from autotape._ops.reductions import LARGE, is_contraction, reduce_sum, sum_of_products
+
+# No rule or saved file ever meets this twin of `sum`, which takes two operands.
+_contraction = copy.copy(reduce_sum)
+_contraction.kernel = sum_of_products
+_contraction.infer = lambda x, y, **params: reduce_sum.infer(x, **params)
+
+
+def fuse_sums(graph: Graph) -> Graph:
+    uses = Counter([*graph.outputs, *[x for node in graph.nodes for x in node.inputs]])
+    absorbed: set[Node] = set()
+
+    def fused(node: Node, builder: Builder) -> Sequence[Value] | None:
+        if node.op is not reduce_sum or uses[x := node.inputs[0]] != 1 or x.dtype.kind != "f":
+            return None
+        maker, params, axis = builder.producer.get(x), node.params, node.params["axis"]
+        if maker is None or math.prod(x.shape) < LARGE:
+            return None
+        if maker.op is negative:
+            total = builder.add(negative, builder.add(reduce_sum, *maker.inputs, **params))
+        elif maker.op is multiply and is_contraction(maker.inputs[0], maker.inputs[1], axis):
+            total = builder.add(_contraction, *maker.inputs, **params)
+        else:
+            return None
+        absorbed.add(maker)
+        return [total]
+
+    graph = rewrite(graph, fused)
+    return Graph(graph.inputs, [x for x in graph.nodes if x not in absorbed], graph.outputs)

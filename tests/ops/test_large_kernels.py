@@ -1,0 +1,70 @@
+"""Kernels that take another route on large arrays, which the sample table does not reach."""
+
+import numpy as np
+import pytest
+
+import autotape as at
+from tests.oracle import assert_close
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply, np.divide])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((40, 1, 3), (30, 3)),
+        ((1, 30, 3), (40, 1, 3)),
+        ((5, 8, 1, 2), (5, 1, 30, 2)),
+        ((1, 600, 1, 2), (5, 1, 30, 2)),
+        ((600, 1, 3), (4, 1)),
+    ],
+    ids=str,
+)
+def test_all_pairs_of_rows_give_what_numpy_does(ufunc, order, shapes):
+    x, y = (np.asarray(RNG.uniform(1, 2, shape), order=order) for shape in shapes)
+    want, given = ufunc(x, y), [at.tensor(x), at.tensor(y)]
+    with at.GradientTape() as tape:
+        tape.watch(given)
+        got = ufunc(*given)
+    assert_close(got, want, 0)
+    assert got.flags.f_contiguous == want.flags.f_contiguous
+    assert_close(given, [x, y], 0)
+    assert_close(at.function(ufunc, backend="numpy")(x, y), want, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [0.3, 1.2, 10])
+@pytest.mark.parametrize("order", "CF")
+def test_the_slope_of_tanh_is_accurate_for_every_element(dtype, spread, order):
+    x = np.asarray(RNG.normal(0, spread, (100, 90)).clip(-35, 35), dtype, order)
+    x[7, :5] = 30, -30, np.inf, np.nan, 0
+    want = 1 / np.cosh(x.astype(np.longdouble)) ** 2
+    got = at.grad(lambda x: np.sum(np.tanh(x)))(x)
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, want, rtol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("backend", [None, "numpy"])
+@pytest.mark.parametrize("shape", [(2_000_000, 1), (2_000_000,)])
+def test_a_long_sum_keeps_its_accuracy(backend, shape):
+    def sums(x):
+        return np.sum(x, 0), np.sum(x * x, 0)
+
+    x = np.full(shape, 0.1, np.float32)
+    got = at.function(sums, backend=backend)(x) if backend else sums(at.tensor(x))
+    assert_close(got, sums(x), 1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, 2, (0, 1), (1, 2), None])
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1"])
+def test_compiled_sums_of_products_and_negatives(axis, keepdims, dtype):
+    def sums(x, y):
+        shared = x * (y + 1)
+        terms = x * y, -x, x * y[0], x[::-1] * y, shared, -np.sum(-y, (), keepdims=True)
+        return shared, [np.sum(term, axis, keepdims=keepdims) for term in terms]
+
+    x, y = RNG.uniform(1, 50, (2, 100, 40, 9)).astype(dtype)
+    assert_close(at.function(sums, backend="numpy")(x, y), sums(x, y), 1e-5)
