@@ -264,3 +264,18 @@ def test_a_long_chain_of_views_does_not_recurse():
         return x
 
     np.testing.assert_array_equal(native(f)(np.arange(1502.0)), [3000, 3002])
+
+
+@pytest.mark.parametrize("activation", [np.tanh, lambda x: np.maximum(x, 0)])
+def test_a_deep_network_keeps_one_huge_array_a_layer(activation):
+    rng, depth = np.random.default_rng(0), 12
+    weights, x = rng.normal(size=(depth, 8, 8)) / 2, rng.normal(size=(70_000, 8))
+
+    def loss(weights, x):
+        for w in weights:
+            x = activation(x @ w)
+        return np.sum(x * x)
+
+    gradient = at.grad(loss)
+    assert plan(gradient, weights, x).size < 1.5 * depth * x.nbytes
+    assert_close(native(gradient)(weights, x), gradient(weights, x))

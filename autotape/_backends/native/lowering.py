@@ -8,6 +8,7 @@ from typing import Any
 
 from autotape._backends.native.emitter import Emitter, is_native
 from autotape._backends.native.functions import COSTLY
+from autotape._backends.native.recomputing import recompute_late
 from autotape._backends.native.rules import RULES
 from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
@@ -86,6 +87,7 @@ class _Lowering(Emitter):
         self.compile_body = compile_body
 
     def block(self, graph: Graph, operands: Sequence[Source]) -> list[Source]:
+        graph, recomputed = recompute_late(graph)
         evaluations, known = _evaluations(graph), dict[Value, Source](zip(graph.inputs, operands))
         updated = {node.inputs[0] for node in graph.nodes if node.op.in_place}
 
@@ -95,6 +97,8 @@ class _Lowering(Emitter):
             return known[value]
 
         for node in graph.nodes:
+            if node in recomputed:
+                self.schedule.mark()
             sources = [source_of(value) for value in node.inputs]
             for value, source in zip(node.outputs, self._node(node, sources)):
                 if (
