@@ -1,4 +1,4 @@
-"""Elementwise rules on large raw cotangents, where each pass over memory costs more than Python."""
+"""Rules on large raw arrays, where each pass over memory costs more than Python."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,18 +6,28 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import unstretched
-from autotape._ops.cotangents import Masked
-from autotape._ops.elementwise import multiply, subtract
-from autotape._ops.reductions import fit, is_contraction, stretched_axes, sum_of_products
+from autotape._ops.cotangents import Masked, Scattered
+from autotape._ops.elementwise import divide, multiply, subtract
+from autotape._ops.reductions import (
+    fit,
+    is_contraction,
+    keep_dims,
+    reduce_max,
+    reduce_min,
+    stretched_axes,
+    sum_of_products,
+)
 from autotape._ops.structure import expand
 
+EXTREMES = reduce_max, reduce_min
 
-def large_vjp(op: Any, step: Any, g: Any, wanted: int) -> Sequence[Any]:
+
+def elementwise_vjp(op: Any, step: Any, g: Any, wanted: int) -> Sequence[Any]:
     """`op.vjp` on what `step` saved, with fewer temporaries of the full size."""
     shape, given = g.shape, (step.out, step.inputs, step.params)
     if 0 in g.strides and op.ufunc:  # the gradient of a sum: broadcast after the rule, not before
         return [_spread(x, shape) for x in op.vjp(unstretched(g), wanted, *given)]
-    for i in (1, 0) if op is multiply or op is subtract else ():
+    for i in (1, 0) if op in (multiply, subtract, divide) else ():
         if wanted >> i & 1 and step.nodes[i].shape != shape:
             terms = list(op.vjp(g, wanted & ~(1 << i), *given))
             terms[i] = _summed(step, g, i)
@@ -32,10 +42,27 @@ def _spread(term: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _summed(step: Any, g: Any, i: int) -> Any:
-    """The cotangent of an operand that was broadcast, if possible without spelling it out first."""
-    node, other = step.nodes[i], step.inputs[1 - i]
-    if step.op is subtract:
+    """The cotangent of an operand that was broadcast: the rule is linear, so sum before it."""
+    op, node, out, inputs = step.op, step.nodes[i], step.out, step.inputs
+    factor = inputs[1 - i] if op is multiply else out
+    if op is subtract:
         g = fit(g, node)
-    elif is_contraction(g, other, axis := stretched_axes(g.shape, node.shape)):
-        return sum_of_products(g, other, axis, False).reshape(node.shape)
-    return step.op.vjp(g, 1 << i, None, step.inputs, step.params)[i]
+    elif (op is multiply or i) and is_contraction(
+        g, factor, axis := stretched_axes(g.shape, node.shape)
+    ):
+        g, out = sum_of_products(g, factor, axis, True), 1
+        if op is multiply:
+            return g
+    return op.vjp(g, 1 << i, out, inputs, step.params)[i]
+
+
+def extreme_vjp(step: Any, g: Any) -> Sequence[Any]:
+    """Without ties, the cotangent of `max` or `min` goes to one element of each row."""
+    (x,), out, params = step.inputs, step.out, step.params
+    if x.ndim > 1 and x.size >= 32 * out.size and not np.isnan(out).any():
+        is_chosen = x == keep_dims(out, x.shape, **params)
+        if np.count_nonzero(is_chosen) == out.size:
+            places = np.unravel_index(np.flatnonzero(is_chosen), x.shape)
+            shares = expand(keep_dims(g, x.shape, **params), x.shape)[places]
+            return (Scattered(shares, places, ()),)
+    return step.op.vjp(g, 1, out, step.inputs, params)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff import totals
-from autotape._autodiff.large import large_vjp
+from autotape._autodiff.large import EXTREMES, elementwise_vjp, extreme_vjp
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.steps import Step
 from autotape._autodiff.totals import UNFINISHED, Total, dense
@@ -135,7 +135,9 @@ class _Sweep:
                 if op is multiply and parents[0] is parents[1]:  # one term instead of two
                     op, wanted = square, 1
                 if type(g) is _ndarray and g.size >= LARGE and op.layout == "elementwise":
-                    terms: Any = large_vjp(op, step, g, wanted)
+                    terms: Any = elementwise_vjp(op, step, g, wanted)
+                elif op.layout is None and op in EXTREMES and step.inputs[0].size >= LARGE:
+                    terms = extreme_vjp(step, g)
                 else:
                     terms = op.vjp(g, wanted, step.out, step.inputs, step.params)
             else:

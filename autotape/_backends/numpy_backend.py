@@ -89,12 +89,17 @@ class _Generator:
         self.fresh = {node.outputs[0] for node in graph.nodes if _is_fresh(node)}
         # The fresh values whose memory each value may share. Scalars share none.
         self.owners = {value: frozenset({value}) for value in self.fresh if value.shape}
+        # Those that may not be in C order, which a buffer in C order would make slow to compute.
+        self.turned: set[Value] = set()
         self.last_use: dict[Value, int] = {}
         self.memory_last_use: dict[Value, int] = {}
         for i, node in enumerate(graph.nodes):
             shared = frozenset().union(*map(self.owners_of, node.inputs))
             self.last_use.update(dict.fromkeys((*node.inputs, *node.outputs), i))
             self.memory_last_use.update(dict.fromkeys((*shared, *node.outputs), i))
+            follows = node.op.layout == "elementwise" and not self.turned.isdisjoint(node.inputs)
+            if follows or node.op.name == "transpose":
+                self.turned.update(node.outputs)
             if not _is_fresh(node):
                 self.owners.update({x: shared for x in node.outputs if x.shape})
         self.returned = frozenset().union(*map(self.owners_of, graph.outputs))
@@ -142,7 +147,7 @@ class _Generator:
         for value in node.inputs:
             if self.is_spare(value, node, i):
                 return self.reuse(value, out)
-        if out in self.returned:
+        if out in self.returned or out in self.turned:
             return None
         if not self.free[out.spec]:
             self.free[out.spec].append(f"b{len(self.pool)}")
@@ -154,7 +159,8 @@ class _Generator:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
         if len(node.inputs) == 2 and (kernel := kernel_for(op, *node.inputs)) is not op.kernel:
             return f"{self.bind(kernel)}({operands})"
-        if op.ufunc is not None and not node.params and (target := self.target(node, i)):
+        is_ufunc = op.ufunc not in (None, np.power)  # the kernel of `power` beats the ufunc
+        if is_ufunc and not node.params and (target := self.target(node, i)):
             return f"{self.bind(op.ufunc)}({operands}, out={target})"
         first = node.inputs[0] if node.inputs else None
         is_target = first and first.shape and first not in node.inputs[1:]

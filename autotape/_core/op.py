@@ -42,7 +42,7 @@ class Op:
     in_place: Callable[..., Any] | None = None  # as `kernel`, but reuses its first argument
     effect: bool = field(default=False, kw_only=True)  # never pruned, folded, merged or reordered
     takes_masks: bool = field(default=False, kw_only=True)  # `g` may hold `Masked` cotangents
-    ufunc: Any = field(default=None, kw_only=True)  # the ufunc that `kernel` is equal to
+    ufunc: Any = field(default=None, kw_only=True)  # the ufunc that `kernel` stands for
 
     def __post_init__(self) -> None:
         if OPS.setdefault(self.name, self) is not self:

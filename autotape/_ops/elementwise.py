@@ -28,7 +28,7 @@ sqrt = elementwise(np.sqrt, x=lambda g, out: g / out * 0.5)
 
 def _power_base(g: Array, x: Array, y: Array) -> Array:
     if isinstance(y, int | float):
-        return g * (y * x ** (y - 1)) if y else None
+        return g * (y * (power(x, y - 1) if y > 3 else x ** (y - 1))) if y else None
     y = cast(y, np.result_type(x, y))
     # x**-1 may be infinite, and is needed only for a derivative in `y` as well.
     is_flat = equal(y, 0) & (x == 0) if isinstance(y, Tensor) else y == 0
@@ -39,7 +39,18 @@ def _power_exponent(g: Array, out: Array, x: Array) -> Array:
     return g * out * log(cast(nonzero_or_one(x), out.dtype))
 
 
-power = elementwise(np.power, x=_power_base, y=_power_exponent)
+def _power(x: Any, y: Any) -> Any:
+    """NumPy has quick routes up to the square; beyond it, `pow` costs twenty products."""
+    if type(x) is not np.ndarray or x.size < 512 or x.dtype.char not in "fd" or np.ndim(y):
+        return np.power(x, y)
+    if y not in (3, 4) or np.result_type(x, y) != x.dtype:
+        return np.power(x, y)
+    result = x * x
+    result *= x if y == 3 else result
+    return result
+
+
+power = elementwise(np.power, _power, x=_power_base, y=_power_exponent)
 
 exp = elementwise(np.exp, x=lambda g, out: g * out)
 expm1 = elementwise(np.expm1, x=lambda g, x: g * exp(x))

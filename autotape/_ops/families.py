@@ -163,17 +163,22 @@ def save_nothing(wanted: int) -> Saves:
     return 0, False
 
 
-def bilinear(name: str, kernel: Rule, *, infer: Rule, batch: Rule, x: Rule, y: Rule) -> Op:
-    """An op that is linear in each of its inputs `x` and `y`, given the transpose for each."""
+def bilinear(
+    name: str, kernel: Rule, *, infer: Rule, batch: Rule, x: Rule, y: Rule, apply: Any = None
+) -> Op:
+    """An op that is linear in each of its inputs `x` and `y`, given the transpose for each.
+
+    Tangents go through `apply`, if the op is not to be called directly.
+    """
     transposes = _Rules(name, {"x": x, "y": y})
-    tangents = _Rules(
-        name,
-        {
-            "x": lambda t, y, **params: OPS[name](t, y, **params),
-            "y": lambda t, x, **params: OPS[name](x, t, **params),
-        },
-    )
-    return Op(name, kernel, infer, batch, transposes.each, tangents.total, transposes.saves)
+    op = Op(name, kernel, infer, batch, transposes.each, saves=transposes.saves)
+    apply = apply or op
+    tangents: dict[str, Any] = {
+        "x": lambda t, y, **params: apply(t, y, **params),
+        "y": lambda t, x, **params: apply(x, t, **params),
+    }
+    op.jvp = _Rules(name, tangents).total
+    return op
 
 
 def general(

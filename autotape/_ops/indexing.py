@@ -179,7 +179,12 @@ def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
         # ufunc.at has a fast loop for one dimension only.
         rows, row_shape = _flat_rows(arrays, x.shape), x.shape[len(arrays) :]
         width = math.prod(row_shape)
-        flat = (rows * width)[..., None] + np.arange(width) if row_shape else rows
+        if not row_shape:
+            flat = rows
+        elif rows.size * width > 2 * x.size:  # looking rows up is the faster way to number them
+            flat = np.arange(x.size).reshape(-1, width).take(rows, 0)
+        else:
+            flat = (rows * width)[..., None] + np.arange(width)
         spread = np.broadcast_to(value, (*rows.shape, *row_shape))
         np.add.at(x.reshape(-1), flat.reshape(-1), spread.reshape(-1))
     else:

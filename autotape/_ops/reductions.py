@@ -68,17 +68,24 @@ def _sum(x: Any, axis: Axes, keepdims: Any) -> Any:
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
+def _are_rows(x: Any, axis: Axes) -> bool:
+    """Whether the sums are dot products that are worth a call of BLAS, and lose no accuracy."""
+    return axis == (len(x.shape) - 1,) and 32 <= x.shape[-1] <= 16 * _SHORT_ROW
+
+
 def is_contraction(x: Any, y: Any, axis: Axes) -> bool:
     """Whether `sum_of_products` suits operands of these shapes and dtypes."""
     is_alike = shape_of(x) == shape_of(y) and x.dtype == y.dtype and x.dtype.char in "fd"
-    return is_alike and bool(axis) and _needs_no_pairing(x.shape, axis)
+    return is_alike and bool(axis) and (_are_rows(x, axis) or _needs_no_pairing(x.shape, axis))
 
 
 def sum_of_products(x: Any, y: Any, axis: Axes, keepdims: bool) -> Any:
     """The sum of `x * y` for ndarrays, in one pass if their layout keeps that as accurate."""
-    if x.flags.c_contiguous and y.flags.c_contiguous:
-        return _einsum(axis, keepdims, x, y)
-    return _sum(x * y, axis, keepdims)
+    if not (x.flags.c_contiguous and y.flags.c_contiguous):
+        return _sum(x * y, axis, keepdims)
+    if _are_rows(x, axis):
+        return np.vecdot(x, y).reshape(reduced_shape(x.shape, axis, keepdims))
+    return _einsum(axis, keepdims, x, y)
 
 
 def _infer_sum(x: Spec, axis: Axes, keepdims: bool) -> Spec:

@@ -3,6 +3,7 @@
 import dis
 import operator
 import sys
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -153,7 +154,7 @@ def _changed(op: Op, x: Array, items: Index, is_basic: bool, value: Array) -> Ar
     return update(setitem, x, (part,), {"index": basic}) if basic else part
 
 
-def _slice(x: Array, index: Index) -> Array:
+def _slice(index: Index, x: Array) -> Array:
     if not isinstance(x, Tensor):
         return x[index]
     result = execute(getitem, (x,), {"index": index})
@@ -167,23 +168,23 @@ def _slice(x: Array, index: Index) -> Array:
 def get_item(x: Array, key: Any) -> Array:
     """`x[key]`, also where only `key` holds tensors."""
     items, is_basic = _parse(key)
-    if is_basic:
-        result = _slice(x, items)
-    else:
-        result = _gather(x, items)
-        if not all(_acts_as_basic(item) for item in items):
-            return result
-    if not result.shape and not any(item is ... for item in items):
+    result = _slice(items, x) if is_basic else _gather(x, items)
+    if not is_basic and not all(map(_acts_as_basic, items)):
         return result
+    if not result.shape and type(...) not in map(type, items):
+        return result
+    read = partial(_slice if is_basic else _gather_again, items)
+    return view(x, read, partial(_write_back, items, is_basic), result)
 
-    def read(parent: Array) -> Array:
-        if is_basic:
-            return _slice(parent, items)
-        if isinstance(parent, Tensor):
-            return _gather(parent, items)
-        return parent[tuple(0 if isinstance(item, Tensor) else item for item in items)]
 
-    return view(x, read, lambda old, new: _changed(setitem, old, items, is_basic, new), result)
+def _gather_again(items: Index, parent: Array) -> Array:
+    if isinstance(parent, Tensor):
+        return _gather(parent, items)
+    return parent[tuple(0 if isinstance(item, Tensor) else item for item in items)]
+
+
+def _write_back(items: Index, is_basic: bool, parent: Array, new: Array) -> Array:
+    return _changed(setitem, parent, items, is_basic, new)
 
 
 def _acts_as_basic(item: Any) -> bool:

@@ -30,12 +30,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
             f"matmul cannot take operands of shape {a.shape} and {b.shape}: the last axis of the "
             "first must be as long as the rows of the second"
         )
-    if a.ndim > 1 and b.ndim > 1:
-        return product(a, b)
-    rows = a if a.ndim > 1 else reshape(a, shape=(1, *a.shape))
-    result = product(rows, b if b.ndim > 1 else reshape(b, shape=(*b.shape, 1)))
-    columns = b.shape[-1:] if b.ndim > 1 else ()
-    return reshape(result, shape=(*result.shape[:-2], *a.shape[-2:-1], *columns))
+    return product(a, b)
 
 
 @implements(np.tensordot, np.linalg.tensordot)

@@ -68,3 +68,46 @@ def test_compiled_sums_of_products_and_negatives(axis, keepdims, dtype):
 
     x, y = RNG.uniform(1, 50, (2, 100, 40, 9)).astype(dtype)
     assert_close(at.function(sums, backend="numpy")(x, y), sums(x, y), 1e-5)
+
+
+@pytest.mark.parametrize("exponent", [3, 4, 4.0, 5, np.float64(3), 3 + 0j])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_small_powers_of_many_elements(exponent, dtype):
+    x = RNG.uniform(-9, 9, 1000).astype(dtype)
+    got = (at.tensor(x) ** exponent).numpy()
+    want = x**exponent
+    np.testing.assert_allclose(got, want, 3e-7 if dtype == "f4" else 1e-15, strict=True)
+    if dtype == "f8" and type(exponent) is not complex:
+        assert_close(at.grad(lambda x: np.sum(x**exponent))(x), exponent * x ** (exponent - 1))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((300, 3, 3), (300, 3, 3)),
+        ((20, 15, 1, 2), (20, 15, 2, 3)),
+        ((300, 2, 2), (1, 2, 2)),
+        ((50, 1), (1, 40)),
+        ((20_000,), (20_000,)),
+        ((1, 20_000), (20_000,)),
+        ((1, 20_000), (20_000, 1)),
+    ],
+    ids=str,
+)
+def test_products_of_unusual_shapes(shapes):
+    x, y = (RNG.uniform(1, 2, shape) for shape in shapes)
+    value, pullback = at.vjp(np.matmul, x, y)
+    assert_close(value, x @ y)
+    seed = RNG.uniform(1, 2, np.shape(value))
+    for operand, gradient in zip((x, y), pullback(seed)):
+        assert_close(np.sum(operand * gradient), np.sum(seed * value))
+
+
+@pytest.mark.parametrize("count", [5, 500])
+def test_rows_that_are_looked_up_many_times(count):
+    rows, weights = RNG.integers(-20, 20, count), RNG.normal(size=(count, 2, 3))
+    want = np.zeros((20, 2, 3))
+    np.add.at(want, rows, weights)
+    assert_close(at.grad(lambda x: np.sum(x[rows] * weights))(want), want)
+    with pytest.raises(IndexError):
+        np.add.at(at.tensor(want), np.append(rows[1:], 20), weights)
