@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -141,8 +142,9 @@ class Recorder(Scope):
     def remember(self, node: TapeTensor) -> None:
         linked = self._linked
         linked.append(weakref.ref(node))
-        if len(linked) > self._sweep_at:
-            linked[:] = [ref for ref in linked if ref() is not None]
+        if (count := len(linked)) > self._sweep_at:
+            self._sweep_at = sys.maxsize  # other threads may go on appending meanwhile
+            linked[:count] = [ref for ref in linked[:count] if ref() is not None]
             self._sweep_at = 1024 + 2 * len(linked)
 
     def linked_nodes(self) -> list[TapeTensor]:

@@ -107,11 +107,6 @@ def as_matrix(x: Array) -> Array:
     return reshape(x, shape=(*x.shape, 1, 1))
 
 
-def flattened(x: Array) -> Array:
-    """Each matrix as a vector."""
-    return reshape(x, shape=(*x.shape[:-2], math.prod(x.shape[-2:])))
-
-
 def matrix_sums(a: Array) -> Array:
     return reduce_sum(a, axis=(a.ndim - 2, a.ndim - 1), keepdims=False)
 

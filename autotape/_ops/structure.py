@@ -48,6 +48,10 @@ def cast(x: Array, dtype: Any) -> Array:
     return x if hasattr(x, "dtype") and x.dtype == dtype else astype(x, dtype=np.dtype(dtype))
 
 
+def at_least_double(x: Array) -> Array:
+    return cast(x, np.result_type(x.dtype, np.float64))
+
+
 def _infer_reshape(x: Spec, shape: Shape) -> Spec:
     # Products of a loop's trip count cannot be compared, but it can gain and lose unit axes.
     old, new = ([dim for dim in dims if not is_one(dim)] for dims in (x.shape, shape))

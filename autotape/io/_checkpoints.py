@@ -37,7 +37,9 @@ def _reading(url: Location) -> Iterator[None]:
         raise CheckpointError(f"cannot read {url}: its metadata is damaged ({error!r})") from None
 
 
-def _value(leaf: Any) -> Any:
+def _value(name: str, leaf: Any) -> Any:
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise CheckpointError(f"{name!r} is a masked array; save its .data and its .mask apart")
     return np.asarray(concrete(read(leaf)._data, "Saving") if isinstance(leaf, Tensor) else leaf)
 
 
@@ -49,7 +51,7 @@ def save(url: Location, nest: Any, *, storage_options: dict[str, Any] | None = N
     """
     _refuse_in_a_trace("save")
     layout = Layout(nest)
-    arrays = {name: _value(place.leaf) for name, place in layout.places.items()}
+    arrays = {name: _value(name, place.leaf) for name, place in layout.places.items()}
     write_file(url, encode(arrays, layout.structure), storage_options)
 
 

@@ -10,7 +10,7 @@ from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._ops.indexing import add_at
-from autotape._ops.structure import cast, zeros
+from autotape._ops.structure import at_least_double, cast, zeros
 from autotape.numpy._conversion import array
 
 
@@ -35,7 +35,7 @@ def _squared_norm(gradients: list[Any]) -> Array:
         if isinstance(g, IndexedSlices):
             g, _ = add_repeated_rows(g.values, g.indices, g.shape[0])
         # Gradients that need clipping are the ones whose squares overflow a narrow type.
-        total = total + np.sum(squared_magnitude(cast(g, np.result_type(g.dtype, np.float64))))
+        total = total + np.sum(squared_magnitude(at_least_double(g)))
     return total
 
 

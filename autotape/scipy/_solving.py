@@ -21,7 +21,7 @@ from autotape._ops.matrices import (
     symmetric_from,
     triangle,
 )
-from autotape._ops.structure import cast, reshape, swap_last
+from autotape._ops.structure import at_least_double, cast, reshape, swap_last
 from autotape.numpy import _solving as dense
 from autotape.numpy._conversion import array
 from autotape.numpy._spectra import least_squares, pseudo_inverse, rounding_level
@@ -82,8 +82,7 @@ def inv(a: Any, assume_a: str | None = None, lower: bool = False) -> Array:
 
 @stands_for(linalg.det)
 def det(a: Any) -> Array:
-    result = dense.det(a)
-    return cast(result, np.result_type(result.dtype, np.float64))
+    return at_least_double(dense.det(a))
 
 
 @stands_for(linalg.norm)

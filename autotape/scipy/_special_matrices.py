@@ -18,7 +18,15 @@ from autotape._ops.matrices import (
     reciprocal_unless,
     window,
 )
-from autotape._ops.structure import cast, expand, join, move_axis, reshape, swap_last, zeros
+from autotape._ops.structure import (
+    at_least_double,
+    expand,
+    join,
+    move_axis,
+    reshape,
+    swap_last,
+    zeros,
+)
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._solving import solve_matrices, square
@@ -120,10 +128,6 @@ def _column_and_row(c_or_cr: Any) -> Any:
     return c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
 
 
-def _double(x: Array) -> Array:
-    return cast(x, np.result_type(x.dtype, np.float64))
-
-
 @stands_for(linalg.matmul_toeplitz)
 def matmul_toeplitz(c_or_cr: Any, x: Any) -> Array:
     values, m, n = _diagonal_values(*_column_and_row(c_or_cr))
@@ -131,7 +135,7 @@ def matmul_toeplitz(c_or_cr: Any, x: Any) -> Array:
     def times(x: Array) -> Array:
         if x.shape[-2] != n:
             raise ShapeError(f"a matrix with {n} columns cannot multiply shape {x.shape}")
-        operands = as_row(_double(values)), swap_last(x)
+        operands = as_row(at_least_double(values)), swap_last(x)
         return swap_last(convolve(*operands, starts=(n - 1,), lengths=(m,), method="auto"))
 
     return by_columns(times, x)
@@ -139,7 +143,7 @@ def matmul_toeplitz(c_or_cr: Any, x: Any) -> Array:
 
 @stands_for(linalg.solve_toeplitz)
 def solve_toeplitz(c_or_cr: Any, b: Any) -> Array:
-    a = square(_double(toeplitz(*_column_and_row(c_or_cr))))
+    a = square(at_least_double(toeplitz(*_column_and_row(c_or_cr))))
     return by_columns(lambda b: solve_matrices(a, b), b)
 
 

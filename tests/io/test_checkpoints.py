@@ -199,3 +199,10 @@ def test_what_cannot_be_saved(path, nest, message):
 def test_a_trace_refuses_to_freeze_a_file(path, action):
     with pytest.raises(at.AutotapeError, match="between the calls"):
         at.function(lambda: action(path, at.Variable(1.0)))()
+
+
+def test_a_masked_array_is_refused_rather_than_saved_without_its_mask(path):
+    at.io.save(path, {"x": np.ones(2)})
+    with pytest.raises(at.AutotapeError, match="'x' is a masked array"):
+        at.io.save(path, {"x": np.ma.array([1.0, 2.0], mask=[True, False])})
+    assert at.io.load(path)["x"].tolist() == [1, 1]

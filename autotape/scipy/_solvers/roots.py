@@ -20,7 +20,7 @@ from autotape._graph.tracing import Untraceable, is_tracing
 from autotape._ops.elementwise import logical_not, warn_where
 from autotape._ops.families import general
 from autotape._ops.matrices import magnitude
-from autotape._ops.structure import cast, stop_gradient
+from autotape._ops.structure import at_least_double, cast, stop_gradient
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers.functions import (
     Problem,
@@ -123,10 +123,6 @@ def implicit(
     return execute(implicit_root, (x0, *constants), params)
 
 
-def _promoted(x: Array) -> Array:
-    return cast(x, np.result_type(x.dtype, np.float64))
-
-
 def root(
     fun: Callable[..., Any],
     x0: Any,
@@ -168,7 +164,7 @@ def root(
         return result
     start = np.ravel(array(x0)) if method.lower() in ("hybr", "lm") else array(x0)
     settings = {"method": method, "tol": tol, "options": options or {}}
-    x, found = implicit(problem, _promoted(start), settings, paired=paired)
+    x, found = implicit(problem, at_least_double(start), settings, paired=paired)
     residual = fun(fresh(x), *args)
     return scipy.optimize.OptimizeResult(
         x=x, success=found, fun=array(residual[0] if paired else residual)
@@ -201,7 +197,7 @@ def fixed_point(
         return problem.solution
     if problem.solution is not None:
         return implicit(problem, plain(problem.solution), {"found": True}, fixed=True)[0]
-    start = _promoted(array(x0))
+    start = at_least_double(array(x0))
     start = np.broadcast_arrays(start, array(func(fresh(start), *args)))[0]  # as iterating would
     return implicit(problem, start, settings, fixed=True)[0]
 
@@ -217,7 +213,7 @@ def _at_the_root(solver: Any) -> Callable[..., Any]:
             error = Untraceable if is_tracing() else NoRuleError
             raise error(f"{solver.__name__} cannot be traced or batched; use `root`, which can")
         x, *report = problem.solution if given["full_output"] else [problem.solution]
-        x, _ = implicit(problem, _promoted(plain(x)), {"found": _was_found(solver, report)})
+        x, _ = implicit(problem, at_least_double(plain(x)), {"found": _was_found(solver, report)})
         return getattr(problem.solution, "_make", tuple)([x, *report]) if report else x
 
     solve.__name__ = solve.__qualname__ = solver.__name__
