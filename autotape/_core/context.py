@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -144,18 +145,17 @@ class Recorder(Scope):
         linked.append(weakref.ref(node))
         if (count := len(linked)) > self._sweep_at:
             self._sweep_at = sys.maxsize  # other threads may go on appending meanwhile
-            linked[:count] = [ref for ref in linked[:count] if ref() is not None]
+            linked[:count] = filter(operator.call, linked[:count])
             self._sweep_at = 1024 + 2 * len(linked)
 
     def linked_nodes(self) -> list[TapeTensor]:
-        return [node for ref in self._linked if (node := ref()) is not None]
+        return list(filter(None, map(operator.call, self._linked)))
 
     def release(self) -> None:
         """Free all that this recorder's links hold."""
         linked, self._linked = self._linked, []
-        for ref in linked:
-            node = ref()
-            link = node._link if node else None
+        for node in filter(None, map(operator.call, linked)):
+            link = node._link
             while link is not None:
                 if link.recorder is self:
                     link.release()
