@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape._core.shapes import unstretched
 from autotape._ops.cotangents import Masked, Scattered
-from autotape._ops.elementwise import divide, multiply, subtract
+from autotape._ops.elementwise import multiply, subtract
 from autotape._ops.reductions import (
     fit,
     is_contraction,
@@ -27,7 +27,7 @@ def elementwise_vjp(op: Any, step: Any, g: Any, wanted: int) -> Sequence[Any]:
     shape, given = g.shape, (step.out, step.inputs, step.params)
     if 0 in g.strides and op.ufunc:  # the gradient of a sum: broadcast after the rule, not before
         return [_spread(x, shape) for x in op.vjp(unstretched(g), wanted, *given)]
-    for i in (1, 0) if op in (multiply, subtract, divide) else ():
+    for i in (1, 0) if op is multiply or op is subtract else ():
         if wanted >> i & 1 and step.nodes[i].shape != shape:
             terms = list(op.vjp(g, wanted & ~(1 << i), *given))
             terms[i] = _summed(step, g, i)
@@ -43,17 +43,13 @@ def _spread(term: Any, shape: tuple[int, ...]) -> Any:
 
 def _summed(step: Any, g: Any, i: int) -> Any:
     """The cotangent of an operand that was broadcast: the rule is linear, so sum before it."""
-    op, node, out, inputs = step.op, step.nodes[i], step.out, step.inputs
-    factor = inputs[1 - i] if op is multiply else out
-    if op is subtract:
+    node, other = step.nodes[i], step.inputs[1 - i]
+    axis = stretched_axes(g.shape, node.shape)
+    if step.op is subtract:
         g = fit(g, node)
-    elif (op is multiply or i) and is_contraction(
-        g, factor, axis := stretched_axes(g.shape, node.shape)
-    ):
-        g, out = sum_of_products(g, factor, axis, True), 1
-        if op is multiply:
-            return g
-    return op.vjp(g, 1 << i, out, inputs, step.params)[i]
+    elif is_contraction(g, other, axis):
+        return sum_of_products(g, other, axis, True)
+    return step.op.vjp(g, 1 << i, None, step.inputs, step.params)[i]
 
 
 def extreme_vjp(step: Any, g: Any) -> Sequence[Any]:

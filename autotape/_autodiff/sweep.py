@@ -132,7 +132,7 @@ class _Sweep:
             if type(g) is Total:
                 g = g.finished()
             if raw and step.siblings is None and type(g) is not Masked and op.vjp:
-                if op is multiply and parents[0] is parents[1]:  # one term instead of two
+                if op is multiply and _is_square(step):  # one term instead of two
                     op, wanted = square, 1
                 if type(g) is _ndarray and g.size >= LARGE and op.layout == "elementwise":
                     terms: Any = elementwise_vjp(op, step, g, wanted)
@@ -208,6 +208,11 @@ class _Sweep:
         for monitor in self.monitors:
             rule = monitor.backward(op, node, rule)
         return rule(g)
+
+
+def _is_square(product: Step) -> bool:
+    """Reads of a variable share its node, but not always its value."""
+    return product.nodes[0] is product.nodes[1] and product.inputs[0] is product.inputs[1]
 
 
 def _pull_back(op: Op, wanted: int, out: Any, inputs: Any, params: Params, g: Any) -> Sequence[Any]:

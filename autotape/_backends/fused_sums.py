@@ -5,8 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from autotape._graph.graph import Builder, Graph, Node, Value, rewrite
-from autotape._ops.elementwise import multiply, negative
+from autotape._graph.graph import Builder, Graph, Node, Value, constant, rewrite
+from autotape._ops.elementwise import multiply, negative, subtract
 from autotape._ops.reductions import LARGE, is_contraction, reduce_sum, sum_of_products
 
 # No rule or saved file ever meets this twin of `sum`, which takes two operands.
@@ -26,7 +26,10 @@ def fuse_sums(graph: Graph) -> Graph:
         if maker is None or math.prod(x.shape) < LARGE:
             return None
         if maker.op is negative:
-            total = builder.add(negative, builder.add(reduce_sum, *maker.inputs, **params))
+            zero = constant(
+                x.dtype.type(0)
+            )  # terms that cancel give +0, which `negative` would not
+            total = builder.add(subtract, zero, builder.add(reduce_sum, *maker.inputs, **params))
         elif maker.op is multiply and is_contraction(maker.inputs[0], maker.inputs[1], axis):
             total = builder.add(_contraction, *maker.inputs, **params)
         else:

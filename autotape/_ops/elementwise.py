@@ -22,7 +22,8 @@ divide = elementwise(
     np.divide, operator.truediv, x=lambda g, y: g / y, y=lambda g, out, y: -(g / y * out)
 )
 negative = elementwise(np.negative, operator.neg, x=lambda g: -g)
-square = elementwise(np.square, x=lambda g, x: g * 2 * x)
+# `g` is often a broadcast, and so cheap to double; but a scaled loss is near the top of float16.
+square = elementwise(np.square, x=lambda g, x: g * x * 2 if x.dtype.char == "e" else g * 2 * x)
 sqrt = elementwise(np.sqrt, x=lambda g, out: g / out * 0.5)
 
 
@@ -73,7 +74,7 @@ def _tanh_slope(x: Any, tanh: Any) -> Any:
     """`1 - tanh**2`, which is cheap, but for the elements where it would lose over five bits."""
     if x.shape != tanh.shape:  # only one of them is batched, or was broadcast
         x, tanh = np.broadcast_arrays(x, tanh)
-    if x.size < 4096 or x.dtype.kind != "f":
+    if x.size < 4096 or x.dtype.char not in "fd":
         return _sech_squared(x)
     slope = np.square(tanh)
     is_tail = np.subtract(1, slope, slope) < 1 / 32

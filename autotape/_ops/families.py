@@ -44,7 +44,7 @@ class _Rules:
         functions = [rule or _refusal(name, argument) for argument, rule in rules.items()]
         self.inputs, self.needs, signatures = list(rules), [], []
         for code in (function.__code__ for function in functions):
-            names = code.co_varnames[1 : code.co_argcount]
+            names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
             self.needs.append(needs := [x for x in names if x in available])
             takes_params = len(needs) < len(names) or bool(code.co_flags & CO_VARKEYWORDS)
             signatures.append((*map(available.__getitem__, needs), *["**params"] * takes_params))

@@ -28,12 +28,13 @@ def kernel_for(op: Op, x: Any, y: Any) -> Callable[..., Any]:
 @lru_cache(maxsize=256)
 def _paired(ufunc: np.ufunc, *shapes: Shape) -> Callable[..., Any] | None:
     for which in (0, 1):
-        lone, other = shapes[which], shapes[1 - which]
-        if len(other) < 2 or not 2 < len(lone) >= len(other) or lone[-2:] != (1, other[-1]):
+        lone, other = shapes[which], shapes[1 - which]  # `lone` has one row for all of the other's
+        if len(other) < 2 or len(lone) < max(len(other), 3):
             continue
-        fills = all(m in (1, n) for m, n in zip(other[-3::-1], lone[-3::-1]))
-        rows = math.prod(lone[:-1]) * other[-2]
-        if fills and other[-2] > 1 < lone[-1] <= _SHORT_ROW and rows >= _MANY_ROWS:
+        count, width = other[-2:]
+        is_paired = lone[-2:] == (1, width) and count > 1 and 1 < width <= _SHORT_ROW
+        fills_result = all(m in (1, n) for m, n in zip(other[-3::-1], lone[-3::-1]))
+        if is_paired and fills_result and math.prod(lone[:-1]) * count >= _MANY_ROWS:
             return partial(_by_repeating, ufunc, which)
     return None
 

@@ -12,6 +12,7 @@ import numpy as np
 from autotape._core.context import current
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Array, Spec, broadcast_shapes, is_one
+from autotape._core.tensor import Tensor, read
 from autotape._ops.families import align, bilinear
 from autotape._ops.structure import reshape, swap_last
 
@@ -32,17 +33,24 @@ def _across_the_stack(x: Any, y: Any) -> Any:
     )
 
 
+def _are_many_and_tiny(x: Any, y: Any) -> bool:
+    stack, sizes = x.shape[:-2], (*x.shape[-2:], y.shape[-1])
+    fits = y.shape[:-1] == (*stack, x.shape[-1]) and x.dtype.kind == "f"
+    return fits and max(sizes) <= _TINY and math.prod(stack) >= _MANY
+
+
 def _matmul(x: Any, y: Any) -> Any:
     inner = x.shape[-1]
-    if inner > _LONG and x.size == y.size == inner == y.shape[-2:][0] and x.ndim == y.ndim:
-        # Memory sets the pace, so waking threads only costs.
-        return np.einsum("i,i" if x.ndim == 1 else "...ij,...jk", x, y)
-    if inner <= _TINY and x.ndim > 1 < y.ndim and inner == y.shape[-2]:
-        if inner == 1:
-            return np.einsum("ij,jk", x, y) if x.ndim == 2 == y.ndim and x.size > 32 else x * y
-        is_tiny = x.shape[-2] <= _TINY >= y.shape[-1] and x.dtype.kind == "f"
-        if is_tiny and x.shape[:-2] == y.shape[:-2] and math.prod(x.shape[:-2]) >= _MANY:
+    if inner <= _TINY and min(x.ndim, y.ndim) > 1:
+        if inner == 1 == y.shape[-2]:
+            return x * y
+        if _are_many_and_tiny(x, y):
             return _across_the_stack(x, y)
+    elif inner > _LONG and x.size == y.size == inner:  # memory sets the pace, not threads
+        if x.ndim == 1 == y.ndim:
+            return np.einsum("i,i", x, y)
+        if min(x.ndim, y.ndim) > 1 and y.shape[-2] == inner:
+            return np.einsum("...ij,...jk", x, y)
     return (x if x.flags.forc else _for_blas(x)) @ (y if y.flags.forc else _for_blas(y))
 
 
@@ -85,9 +93,13 @@ def product(x: Array, y: Array) -> Array:
     return matmul(x, y)
 
 
+def _is_on_host(x: Array) -> bool:
+    data = read(x)._data if type(x) is Tensor else getattr(x, "_data", x)
+    return type(data) is np.ndarray
+
+
 def _with_vector(x: Array, y: Array) -> Array:
-    a, b = getattr(x, "_data", x), getattr(y, "_data", y)
-    if type(a) is type(b) is np.ndarray and a.ndim <= 2 >= b.ndim and current().routine:
+    if current().routine and max(x.ndim, y.ndim) <= 2 and _is_on_host(x) and _is_on_host(y):
         return matmul(x, y)
     rows = x if x.ndim > 1 else reshape(x, shape=(1, *x.shape))
     result = product(rows, y if y.ndim > 1 else reshape(y, shape=(*y.shape, 1)))

@@ -45,13 +45,20 @@ solve = general(
 
 def _for_each(x: Any, stack: Sequence[int]) -> Any:
     """The matrices of `x`, one for each index of `stack`."""
-    if not stack:
+    if not stack and x.ndim == 2:
         return [x]
     return map(np.broadcast_to(x, (*stack, *x.shape[-2:])).__getitem__, np.ndindex(*stack))
 
 
+def _infer_factored(a: Spec, b: Spec, packed: Spec, swaps: Spec, **params: Any) -> Spec:
+    result = infer_solve(a, b)
+    if packed.shape[-2:] != a.shape[-2:] or swaps.shape[-2:] != (1, a.shape[-1]):
+        raise ValueError("the LU factors are not those of the matrix")  # LAPACK would overrun them
+    return result
+
+
 def _solve_factored(a: Any, b: Any, packed: Any, swaps: Any, transposed: bool) -> Any:
-    shape, dtype = infer_solve(a, b)
+    shape, dtype = _infer_factored(a, b, packed, swaps)
     if not packed.diagonal(0, -2, -1).all():
         raise np.linalg.LinAlgError("Singular matrix")
     getrs, (*stack, n, k) = routine("getrs", dtype), shape
@@ -83,7 +90,7 @@ def _factored_vjp(
 solve_factored = general(
     "solve_factored",
     _solve_factored,
-    infer=lambda a, b, packed, swaps, transposed: infer_solve(a, b),
+    infer=_infer_factored,
     jvp=_factored_jvp,
     vjp=_factored_vjp,
 )

@@ -59,3 +59,12 @@ def test_the_steps_are_those_of_the_general_path(monkeypatch):
 def test_a_shape_error_names_the_op_and_the_shapes():
     with pytest.raises(at.AutotapeError, match=r"add .* \(3,\) and \(2,\)"):
         at.grad(lambda x: np.sum(x + np.ones(2)))(np.ones(3))
+
+
+def test_a_variable_times_its_earlier_value_is_no_square():
+    v = at.Variable(3.0)
+    with at.GradientTape() as tape:
+        old = at.cond(True, lambda x: x, lambda x: -x, v)
+        v.assign(5.0)
+        y = old * v
+    assert tape.gradient(y, v) == 8

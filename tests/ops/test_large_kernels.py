@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape._ops.solves import solve_factored
 from tests.oracle import assert_close
 
 RNG = np.random.default_rng(0)
@@ -44,6 +45,26 @@ def test_the_slope_of_tanh_is_accurate_for_every_element(dtype, spread, order):
     got = at.grad(lambda x: np.sum(np.tanh(x)))(x)
     assert got.dtype == dtype
     np.testing.assert_allclose(got, want, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_half_precision_slopes():
+    x = np.linspace(-2.4, 2.4, 8192).astype(np.float16)
+    got = at.grad(lambda x: np.sum(np.tanh(x)))(x)
+    np.testing.assert_allclose(got, 1 / np.cosh(x.astype(float)) ** 2, rtol=3e-3)
+    for square in (np.square, lambda x: x * x):
+        assert at.vjp(square, np.float16(2**-7))[1](np.float16(2**15)) == (512,)
+
+
+def test_a_compiled_sum_of_negatives_that_cancel_is_positive_zero():
+    total = at.function(lambda x: np.sum(-x), backend="numpy")(np.repeat([1.0, -1.0], 20_000))
+    assert total == 0 and not np.signbit(total)
+
+
+def test_lu_factors_of_another_size_never_reach_lapack():
+    with pytest.raises(ValueError, match="LU factors"):
+        solve_factored(
+            np.eye(2), np.ones((2, 1)), np.eye(3), np.ones((1, 3), int), transposed=False
+        )
 
 
 @pytest.mark.parametrize("backend", [None, "numpy"])

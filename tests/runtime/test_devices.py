@@ -125,3 +125,11 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(at.AutotapeError):
             mistake()
+
+
+def test_a_product_with_a_view_whose_base_has_moved_to_a_device():
+    matrix = at.tensor(np.arange(6.0).reshape(2, 3))
+    row = matrix[0]
+    with at.runtime.device(at.runtime.Device("other")):
+        matrix += 1
+    assert row @ np.ones(3) == 6
