@@ -18,7 +18,8 @@ from autotape._core.execute import RAW_TYPES, shape_error
 from autotape._core.links import TapeTensor, next_id
 from autotape._core.op import Op, Params
 from autotape._core.tensor import Tensor, wrap
-from autotape._ops.outer import kernel_for
+from autotape._ops.large_loops import kernel_for
+from autotape._ops.reductions import LARGE
 
 if TYPE_CHECKING:
     from autotape._autodiff.recording import Recording
@@ -64,14 +65,17 @@ def shortcut(tape: Recording, op: Op, operands: Sequence[Any], params: Params) -
     if not wanted or type(x) not in _CONSTANTS or type(y) not in _CONSTANTS:
         return None
     kernel = op.kernel
+    if op.ufunc is not None and (
+        (type(x) is ndarray and (x.size >= LARGE or x.ndim > 2))
+        or (type(y) is ndarray and y is not x and (y.size >= LARGE or y.ndim > 2))
+    ):
+        kernel = kernel_for(op, x) if count == 1 else kernel_for(op, x, y)
     try:
         if count == 1:
             nodes: Any = (x_node,)
             data = kernel(x, **params) if params else kernel(x)
         else:
             nodes = x_node, y_node
-            if type(x) is ndarray is type(y) and x.ndim + y.ndim > 4:
-                kernel = kernel_for(op, x, y)
             data = kernel(x, y, **params) if params else kernel(x, y)
     except ValueError as error:
         if type(error) is not ValueError:

@@ -14,6 +14,7 @@ from autotape._core.views import owns_buffer
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import add_at, setitem
+from autotape._ops.large_loops import new_zeros
 from autotape._ops.reductions import fit
 from autotape._ops.structure import expand, join, reshape, zeros
 
@@ -57,7 +58,7 @@ class Total:
             is_raw, shape = _are_raw(part.value, *part.arrays), self.node.shape
             if self._data is None:
                 is_new = is_raw and is_known(shape)
-                self._data = np.zeros(shape, self.node.dtype) if is_new else zeros(self.node)
+                self._data = new_zeros(shape, self.node.dtype) if is_new else zeros(self.node)
             add: Any = add_at.in_place if is_raw and owns_buffer(self) else add_at
             self._data = add(self._data, part.value, *part.arrays, index=part.index)
         self.parts.clear()

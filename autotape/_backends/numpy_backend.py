@@ -16,7 +16,7 @@ import numpy as np
 from autotape._backends.fused_sums import fuse_sums
 from autotape._graph import control_ops
 from autotape._graph.graph import Graph, Node, Value
-from autotape._ops.outer import kernel_for
+from autotape._ops.large_loops import is_worth_sharing, kernel_for, shared
 
 Runner = Callable[..., tuple[Any, ...]]
 # A kernel's description, the bytes that it wrote, its value if known, and its start and stop in ns.
@@ -94,14 +94,14 @@ class _Generator:
         self.last_use: dict[Value, int] = {}
         self.memory_last_use: dict[Value, int] = {}
         for i, node in enumerate(graph.nodes):
-            shared = frozenset().union(*map(self.owners_of, node.inputs))
+            memory = frozenset().union(*map(self.owners_of, node.inputs))
             self.last_use.update(dict.fromkeys((*node.inputs, *node.outputs), i))
-            self.memory_last_use.update(dict.fromkeys((*shared, *node.outputs), i))
+            self.memory_last_use.update(dict.fromkeys((*memory, *node.outputs), i))
             follows = node.op.layout == "elementwise" and not self.turned.isdisjoint(node.inputs)
             if follows or node.op.name == "transpose":
                 self.turned.update(node.outputs)
             if not _is_fresh(node):
-                self.owners.update({x: shared for x in node.outputs if x.shape})
+                self.owners.update({x: memory for x in node.outputs if x.shape})
         self.returned = frozenset().union(*map(self.owners_of, graph.outputs))
         self.pool: list[Value] = []
         self.pooled: dict[Value, str] = {}
@@ -157,11 +157,15 @@ class _Generator:
 
     def expression(self, node: Node, i: int) -> str:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
-        if len(node.inputs) == 2 and (kernel := kernel_for(op, *node.inputs)) is not op.kernel:
+        is_shared = any(is_worth_sharing(op.ufunc, x) for x in node.inputs)
+        kernel = op.kernel if is_shared else kernel_for(op, *node.inputs)
+        if kernel is not op.kernel:
             return f"{self.bind(kernel)}({operands})"
-        is_ufunc = op.ufunc not in (None, np.power)  # the kernel of `power` beats the ufunc
-        if is_ufunc and not node.params and (target := self.target(node, i)):
-            return f"{self.bind(op.ufunc)}({operands}, out={target})"
+        if op.ufunc not in (None, np.power) and not node.params:  # our `power` beats the ufunc
+            target = self.target(node, i)
+            if target or is_shared:
+                ufunc = functools.partial(shared, op.ufunc) if is_shared else op.ufunc
+                return f"{self.bind(ufunc)}({operands}, out={target})"
         first = node.inputs[0] if node.inputs else None
         is_target = first and first.shape and first not in node.inputs[1:]
         if first and op.in_place and is_target and self.is_spare(first, node, i):

@@ -19,6 +19,7 @@ from autotape._core.tensor import Tensor
 from autotape._ops.cotangents import Cleared, Scattered
 from autotape._ops.elementwise import where
 from autotape._ops.families import batch_all, with_rank
+from autotape._ops.large_loops import is_worth_sharing, new_zeros, shared
 from autotape._ops.structure import expand, reshape, zeros
 
 Index = tuple[Any, ...]
@@ -115,7 +116,7 @@ def _writer(name: str, in_place: Any, vjp: Any) -> Op:
     def kernel(x: Any, *others: Any, index: Index) -> Any:
         x = np.asarray(x)
         if x.size > 1 and not any(x.strides) and not x.flat[0].tobytes().strip(b"\0"):
-            return in_place(np.zeros(x.shape, x.dtype), *others, index=index)  # untouched pages
+            return in_place(new_zeros(x.shape, x.dtype), *others, index=index)
         return in_place(x.copy("C" if 0 in x.strides else "K"), *others, index=index)
 
     def batch(mapped: Sequence[bool], *operands: Array, index: Index) -> Array:
@@ -171,7 +172,9 @@ def _flat_rows(arrays: Sequence[Any], shape: Shape) -> Any:
 
 
 def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
-    if not arrays:
+    if not arrays and is_worth_sharing(np.add, value) and not np.may_share_memory(x, value):
+        shared(np.add, region := x[index], value, out=region)
+    elif not arrays:
         x[index] += value
     elif not any(map(shape_of, arrays)):
         x[*map(int, arrays)] += value

@@ -11,11 +11,11 @@ from functools import cache
 from typing import Any
 
 from autotape._backends.native.jit import compile_module
-from autotape._core.blas import numpy_symbol
+from autotape._core.blas import thread_routines
+from autotape._core.threads import MAX_THREADS
 
 ROW_WIDTH = 5
 FIRST_EXTERNAL_SLOT = 2  # slot 0 is null, for absolute addresses, and slot 1 is the workspace
-MAX_THREADS = 8
 
 _TEXT = """
 %Row = type {{ptr, ptr, i64, i64, i64}}
@@ -123,17 +123,9 @@ declare i64 @llvm.smin.i64(i64, i64)
 
 
 def _thread_calls() -> tuple[str, str]:
-    names = (
-        "scipy_openblas_get_num_threads64_",
-        "openblas_get_num_threads64_",
-        "openblas_get_num_threads",
-    )
-    count, start = (
-        next(filter(None, map(numpy_symbol, names)), None),
-        numpy_symbol("gotoblas_pthread"),
-    )
-    if not count or not start:
+    if (routines := thread_routines()) is None:
         return "add i32 0, 1", "call void @work(ptr %jobs)"
+    count, start = routines
     return (
         f"call i32 inttoptr (i64 {count} to ptr)()",
         f"call i32 inttoptr (i64 {start} to ptr)(i32 %count, ptr @work, ptr %jobs, i32 32)",

@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from autotape._backends.native.driver import MAX_THREADS
 from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loops import LoopKernel, reduced_from
 from autotape._backends.native.nests import Nest, Output, resolve
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
 from autotape._backends.native.schedule import Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, broadcast, constant, fresh
+from autotape._core.threads import MAX_THREADS
 
 # About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
 _PARALLEL_FROM = 12_000_000  # bytes times instructions
