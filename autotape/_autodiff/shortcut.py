@@ -18,8 +18,7 @@ from autotape._core.execute import RAW_TYPES, shape_error
 from autotape._core.links import TapeTensor, next_id
 from autotape._core.op import Op, Params
 from autotape._core.tensor import Tensor, wrap
-from autotape._ops.large_loops import kernel_for
-from autotape._ops.reductions import LARGE
+from autotape._ops.large_loops import LARGE, kernel_for
 
 if TYPE_CHECKING:
     from autotape._autodiff.recording import Recording

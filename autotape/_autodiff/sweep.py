@@ -24,7 +24,8 @@ from autotape._core.shapes import Array
 from autotape._core.tensor import Foreign, Tensor, beside, wrap
 from autotape._ops.cotangents import Masked
 from autotape._ops.elementwise import multiply, square
-from autotape._ops.reductions import LARGE, fit
+from autotape._ops.large_loops import LARGE
+from autotape._ops.reductions import fit
 from autotape._ops.structure import identity, zeros
 from autotape.numpy._conversion import constant
 

@@ -11,6 +11,8 @@ from autotape._core.op import Op
 from autotape._core.shapes import Shape, shape_of
 from autotape._core.threads import share
 
+LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
+
 _ARITHMETIC = frozenset({np.add, np.subtract, np.multiply, np.divide})
 _SHORT_ROW, _MANY_ROWS = 32, 512
 

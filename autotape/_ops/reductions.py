@@ -1,9 +1,7 @@
 """Reductions. `axis` is a sorted tuple of non-negative axes, or one such axis for `arg*`."""
 
-import functools
-import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,74 +16,13 @@ from autotape._core.shapes import (
     is_one,
     reduced_shape,
     same_shape,
-    shape_of,
 )
+from autotape._ops import reduction_kernels as kernels
 from autotape._ops.elementwise import real
 from autotape._ops.families import general, linear
 from autotape._ops.structure import cast, expand, reshape
 
 Axes = tuple[int, ...]
-
-LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
-_FEW_ROWS = 48
-_SHORT_ROW = 128  # NumPy's pairwise summation starts above this, so no accuracy is lost below it
-
-
-def _folds_faster(x: Any, axis: Axes) -> bool:
-    """Whether these are small blocks, as in pooling, on each of which NumPy would restart."""
-    return x.size > 2048 and x.ndim - 1 in axis and all(1 < x.shape[i] <= 4 for i in axis)
-
-
-def _folded(ufunc: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-    """A reduction as `ufunc` between whole slices."""
-    shape = reduced_shape(x.shape, axis, keepdims)
-    for removed, i in enumerate(axis):
-        x = functools.reduce(ufunc, np.moveaxis(x, i - removed, 0))
-    return x.reshape(shape)
-
-
-def _needs_no_pairing(shape: Shape, axis: Axes) -> bool:
-    """Whether NumPy itself would add the terms one after another."""
-    is_outer = math.prod(shape[axis[-1] + 1 :]) > 1
-    return is_outer or math.prod([shape[i] for i in axis]) <= _SHORT_ROW
-
-
-def _einsum(axis: Axes, keepdims: bool, *factors: Any) -> Any:
-    shape = factors[0].shape
-    labelled = [item for x in factors for item in (x, range(len(shape)))]
-    total = np.einsum(*labelled, [i for i in range(len(shape)) if i not in axis])
-    return total.reshape(reduced_shape(shape, axis, keepdims))
-
-
-def _sum(x: Any, axis: Axes, keepdims: Any) -> Any:
-    """NumPy's sum restarts its inner loop for each row, which `einsum` does far more cheaply."""
-    has_many_rows = axis and x.size > 2048 and x.size > _FEW_ROWS * x.shape[-1]
-    if has_many_rows and x.dtype.char in "fd" and x.flags.c_contiguous:
-        if _folds_faster(x, axis):
-            return _folded(np.add, x, axis, keepdims)
-        if _needs_no_pairing(x.shape, axis):
-            return _einsum(axis, keepdims, x)
-    return np.add.reduce(x, axis, keepdims=keepdims)
-
-
-def _are_rows(x: Any, axis: Axes) -> bool:
-    """Whether the sums are dot products that are worth a call of BLAS, and lose no accuracy."""
-    return axis == (len(x.shape) - 1,) and 32 <= x.shape[-1] <= 16 * _SHORT_ROW
-
-
-def is_contraction(x: Any, y: Any, axis: Axes) -> bool:
-    """Whether `sum_of_products` suits operands of these shapes and dtypes."""
-    is_alike = shape_of(x) == shape_of(y) and x.dtype == y.dtype and x.dtype.char in "fd"
-    return is_alike and bool(axis) and (_are_rows(x, axis) or _needs_no_pairing(x.shape, axis))
-
-
-def sum_of_products(x: Any, y: Any, axis: Axes, keepdims: bool) -> Any:
-    """The sum of `x * y` for ndarrays, in one pass if their layout keeps that as accurate."""
-    if not (x.flags.c_contiguous and y.flags.c_contiguous):
-        return _sum(x * y, axis, keepdims)
-    if _are_rows(x, axis):
-        return np.vecdot(x, y).reshape(reduced_shape(x.shape, axis, keepdims))
-    return _einsum(axis, keepdims, x, y)
 
 
 def _infer_sum(x: Spec, axis: Axes, keepdims: bool) -> Spec:
@@ -107,7 +44,7 @@ def shift_axes(name: str) -> Callable[..., Array]:
 
 reduce_sum = linear(
     "sum",
-    _sum,
+    kernels.total,
     transpose=lambda g, x, axis, keepdims: expand(keep_dims(g, x.shape, axis, keepdims), x.shape),
     infer=_infer_sum,
     batch=shift_axes("sum"),
@@ -138,17 +75,9 @@ def _extreme_jvp(tangents: Any, out: Array, x: Array, axis: Axes, keepdims: bool
 
 
 def _extreme(name: str, ufunc: Any) -> Op:
-    def kernel(x: Any, axis: Axes, keepdims: bool) -> Any:
-        if _folds_faster(x, axis):
-            return _folded(ufunc, x, axis, keepdims)
-        if axis == (x.ndim - 1,) and x.shape[-1] <= 32 and x.size > 2048:
-            result = ufunc.reduce(np.ascontiguousarray(np.moveaxis(x, -1, 0)), 0)  # long rows
-            return result[..., None] if keepdims else result
-        return ufunc.reduce(x, axis, keepdims=keepdims)
-
     return general(
         name,
-        kernel,
+        partial(kernels.extreme, ufunc),
         infer=_infer_extreme,
         jvp=_extreme_jvp,
         vjp=_extreme_vjp,

@@ -132,3 +132,17 @@ def test_rows_that_are_looked_up_many_times(count):
     assert_close(at.grad(lambda x: np.sum(x[rows] * weights))(want), want)
     with pytest.raises(IndexError):
         np.add.at(at.tensor(want), np.append(rows[1:], 20), weights)
+
+
+@pytest.mark.parametrize("reduce", [np.sum, np.max, np.min])
+@pytest.mark.parametrize("axis", [0, 1, 3, (0, 1), (1, 2), (1, 3), (2, 3), (0, 3), ()])
+@pytest.mark.parametrize("shape", [(70, 2, 9, 3), (60, 3, 2, 20), (3000, 1, 1, 1)], ids=str)
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "?"])
+def test_reductions_over_many_rows(reduce, axis, shape, dtype):
+    x = RNG.integers(-3, 9, shape).astype(dtype)
+    if x.dtype.kind == "f":
+        x.flat[[5, 700, 2900]] = np.nan, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        for keepdims in (False, True):
+            want = reduce(x, axis, keepdims=keepdims)
+            assert_close(reduce(at.tensor(x), axis, keepdims=keepdims), want, 0)
