@@ -8,11 +8,13 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError, warn
 from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec, broadcast_shapes, dtype_of
+from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes, dtype_of, shape_of
 from autotape._core.tensor import Tensor
 from autotape._ops.cotangents import Masked
 from autotape._ops.families import elementwise, zero
 from autotape._ops.structure import cast
+
+_BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
 
 # On NumPy scalars, the operators are ten times as fast as their ufuncs.
 add = elementwise(np.add, operator.add, x=lambda g: g, y=lambda g: g)
@@ -104,9 +106,34 @@ bitwise_xor = elementwise(np.bitwise_xor)
 isnan, isinf, isfinite = elementwise(np.isnan), elementwise(np.isinf), elementwise(np.isfinite)
 floor, ceil = elementwise(np.floor), elementwise(np.ceil)
 
+
+def _are_values_and_zero(x: Any, other: Any, shape: Shape) -> bool:
+    if shape_of(x) != shape or x.dtype not in _BITS or shape_of(other):
+        return False
+    return other == 0 and np.result_type(x, other) == x.dtype and not np.signbit(other)
+
+
+def _kept(x: Any, mask: Any) -> Any:
+    bits = _BITS[x.dtype]
+    result = np.empty(x.shape, x.dtype)
+    np.multiply(x.view(bits), mask, result.view(bits))
+    return result
+
+
+def _where(condition: Any, x: Any, y: Any) -> Any:
+    """NumPy branches on each element. To choose between a value and 0, multiply its bits."""
+    is_mask = type(condition) is np.ndarray and condition.dtype == bool
+    if is_mask and condition.size >= 4096 and condition.flags.c_contiguous:
+        if _are_values_and_zero(x, y, condition.shape):
+            return _kept(x, condition)
+        if _are_values_and_zero(y, x, condition.shape):
+            return _kept(y, ~condition)
+    return np.asarray(np.where(condition, x, y))[()]
+
+
 where = elementwise(
     "where",
-    lambda condition, x, y: np.asarray(np.where(condition, x, y))[()],
+    _where,
     condition=zero,
     x=lambda g, condition: Masked(g, condition),
     y=lambda g, condition: Masked(g, logical_not(condition)),

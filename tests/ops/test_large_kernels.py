@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape._ops.elementwise import where
 from autotape._ops.solves import solve_factored
 from tests.oracle import assert_close
 
@@ -146,3 +147,16 @@ def test_reductions_over_many_rows(reduce, axis, shape, dtype):
         for keepdims in (False, True):
             want = reduce(x, axis, keepdims=keepdims)
             assert_close(reduce(at.tensor(x), axis, keepdims=keepdims), want, 0)
+
+
+@pytest.mark.parametrize("other", [0, 0.0, -0.0, 1, 0j, np.float64(0), np.zeros((), "f4"), False])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_choice_between_values_and_zero_keeps_every_bit(other, dtype, step):
+    x = RNG.normal(0, 9, (90, 50)).astype(dtype)[:, ::step]
+    if dtype != "i4":
+        x[:, :4] = np.nan, np.inf, -np.inf, -0.0
+    mask = RNG.random(x.shape) < 0.5
+    for branches in ((x, other), (other, x)):
+        got, want = where(mask, *branches), np.where(mask, *branches)
+        assert (got.dtype, got.shape, got.tobytes()) == (want.dtype, want.shape, want.tobytes())
