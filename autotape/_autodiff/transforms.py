@@ -80,7 +80,7 @@ def _shielded(nest: Any) -> Any:
 def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Structure, Any]:
     aux = None
     if has_aux:
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not nests.is_pair(result):
             raise ArgumentError("with has_aux=True the function must return a pair (value, aux)")
         result, aux = result[0], nests.map_leaves(_private, result[1])
     leaves, structure = nests.flatten(result)

@@ -28,9 +28,8 @@ def fuse_sums(graph: Graph) -> Graph:
         if maker is None or math.prod(x.shape) < LARGE:
             return None
         if maker.op is negative:
-            zero = constant(
-                x.dtype.type(0)
-            )  # terms that cancel give +0, which `negative` would not
+            # Terms that cancel give +0, which `negative` would turn into -0.
+            zero = constant(x.dtype.type(0))
             total = builder.add(subtract, zero, builder.add(reduce_sum, *maker.inputs, **params))
         elif maker.op is multiply and is_contraction(maker.inputs[0], maker.inputs[1], axis):
             total = builder.add(_contraction, *maker.inputs, **params)

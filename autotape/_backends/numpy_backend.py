@@ -5,7 +5,6 @@ reach it as objects, so nothing from a user or a file becomes code.
 """
 
 import functools
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotape._backends.fused_sums import fuse_sums
+from autotape._core.shapes import size_in_bytes
 from autotape._graph import control_ops
 from autotape._graph.graph import Graph, Node, Value
 from autotape._ops.large_loops import is_worth_sharing, kernel_for, shared
@@ -142,7 +142,7 @@ class _Generator:
     def target(self, node: Node, i: int) -> str | None:
         """A buffer for the result of a ufunc."""
         out = node.outputs[0]
-        if math.prod(out.shape) * out.dtype.itemsize < _POOLED_FROM:
+        if size_in_bytes(out) < _POOLED_FROM:
             return None
         for value in node.inputs:
             if self.is_spare(value, node, i):
@@ -222,7 +222,7 @@ class _TimingGenerator(_Generator):
         self.report, self.clock = report, self.bind(time.perf_counter_ns)
 
     def emit(self, node: Node, i: int) -> None:
-        size = sum(math.prod(y.shape) * y.dtype.itemsize for y in node.outputs)
+        size = sum(map(size_in_bytes, node.outputs))
         report = functools.partial(self.report, node.op.name, size, next(iter(node.outputs), None))
         self.lines.append(f"start = {self.clock}()")
         super().emit(node, i)

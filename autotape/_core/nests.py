@@ -45,5 +45,9 @@ def flatten_like(structure: Structure, nest: Any, what: str) -> list[Any]:
         ) from None
 
 
+def is_pair(x: Any) -> bool:
+    return isinstance(x, tuple | list) and len(x) == 2
+
+
 def describe(structure: Structure) -> str:
     return repr(structure.unflatten([...] * structure.num_leaves)).replace("Ellipsis", "*")

@@ -16,6 +16,7 @@ from autotape._core.errors import ShapeError
 
 Array: TypeAlias = Any  # a Tensor, an ndarray or a scalar: rules run on all of them
 Shape: TypeAlias = tuple[Any, ...]
+Axes: TypeAlias = tuple[int, ...]
 
 _INT = frozenset({int})
 
@@ -54,6 +55,10 @@ def dtype_of(x: Array) -> np.dtype[Any]:
 
 def spec_of(x: Array) -> Spec:
     return Spec(shape_of(x), dtype_of(x))
+
+
+def size_in_bytes(x: Any) -> int:
+    return math.prod(x.shape) * x.dtype.itemsize
 
 
 def is_one(dim: Any) -> bool:

@@ -19,17 +19,12 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
 _Start = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, _Task, ctypes.c_ssize_t, ctypes.c_int)
 
 
-def _available() -> int:
-    """A task needs the GIL, so another Python thread that held it in BLAS would wait for ever."""
-    routines = thread_routines()
-    if routines is None or threading.active_count() > 1 or sys.is_finalizing():
-        return 1
-    return min(_Count(routines.available)(), MAX_THREADS)
-
-
 def share(job: Callable[[slice], Any], length: int) -> None:
     """Call `job` on the parts of `range(length)`. It must not use BLAS."""
-    count, routines = min(_available(), length), thread_routines()
+    routines = thread_routines()
+    # A task needs the GIL, so another Python thread that held it in BLAS would wait for ever.
+    is_safe = threading.active_count() <= 1 and not sys.is_finalizing()
+    count = min(_Count(routines.available)(), MAX_THREADS, length) if routines and is_safe else 1
     if count < 2 or routines is None:
         job(slice(None))
         return

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core.op import Op
-from autotape._core.shapes import Shape, shape_of
+from autotape._core.shapes import Shape, shape_of, size_in_bytes
 from autotape._core.threads import share
 
 LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
@@ -31,10 +31,9 @@ _SHARED_FROM |= {getattr(np, name): _STREAMED // 2 for name in _COSTLY.split()}
 
 def is_worth_sharing(ufunc: Any, x: Any) -> bool:
     """For an operand, or anything else with its shape and dtype."""
-    shape = shape_of(x)
-    if not shape or ufunc not in _SHARED_FROM or x.dtype.char not in "fd":
+    if not shape_of(x) or ufunc not in _SHARED_FROM or x.dtype.char not in "fd":
         return False
-    return math.prod(shape) * x.dtype.itemsize >= _SHARED_FROM[ufunc]
+    return size_in_bytes(x) >= _SHARED_FROM[ufunc]
 
 
 def shared(ufunc: Any, *operands: Any, out: Any = None) -> Any:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec, reduced_shape
+from autotape._core.shapes import Array, Axes, Spec, reduced_shape
 from autotape._ops.elementwise import conj, kinked, nonzero_or_one
 from autotape._ops.families import general
-from autotape._ops.reductions import Axes, keep_dims, reduce_sum, shift_axes
+from autotape._ops.reductions import keep_dims, reduce_sum, shift_axes
 
 
 def _norm(x: Any, axis: Axes, keepdims: bool) -> Any:

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Shape, reduced_shape, shape_of
-
-Axes = tuple[int, ...]
+from autotape._core.shapes import Axes, Shape, reduced_shape, shape_of
 
 _FEW_ROWS = 48
 _SHORT_ROW = 128  # NumPy's pairwise summation starts above this, so no accuracy is lost below it

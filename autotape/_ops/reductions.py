@@ -10,6 +10,7 @@ from autotape._core.errors import ShapeError
 from autotape._core.op import OPS, Op
 from autotape._core.shapes import (
     Array,
+    Axes,
     Shape,
     Spec,
     is_known,
@@ -21,8 +22,6 @@ from autotape._ops import reduction_kernels as kernels
 from autotape._ops.elementwise import real
 from autotape._ops.families import general, linear
 from autotape._ops.structure import cast, expand, reshape
-
-Axes = tuple[int, ...]
 
 
 def _infer_sum(x: Spec, axis: Axes, keepdims: bool) -> Spec:

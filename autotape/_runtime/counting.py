@@ -1,6 +1,5 @@
 """Reading the counters, and the one that is measured when it is read."""
 
-import math
 from typing import Any
 
 from autotape._autodiff.recording import RECORDINGS
@@ -8,10 +7,7 @@ from autotape._autodiff.steps import Step
 from autotape._core.counters import COUNTERS, Counter, Totals
 from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor, find
-
-
-def size_in_bytes(x: Any) -> int:
-    return math.prod(x.shape) * x.dtype.itemsize
+from autotape._core.shapes import size_in_bytes
 
 
 def _memory(value: Any) -> Any:

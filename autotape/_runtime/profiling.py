@@ -14,9 +14,9 @@ from autotape._core.context import Compute, Rule
 from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op, Params
+from autotape._core.shapes import size_in_bytes
 from autotape._core.tensor import Tensor
 from autotape._graph.graph import Graph, Value
-from autotape._runtime.counting import size_in_bytes
 from autotape._runtime.origins import Origin, Watching, origin, unseen
 from autotape._runtime.program import Program, call
 

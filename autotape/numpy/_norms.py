@@ -6,11 +6,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array, normalize_axes, reduced_shape
+from autotape._core.shapes import Array, Axes, normalize_axes, reduced_shape
 from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import isfinite, where
 from autotape._ops.norms import euclidean_norm
-from autotape._ops.reductions import Axes
 from autotape._ops.structure import cast, reshape, stop_gradient, transpose
 from autotape.numpy import _reductions
 from autotape.numpy._dispatch import implements

@@ -7,10 +7,9 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError
 from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec, normalize_axes, reduced_shape
+from autotape._core.shapes import Array, Axes, Spec, normalize_axes, reduced_shape
 from autotape._ops import elementwise, scans, structure
 from autotape._ops import reductions as ops
-from autotape._ops.reductions import Axes
 from autotape._ops.structure import cast, expand, full, join, move_axis
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements

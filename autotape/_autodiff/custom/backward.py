@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape._autodiff.capture import Substitution
 from autotape._autodiff.closures import rebound
-from autotape._autodiff.custom.call import Call, Function, handle, is_array, is_pair
+from autotape._autodiff.custom.call import Call, Function, handle, is_array
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.rules import custom_backward
 from autotape._autodiff.totals import dense
@@ -43,7 +43,7 @@ class _GradientCall(Call):
     variable_cure = ", or have the gradient function take `variables`"
 
     def value_in(self, result: Any) -> Any:
-        if not is_pair(result) or not callable(result[1]):
+        if not nests.is_pair(result) or not callable(result[1]):
             raise ArgumentError(
                 f"{self.name} has a custom gradient, so it must return (value, gradient function)"
             )
@@ -93,7 +93,7 @@ class _GradientCall(Call):
         if not variables:
             return dict(enumerate(self._by_input(gradient(*upstream))))
         both = gradient(*upstream, variables=list(variables.values()))
-        is_listed = is_pair(both) and isinstance(both[1], tuple | list)
+        is_listed = nests.is_pair(both) and isinstance(both[1], tuple | list)
         if not is_listed or len(both[1]) != len(variables):
             raise ArgumentError(
                 f"the gradient function of {self.name} must return (gradients of the arguments, "

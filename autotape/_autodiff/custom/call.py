@@ -31,10 +31,6 @@ def is_array(x: Any) -> bool:
     return isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
-def is_pair(x: Any) -> bool:
-    return isinstance(x, tuple | list) and len(x) == 2
-
-
 def handle(x: Array) -> Tensor:
     """A saved value or a gradient, as a tensor that the user's code may write to."""
     return identity(x) if isinstance(x, Tensor) else constant(np.asarray(x))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
-from autotape._autodiff.custom.call import Call, Function, handle, is_pair
+from autotape._autodiff.custom.call import Call, Function, handle
 from autotape._autodiff.rules import custom_forward
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, StateError
@@ -42,7 +42,7 @@ class _JvpCall(Call):
         arguments = self.handles(inputs), self.arguments(filled, [0.0] * len(self.static))
         with self.as_at_the_call(inputs):
             both = self.jvp(*self.fixed, *arguments)
-            if not is_pair(both):
+            if not nests.is_pair(both):
                 raise ArgumentError(f"the JVP rule of {self.name} must return (value, tangent)")
             given = nests.flatten_like(self.out_structure, both[1], "the rule's tangent")
             return [self.checked(t, y, "tangent") for t, y in zip(given, outs)]

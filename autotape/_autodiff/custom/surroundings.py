@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape._autodiff.boundary import NUMBERS
 from autotape._autodiff.closures import MISSING, Names, cell_value, names_in, rebound
 from autotape._core.errors import StateError
 from autotape._core.tensor import Tensor, read_only, snapshot
 
 _DEPTH = 3  # of attributes and items that are looked through
-_NUMBERS = (Tensor, np.ndarray, np.generic, int, float, complex)
 # What libraries keep is their own business, and much of it changes as they are used.
 _LIBRARIES = (
     "<frozen",
@@ -78,7 +78,7 @@ class Surroundings:
     def _note(self, x: Any, names: Names | None, depth: int) -> None:
         if isinstance(x, Tensor):
             snapshot(x)
-        elif not depth or isinstance(x, _NUMBERS) or _is_library_module(x):
+        elif not depth or isinstance(x, NUMBERS) or _is_library_module(x):
             return
         elif isinstance(x, FunctionType):
             self._follow(x, None, depth)
@@ -118,7 +118,7 @@ class Surroundings:
 
     def _watch(self, place: str, get: Callable[[], Any], names: Names | None, depth: int) -> None:
         value = get()
-        if isinstance(value, _NUMBERS):
+        if isinstance(value, NUMBERS):
             first = value.copy() if isinstance(value, np.ndarray) else value
             self._shared.append((place, get, first))
         self._note(value, names, depth - 1)

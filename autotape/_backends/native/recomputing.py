@@ -5,10 +5,10 @@ over memory, beside the products in between, halves what a deep network holds.
 """
 
 import itertools
-import math
 from collections import defaultdict
 
 from autotape._backends.native.functions import FUNCTIONS
+from autotape._core.shapes import size_in_bytes
 from autotape._graph.graph import Graph, Node, Value
 
 _HUGE = 1 << 22  # bytes
@@ -16,7 +16,7 @@ _LONG_WAIT = 2  # matrix products
 
 
 def _is_huge(value: Value) -> bool:
-    return math.prod(value.shape) * value.dtype.itemsize >= _HUGE
+    return size_in_bytes(value) >= _HUGE
 
 
 def recompute_late(graph: Graph) -> tuple[Graph, set[Node]]:

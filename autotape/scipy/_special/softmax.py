@@ -7,10 +7,10 @@ import numpy as np
 import scipy.special as sp
 
 from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec, normalize_axes, reduced_shape
+from autotape._core.shapes import Array, Axes, Spec, normalize_axes, reduced_shape
 from autotape._ops.elementwise import exp, isfinite, log, log1p, nonzero_or_one, real, sign, where
 from autotape._ops.families import Rule, general
-from autotape._ops.reductions import Axes, reduce_max, reduce_sum, shift_axes
+from autotape._ops.reductions import reduce_max, reduce_sum, shift_axes
 from autotape._ops.structure import cast, stop_gradient
 from autotape.numpy._conversion import operand
 from autotape.numpy._dispatch import implements
