@@ -1,7 +1,6 @@
 """Tape-based automatic differentiation for NumPy code."""
 
 import importlib as _importlib
-import os as _os
 import typing as _typing
 
 from autotape import numpy, random, scipy
@@ -19,18 +18,18 @@ from autotape._autodiff.transforms import (
     value_and_grad,
     vjp,
 )
+from autotape._compiler import display as _display  # noqa: F401 (how tapes and graphs are shown)
+from autotape._compiler.control import cond, scan, while_loop
 from autotape._core.errors import AutotapeError, AutotapeWarning
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
-from autotape._graph import display as _display  # noqa: F401 (how tapes and graphs are shown)
-from autotape._graph.control import cond, scan, while_loop
 from autotape.numpy._conversion import stop_gradient, tensor
 
 if _typing.TYPE_CHECKING:
     from autotape import distributed, graph, io, nn, optim, runtime, testing
-    from autotape._runtime.function import function
+    from autotape._function.function import function
 
 _LOADED_ON_USE = ("distributed", "graph", "io", "nn", "optim", "runtime", "testing")
 # What other libraries call things.
@@ -83,14 +82,10 @@ __all__ = [
     "while_loop",
 ]
 
-# Under mpiexec, an error must end the job even if it comes before the first use of `distributed`.
-if "PMI_SIZE" in _os.environ:
-    _importlib.import_module("autotape._runtime.launcher")
-
 
 def __getattr__(name: str) -> _typing.Any:
     if name == "function":  # the compiler would add a third to the time of this import
-        globals()[name] = _importlib.import_module("autotape._runtime.function").function
+        globals()[name] = _importlib.import_module("autotape._function.function").function
         return globals()[name]
     if name in _LOADED_ON_USE:
         return _importlib.import_module(f"{__name__}.{name}")

@@ -21,7 +21,7 @@ from autotape._core.shapes import Array, Spec, same_shape
 from autotape._core.tensor import Foreign, Tensor, identity_of, node_of, snapshot, wrap
 from autotape._core.variable import Variable
 from autotape._core.views import note_watched, owns_buffer
-from autotape._ops.doubts import doubted, pass_doubts, voiced
+from autotape._ops.ambiguity import doubted, pass_ambiguity, warn_if_ambiguous
 from autotape._ops.reductions import fit
 from autotape._ops.structure import cast, zeros
 from autotape.numpy._conversion import array, as_tensor, tensor
@@ -44,7 +44,7 @@ class Accumulation(Recorder):
     """The part of an accumulator that sits on the stack."""
 
     batch: Batch | None = None  # in effect only while tangents are computed
-    has_doubts = False
+    has_ambiguity = False
 
     def follows(self, link: Any) -> bool:
         return link._data is not None
@@ -113,9 +113,9 @@ class Accumulation(Recorder):
         if raw:
             tangents = [t._data if isinstance(t, Tensor) else t for t in tangents]
         doubt = None
-        if self.has_doubts or op is doubted:
-            self.has_doubts, doubts = True, [link and link.doubt for link in links]
-            tangents, doubt = pass_doubts(op, tangents, doubts, operands, params)
+        if self.has_ambiguity or op is doubted:
+            self.has_ambiguity, doubts = True, [link and link.doubt for link in links]
+            tangents, doubt = pass_ambiguity(op, tangents, doubts, operands, params)
         elif reuses:
             links[0].release()
             written = 0 if tangents[1] is None else tangents[1]
@@ -142,7 +142,7 @@ class Accumulation(Recorder):
             return link and link._data
         context = current().keeping(lambda scope: scope is not self)
         with using(context if self.batch is None else context.with_scope(self.batch)):
-            return voiced(link._data, link.doubt)
+            return warn_if_ambiguous(link._data, link.doubt)
 
     def discard(self) -> None:
         self.discarded = True

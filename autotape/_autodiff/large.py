@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import unstretched
+from autotape._kernels.reductions import is_contraction, sum_of_products
 from autotape._ops.cotangents import Masked, Scattered
 from autotape._ops.elementwise import add, multiply, subtract
 from autotape._ops.large_loops import is_worth_sharing, shared
-from autotape._ops.reduction_kernels import is_contraction, sum_of_products
 from autotape._ops.reductions import fit, keep_dims, reduce_max, reduce_min, stretched_axes
 from autotape._ops.structure import expand
 

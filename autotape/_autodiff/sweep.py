@@ -21,7 +21,7 @@ from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor, find
 from autotape._core.op import Op, Params
 from autotape._core.shapes import Array
-from autotape._core.tensor import Foreign, Tensor, beside, wrap
+from autotape._core.tensor import Foreign, Tensor, on_device_of, wrap
 from autotape._ops.cotangents import Masked
 from autotape._ops.elementwise import multiply, square
 from autotape._ops.large_loops import LARGE
@@ -234,7 +234,7 @@ def _masked(term: Any, mask: Array) -> Masked | None:
 
 def _placeholder(like: Any) -> Tensor:
     value = zeros(like)
-    return identity(beside(value if isinstance(value, Tensor) else constant(value), like))
+    return identity(on_device_of(value if isinstance(value, Tensor) else constant(value), like))
 
 
 def _is_linear(tape: Recording, outputs: Sequence[Any]) -> bool:

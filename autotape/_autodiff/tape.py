@@ -19,7 +19,7 @@ from autotape._core.following import reject_stray
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor, find, unlinked
 from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Tensor, beside, snapshot
+from autotape._core.tensor import Tensor, on_device_of, snapshot
 from autotape._core.variable import Variable
 from autotape._ops.elementwise import conj
 from autotape._ops.structure import cast, expand, full, identity, move_axis, reshape, zeros
@@ -195,7 +195,9 @@ class GradientTape:
             if target_structure.is_leaf() and _is_one_array_in_a_list(output_gradients, target):
                 (output_gradients,) = output_gradients
             given = nests.flatten_like(target_structure, output_gradients, "output_gradients")
-        seeds = [(self._node(y), beside(checked_seed(g, y), y)) for y, g in zip(targets, given)]
+        seeds = [
+            (self._node(y), on_device_of(checked_seed(g, y), y)) for y, g in zip(targets, given)
+        ]
         nodes = [tape.source_node(leaf) for leaf in leaves]
         explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes)
         ends = {node for node, _ in seeds}

@@ -24,7 +24,7 @@ from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.following import reject_stray
 from autotape._core.shapes import Array, spec_of
-from autotape._core.tensor import Foreign, Tensor, beside, node_of, snapshot
+from autotape._core.tensor import Foreign, Tensor, node_of, on_device_of, snapshot
 from autotape._ops.elementwise import conj
 from autotape._ops.indexing import getitem
 from autotape._ops.structure import move_axis, reshape, zeros
@@ -131,7 +131,9 @@ class Pullback:
 
     def transpose(self, seeds: Sequence[Array]) -> list[Array]:
         """The plain transpose; `None` stands for zero on both sides."""
-        pairs = [(y._node, beside(g, y)) for y, g in zip(self.outputs, seeds) if g is not None]
+        pairs = [
+            (y._node, on_device_of(g, y)) for y, g in zip(self.outputs, seeds) if g is not None
+        ]
         try:
             return sweep(self.tape, pairs, self.sources)
         finally:

@@ -5,10 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from autotape._graph.graph import Builder, Graph, Node, Value, constant, rewrite
+from autotape._compiler.graph import Builder, Graph, Node, Value, constant, rewrite
+from autotape._kernels.reductions import is_contraction, sum_of_products
 from autotape._ops.elementwise import multiply, negative, subtract
 from autotape._ops.large_loops import LARGE
-from autotape._ops.reduction_kernels import is_contraction, sum_of_products
 from autotape._ops.reductions import reduce_sum
 
 # No rule or saved file ever meets this twin of `sum`, which takes two operands.

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from autotape._backends.fused_sums import fuse_sums
+from autotape._compiler import control_ops
+from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
-from autotape._graph import control_ops
-from autotape._graph.graph import Graph, Node, Value
 from autotape._ops.large_loops import is_worth_sharing, kernel_for, shared
 
 Runner = Callable[..., tuple[Any, ...]]

@@ -253,7 +253,7 @@ def home_of(x: Any) -> Any:
     return data.home if isinstance(data, Foreign) else None
 
 
-def beside(x: Any, other: Any) -> Any:
+def on_device_of(x: Any, other: Any) -> Any:
     """`x` on the device of `other`."""
     if "move" not in HOOKS or home_of(x) is home_of(other):
         return x

@@ -9,7 +9,7 @@ from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.links import TapeTensor
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.tensor import Tensor, beside, concrete, home_of, read, snapshot
+from autotape._core.tensor import Tensor, concrete, home_of, on_device_of, read, snapshot
 from autotape._core.views import History, write
 
 
@@ -80,7 +80,7 @@ class Variable(Tensor):
                 return
         if getattr(value._data, "owner", None):
             concrete(value._data, f"Assigning to {self._label()}")
-        self._data = beside(value, self)._data
+        self._data = on_device_of(value, self)._data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (snapshot(self).numpy(), self.trainable, self.name)

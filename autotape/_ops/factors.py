@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.blas import routine
 from autotape._core.shapes import Array, Spec
+from autotape._kernels.blas import routine
 from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
 from autotape._ops.matrices import (

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape._core.op import Op
 from autotape._core.shapes import Shape, shape_of, size_in_bytes
-from autotape._core.threads import share
+from autotape._kernels.threads import share
 
 LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
 

@@ -18,7 +18,7 @@ from autotape._core.shapes import (
     reduced_shape,
     same_shape,
 )
-from autotape._ops import reduction_kernels as kernels
+from autotape._kernels import reductions as kernels
 from autotape._ops.elementwise import real
 from autotape._ops.families import general, linear
 from autotape._ops.structure import cast, expand, reshape

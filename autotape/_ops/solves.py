@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.blas import routine
 from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._kernels.blas import routine
 from autotape._ops.elementwise import conj
 from autotape._ops.families import general
 from autotape._ops.matrices import adjoint, check_square, linalg_dtype, triangle

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import Array, Spec
-from autotape._ops.doubts import doubted, voiced
+from autotape._ops.ambiguity import doubted, warn_if_ambiguous
 from autotape._ops.elementwise import conj, imag, kinked, minimum, real, warn_where, where
 from autotape._ops.families import general
 from autotape._ops.matrices import (
@@ -140,7 +140,7 @@ def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
     """The leading Schur vectors span the leading eigenvectors, and turn as those do."""
     (t, z), n = out, a.shape[-1]
     (w, v), rotated = eig(t), adjoint(z) @ tangents[0] @ z
-    left, gaps = _left_vectors(v), voiced(_inverse_gaps(as_row(w)), tied(as_row(w)))
+    left, gaps = _left_vectors(v), warn_if_ambiguous(_inverse_gaps(as_row(w)), tied(as_row(w)))
     flow = v @ ((left @ rotated @ v) * gaps) @ left
     pairs = np.eye(n, k=-1, dtype=bool) & (t != 0)
     turn = where(
@@ -151,7 +151,7 @@ def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
         drift, lean = as_row(diagonal(rotated + t @ turn - turn @ t)), t + swap_last(t)
         is_round = magnitude(lean) <= rounding(as_row(w))
         angle = (swap_last(drift) - drift) * reciprocal_unless(is_round | ~pairs, 2 * lean)
-        angle = voiced(angle, is_round & pairs)
+        angle = warn_if_ambiguous(angle, is_round & pairs)
         turn = turn + angle - swap_last(angle)
     return where(np.tri(n, k=-1, dtype=bool) & ~pairs, 0, rotated + t @ turn - turn @ t), z @ turn
 

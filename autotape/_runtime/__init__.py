@@ -1,1 +1,1 @@
-"""Compiled functions, devices, executors, profiles and counters."""
+"""The monitors that users open: the executor, profiles and checks. Counters are read here."""

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from autotape._compiler.origins import ORIGIN, Origin, Watching, origin, unseen
+from autotape._compiler.specs import result_specs, typed
 from autotape._core.context import Compute, Context, current, set_context
 from autotape._core.errors import ArgumentError, AutotapeError, StateError
 from autotape._core.execute import outputs_of
 from autotape._core.op import Op, Params
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
-from autotape._graph.specs import result_specs, typed
-from autotape._runtime.origins import ORIGIN, Origin, Watching, origin, unseen
+from autotape._devices.placement import home_of_result
+from autotape._function.program import call
 from autotape._runtime.pending import Pending, settled
-from autotape._runtime.placement import home_of_result
-from autotape._runtime.program import call
 
 _PATIENCE = 1.0  # seconds to wait for a running op, after Ctrl-C or as the interpreter exits
 

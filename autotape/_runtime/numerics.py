@@ -14,21 +14,21 @@ import numpy as np
 
 from autotape._autodiff.batching import Batched
 from autotape._autodiff.totals import dense
+from autotape._compiler.control_ops import with_length
+from autotape._compiler.graph import Graph, Node, Value, step
+from autotape._compiler.guards import communicates
+from autotape._compiler.origins import Origin, Watching, origin, unseen
+from autotape._compiler.tracing import GuardFailed
 from autotape._core.context import Compute, Rule
 from autotape._core.errors import AutotapeError
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op, Params
 from autotape._core.shapes import dtype_of
 from autotape._core.tensor import Tensor, concrete
-from autotape._graph.control_ops import with_length
-from autotape._graph.graph import Graph, Node, Value, step
-from autotape._graph.guards import communicates
-from autotape._graph.tracing import GuardFailed
+from autotape._devices.placement import Placed
+from autotape._function.program import Program, call
 from autotape._ops.cotangents import Cleared, Masked, Scattered
-from autotape._runtime.origins import Origin, Watching, origin, unseen
 from autotape._runtime.pending import settled
-from autotape._runtime.placement import Placed
-from autotape._runtime.program import Program, call
 
 
 class NumericsError(AutotapeError, FloatingPointError):

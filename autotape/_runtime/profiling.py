@@ -10,15 +10,15 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple, Self
 
 from autotape._backends import timed
+from autotape._compiler.graph import Graph, Value
+from autotape._compiler.origins import Origin, Watching, origin, unseen
 from autotape._core.context import Compute, Rule
 from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op, Params
 from autotape._core.shapes import size_in_bytes
 from autotape._core.tensor import Tensor
-from autotape._graph.graph import Graph, Value
-from autotape._runtime.origins import Origin, Watching, origin, unseen
-from autotape._runtime.program import Program, call
+from autotape._function.program import Program, call
 
 EVENT_LIMIT = 500_000  # the timeline stops here; the totals go on
 

@@ -1,12 +1,12 @@
 """The graphs behind `at.function`: look at them, rewrite them, save them and export them."""
 
-from autotape._graph.display import draw, to_dot
-from autotape._graph.graph import Graph
-from autotape._graph.pipeline import PassError, register_pass
-from autotape._graph.pipeline import defaults as passes
+from autotape._compiler.display import draw, to_dot
+from autotape._compiler.graph import Graph
+from autotape._compiler.pipeline import PassError, register_pass
+from autotape._compiler.pipeline import defaults as passes
+from autotape.graph._functions import named, rewrite, to_stablehlo, trace
 from autotape.graph._saved.container import GraphFileError
 from autotape.graph._saved.functions import load, save
-from autotape.graph._tracing import named, rewrite, to_stablehlo, trace
 
 __all__ = [
     "Graph",

@@ -10,9 +10,9 @@ import numpy as np
 from autotape._core.context import current
 from autotape._core.errors import ArgumentError, StateError
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.storage import Location, read_file, write_file
 from autotape._core.tensor import Tensor, concrete, read
 from autotape._core.variable import Variable
+from autotape._storage import Location, read_file, write_file
 from autotape.io._format import Arrays, CheckpointError, decode, encode
 from autotape.io._naming import NUMBERS, Layout, Place, rebuild
 

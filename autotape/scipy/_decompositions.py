@@ -8,7 +8,7 @@ from scipy import linalg
 from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array
 from autotape._ops import factors, matrix_functions, solves, spectra
-from autotape._ops.doubts import doubted
+from autotape._ops.ambiguity import doubted
 from autotape._ops.elementwise import conj, real, sqrt, where
 from autotape._ops.matrices import (
     adjoint,

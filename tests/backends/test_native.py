@@ -13,8 +13,8 @@ from autotape._backends.native.kernels import plan_calls
 from autotape._backends.native.lowering import lower
 from autotape._backends.native.memory import plan_memory
 from autotape._backends.native.schedule import Fallback, Loop
-from autotape._graph.pipeline import optimise
-from autotape._graph.tracing import trace_flat
+from autotape._compiler.pipeline import optimise
+from autotape._compiler.tracing import trace_flat
 from tests.oracle import assert_close
 
 

@@ -7,8 +7,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import autotape as at
-from autotape._core.blas import thread_routines
-from autotape._core.threads import share
+from autotape._kernels.blas import thread_routines
+from autotape._kernels.threads import share
 from autotape._ops.large_loops import _SHARED_FROM
 from tests.oracle import assert_close
 from tests.processes import python

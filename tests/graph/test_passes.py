@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape._graph import pipeline
+from autotape._compiler import pipeline
 
 X = np.array([0.5, -0.0, np.nan, np.inf])
 

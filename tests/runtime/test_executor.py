@@ -145,7 +145,8 @@ def test_ctrl_c_and_exit_do_not_wait_for_an_op_that_never_ends():
     program = """
         import os, signal, threading
         import autotape as at
-        from autotape._runtime import executor, parallel
+        from autotape._devices import parallel
+        from autotape._runtime import executor
         from tests.runtime.helpers import hooked
 
         executor._PATIENCE = parallel._PATIENCE = 0.01

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape._graph import tracing
-from autotape._runtime.function import VARIANT_LIMIT
+from autotape._compiler import tracing
+from autotape._function.function import VARIANT_LIMIT
 from tests.oracle import assert_close
 
 X = np.array([1.0, 2.0, 3.0])

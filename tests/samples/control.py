@@ -12,7 +12,7 @@ def compiled(xp, f, **options):
 
 def staged(f):
     """Trace `f` and replay its graph, so that the active scopes meet its control-flow ops."""
-    from autotape._graph.tracing import trace_flat
+    from autotape._compiler.tracing import trace_flat
 
     return lambda *xs: trace_flat(f, xs)[0].replay(*xs)
 

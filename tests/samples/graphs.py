@@ -1,10 +1,10 @@
 """Ops that exist for the sake of graphs."""
 
 import autotape as at
+from autotape._compiler.dimensions import dimension
+from autotape._compiler.guards import guard
+from autotape._compiler.tracing import reassigned
 from autotape._core.execute import execute
-from autotape._graph.dimensions import dimension
-from autotape._graph.guards import guard
-from autotape._graph.tracing import reassigned
 from tests.samples.table import AUTOTAPE, row
 
 

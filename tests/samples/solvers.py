@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotape._graph.tracing import trace_flat
+from autotape._compiler.tracing import trace_flat
 from tests.samples.table import AUTOTAPE, row
 
 TIGHT = {"method": "DOP853", "rtol": 1e-12, "atol": 1e-12}

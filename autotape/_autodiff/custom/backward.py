@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape._autodiff.capture import Substitution
 from autotape._autodiff.closures import rebound
-from autotape._autodiff.custom.call import Call, Function, handle, is_array
+from autotape._autodiff.custom.call import CustomCall, Function, handle, is_array
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.rules import custom_backward
 from autotape._autodiff.totals import dense
@@ -38,7 +38,7 @@ def _takes_variables(gradient: Function) -> bool:
     return any(p.name == "variables" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
-class _GradientCall(Call):
+class _GradientCall(CustomCall):
     op = custom_backward
     variable_cure = ", or have the gradient function take `variables`"
 

@@ -1,7 +1,7 @@
 """One call of a function that has a derivative of its own.
 
 The function runs hidden from the recorders. They see one op, which returns the function's results
-and carries the `Call` as its rule (see `rules`).
+and carries the `CustomCall` as its rule (see `rules`).
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -36,7 +36,7 @@ def handle(x: Array) -> Tensor:
     return identity(x) if isinstance(x, Tensor) else constant(np.asarray(x))
 
 
-class Call:
+class CustomCall:
     """The rule's inputs are the array arguments, then the tensors that were captured."""
 
     op: Op

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
-from autotape._autodiff.custom.call import Call, Function, handle
+from autotape._autodiff.custom.call import CustomCall, Function, handle
 from autotape._autodiff.rules import custom_forward
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, StateError
@@ -15,7 +15,7 @@ from autotape._ops.structure import zeros
 from autotape.numpy._conversion import array
 
 
-class _JvpCall(Call):
+class _JvpCall(CustomCall):
     op = custom_forward
 
     def __init__(self, fun: Function, jvp: Function, fixed: dict[int, Any]) -> None:

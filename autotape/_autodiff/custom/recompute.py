@@ -3,14 +3,14 @@
 import functools
 from typing import Any
 
-from autotape._autodiff.custom.call import Call, Function
+from autotape._autodiff.custom.call import CustomCall, Function
 from autotape._autodiff.rules import custom_backward
 from autotape._autodiff.transforms import pull_back
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 
 
-class _RecomputedCall(Call):
+class _RecomputedCall(CustomCall):
     op = custom_backward
 
     def __call__(self, gs: Any, wanted: Any, outs: Any, inputs: Any) -> list[Array]:

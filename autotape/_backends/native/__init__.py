@@ -1,7 +1,7 @@
 """The `native` backend: fused, vectorised loops compiled by LLVM.
 
 `lowering` and its `rules` describe each value of the graph as a lazy `sources.Source`, and
-`schedule` gathers the ones that must be stored into loops. `nests` resolves a loop to plain strided
+`schedule` gathers the ones that must be stored into loops. `loop_nests` resolves a loop to plain strided
 expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays out the buffers, and
 `executable` runs the steps.
 """
@@ -9,7 +9,7 @@ expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays out the bu
 from autotape._backends.native.executable import Executable
 from autotape._backends.native.lowering import lower
 from autotape._backends.numpy_backend import Report, Runner
-from autotape._graph.graph import Graph
+from autotape._compiler.graph import Graph
 
 
 def compile_graph(graph: Graph, keeps_memory: bool = True) -> Runner:

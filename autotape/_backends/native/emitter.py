@@ -8,7 +8,7 @@ import numpy as np
 from autotape._backends.native.functions import FUNCTIONS
 from autotape._backends.native.schedule import Fallback, Schedule, Step, Task
 from autotape._backends.native.sources import Computed, Source, Strided, broadcast, constant, fresh
-from autotape._graph.graph import Graph
+from autotape._compiler.graph import Graph
 
 
 def is_native(x: Any) -> bool:

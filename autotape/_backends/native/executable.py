@@ -15,8 +15,8 @@ from autotape._backends.native.memory import ALIGNMENT, plan_memory
 from autotape._backends.native.schedule import Fallback, Schedule, Step
 from autotape._backends.native.sources import Buffer, Strided
 from autotape._backends.numpy_backend import Report, Runner
+from autotape._compiler.tracing import GuardFailed
 from autotape._core.execute import outputs_of
-from autotape._graph.tracing import GuardFailed
 
 _FAILURES = (GuardFailed, IndexError)
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from autotape._backends.native.jit import Kernel
+from autotape._backends.native.loop_nests import Nest, Output, resolve
 from autotape._backends.native.loops import LoopKernel, reduced_from
-from autotape._backends.native.nests import Nest, Output, resolve
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
 from autotape._backends.native.schedule import Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, broadcast, constant, fresh
-from autotape._core.threads import MAX_THREADS
+from autotape._kernels.threads import MAX_THREADS
 
 # About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
 _PARALLEL_FROM = 12_000_000  # bytes times instructions
@@ -19,13 +19,13 @@ _PARTS = MAX_THREADS  # fixed, so that sums round alike on any number of threads
 
 
 @dataclass(eq=False)
-class Call:
+class Launch:
     step: Step
     kernel: Kernel | None  # none for a call into Python
     operands: Sequence[tuple[Buffer, int]]
 
 
-def describe(call: Call) -> tuple[str, int] | None:
+def describe(call: Launch) -> tuple[str, int] | None:
     """What a profile says of a call: its kernel in a few words, and the bytes that it writes."""
     step, kernel = call.step, call.kernel
     written = {buffer for buffer, _ in call.operands if buffer in step.writes}
@@ -43,13 +43,13 @@ def describe(call: Call) -> tuple[str, int] | None:
     return f"loop {step.shape}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}", size
 
 
-def plan_calls(steps: Sequence[Step]) -> list[Call]:
+def plan_calls(steps: Sequence[Step]) -> list[Launch]:
     stored = {buffer for step in steps for buffer in step.reads if buffer not in step.writes}
     stored.update(b for step in steps for b in step.writes if b.is_external)
     return [call for step in steps for call in _calls(step, stored)]
 
 
-def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Call]:
+def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Launch]:
     if isinstance(step, Loop):
         yield from _loop_calls(step, stored)
     elif isinstance(step, Product):
@@ -58,14 +58,14 @@ def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Call]:
         is_shared = math.prod(stack) * math.prod(sizes) >= _PARALLEL_PRODUCTS_FROM
         parts = _PARTS if is_shared and math.prod(sizes) <= SMALL_PRODUCT else 1
         kernel = ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
-        yield Call(step, kernel, [(x.buffer, x.offset) for x in step.operands])
+        yield Launch(step, kernel, [(x.buffer, x.offset) for x in step.operands])
     elif isinstance(step, Fallback):
-        yield Call(step, None, [(buffer, 0) for buffer in step.reads | step.writes])
+        yield Launch(step, None, [(buffer, 0) for buffer in step.reads | step.writes])
     else:
-        yield Call(step, LoopKernel((), 1, ()), [(buffer, 0) for buffer in step.writes])
+        yield Launch(step, LoopKernel((), 1, ()), [(buffer, 0) for buffer in step.writes])
 
 
-def _alone(task: Task) -> Iterator[Call]:
+def _alone(task: Task) -> Iterator[Launch]:
     return _loop_calls(Schedule().add(task, alone=True), ())
 
 
@@ -79,7 +79,7 @@ def _is_worth_sharing(loop: Loop) -> bool:
     return work >= _PARALLEL_FROM
 
 
-def _loop_calls(loop: Loop, stored: Collection[Buffer]) -> Iterator[Call]:
+def _loop_calls(loop: Loop, stored: Collection[Buffer]) -> Iterator[Launch]:
     nests, operands = resolve(loop, stored)
     size = math.prod(loop.shape)
     reductions = [(i, x) for i, x in enumerate(nests[0].outputs) if x.start is not None]
@@ -108,7 +108,7 @@ def _loop_calls(loop: Loop, stored: Collection[Buffer]) -> Iterator[Call]:
     kernel = LoopKernel(
         tuple(_adding_to_memory(nest, primed) for nest in nests), parts, tuple(private)
     )
-    yield Call(loop, kernel, operands)
+    yield Launch(loop, kernel, operands)
     for task in after:
         yield from _alone(task)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from autotape._backends.native.functions import COSTLY, FUNCTIONS
 from autotape._backends.native.ir import INDEX, Code, Val
-from autotape._backends.native.nests import Access, Expression, Nest, Output
+from autotape._backends.native.loop_nests import Access, Expression, Nest, Output
 
 _WIDE_SUM_FROM = 1024  # longer sums of float32 are kept in float64, as NumPy's are pairwise
 

@@ -14,8 +14,8 @@ from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
 from autotape._backends.native.sources import Source, Strided, constant, fresh
 from autotape._backends.numpy_backend import Runner, kernel_of
+from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.counters import native_fallbacks
-from autotape._graph.graph import Graph, Node, Value
 
 _VIEWS = frozenset({"reshape", "transpose", "getitem", "roll"})
 _FUSES = frozenset(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autotape._backends.native.kernels import Call
+from autotape._backends.native.kernels import Launch
 from autotape._backends.native.schedule import Loop, Step
 from autotape._backends.native.sources import Buffer
 
@@ -13,13 +13,13 @@ ALIGNMENT = 64
 
 
 class Plan(NamedTuple):
-    calls: list[Call]  # without the copies that turned out not to be needed
+    calls: list[Launch]  # without the copies that turned out not to be needed
     homes: dict[Buffer, Buffer]  # the buffer whose memory another one is
     offsets: dict[Buffer, int]  # in the workspace
     size: int
 
 
-def plan_memory(calls: Sequence[Call], cycles: Sequence[tuple[Step, Step]]) -> Plan:
+def plan_memory(calls: Sequence[Launch], cycles: Sequence[tuple[Step, Step]]) -> Plan:
     position = {call.step: i for i, call in enumerate(calls)}
     spans = [range(position[first], position[last] + 1) for first, last in cycles]
     uses: defaultdict[Buffer, list[int]] = defaultdict(list)

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape._backends.native.ir import Code, Val
 from autotape._backends.native.sources import Shape
-from autotape._core.blas import routine
+from autotape._kernels.blas import routine
 
 # Up to this many multiplications, BLAS spends more on packing and on waking threads than it gains.
 SMALL_PRODUCT = 1 << 19

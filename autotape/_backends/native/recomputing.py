@@ -8,8 +8,8 @@ import itertools
 from collections import defaultdict
 
 from autotape._backends.native.functions import FUNCTIONS
+from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
-from autotape._graph.graph import Graph, Node, Value
 
 _HUGE = 1 << 22  # bytes
 _LONG_WAIT = 2  # matrix products

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape._backends.xla.lowering import FINE, Emitter, lowers
-from autotape._graph.graph import Graph
+from autotape._compiler.graph import Graph
 
 
 def _call(graph: Graph, status: Any, operands: Sequence[Any]) -> tuple[Any, list[Any]]:

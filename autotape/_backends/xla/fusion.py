@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autotape._graph.graph import Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value
 
 barrier: Any = lax.optimization_barrier
 

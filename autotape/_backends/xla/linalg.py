@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from autotape._backends.xla.lowering import Emitter, converted, has_elements, lowers
-from autotape._graph.graph import Node
+from autotape._compiler.graph import Node
 
 
 @lowers("matmul", "fc")

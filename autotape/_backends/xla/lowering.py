@@ -10,8 +10,8 @@ from jax import lax
 
 from autotape._backends.xla.arrays import DTYPES
 from autotape._backends.xla.fusion import barrier, materialised, stencil_outputs
+from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.execute import outputs_of
-from autotape._graph.graph import Graph, Node, Value
 
 # The status that compiled code returns: the first thing that went wrong.
 FINE, GUARD_FAILED, ASK_NUMPY = map(np.int32, range(3))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from autotape._backends.xla.lowering import GUARD_FAILED, Emitter, converted, lowers
-from autotape._graph.graph import Node
+from autotape._compiler.graph import Node
 
 
 def _loop_dtypes(node: Node) -> Sequence[np.dtype[Any]]:

@@ -14,10 +14,10 @@ from autotape._backends.numpy_backend import Runner, kernel_of
 from autotape._backends.xla import control, linalg, pointwise, structure  # noqa: F401 (the table)
 from autotape._backends.xla.arrays import DTYPES, DeviceArray, to_host
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
+from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.tracing import GuardFailed
 from autotape._core.errors import NoRuleError
 from autotape._core.execute import outputs_of
-from autotape._graph.graph import Graph, Node, Value
-from autotape._graph.tracing import GuardFailed
 
 
 def _levels(graph: Graph) -> list[tuple[bool, list[Node]]]:

@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from autotape._backends.xla.lowering import Emitter, converted, has_elements, lowers
+from autotape._compiler.graph import Node
 from autotape._core.shapes import reduced_shape
-from autotape._graph.graph import Node
 from autotape._ops.indexing import indexed_shape, spell_out
 
 lowers("reshape")(lambda e, x, shape: lax.reshape(x, shape))

@@ -10,25 +10,25 @@ import numpy as np
 
 from autotape._autodiff.boundary import deliver
 from autotape._backends import compiler, module_of, resolve
+from autotape._compiler.graph import Graph, Value, step, walk
+from autotape._compiler.guards import guard
+from autotape._compiler.pipeline import select
+from autotape._compiler.tracing import GuardFailed, is_tracing
 from autotape._core import nests
 from autotape._core.errors import ArgumentError
 from autotape._core.execute import execute
 from autotape._core.shapes import Array
-from autotape._core.storage import Location, read_file, write_file
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
-from autotape._graph.graph import Graph, Value, step, walk
-from autotape._graph.guards import guard
-from autotape._graph.pipeline import select
-from autotape._graph.tracing import GuardFailed, is_tracing
+from autotape._function.program import Program, call
 from autotape._ops.structure import cast, stop_gradient
-from autotape._runtime.program import Program, call
+from autotape._storage import Location, read_file, write_file
+from autotape.graph._functions import Traced
 from autotape.graph._saved import container
 from autotape.graph._saved.container import GraphFileError
 from autotape.graph._saved.reading import Reader, entry, read_arrays, refusing, typed
 from autotape.graph._saved.structures import filled, matches, read_nest
 from autotape.graph._saved.writing import Writer
-from autotape.graph._tracing import Traced
 from autotape.numpy._conversion import array, tensor
 
 TRACE_LIMIT = 256

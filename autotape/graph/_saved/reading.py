@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape._compiler.control_ops import Binding, with_length
+from autotape._compiler.dimensions import ARITHMETIC, COMPARISONS, Dim
+from autotape._compiler.graph import Graph, Node, Value, constant
+from autotape._compiler.tracing import NODE_LIMIT
 from autotape._core.op import OPS, Op
-from autotape._graph.control_ops import Binding, with_length
-from autotape._graph.dimensions import ARITHMETIC, COMPARISONS, Dim
-from autotape._graph.graph import Graph, Node, Value, constant
-from autotape._graph.tracing import NODE_LIMIT
 from autotape._ops.elementwise import maximum
 from autotape.graph._saved import schema
 from autotape.graph._saved.container import DTYPES, GraphFileError

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape._autodiff.rules import custom_backward
+from autotape._compiler.graph import Graph, Node
+from autotape._compiler.tracing import trace_flat
 from autotape._core.errors import NoRuleError
 from autotape._core.shapes import Array, Spec
-from autotape._graph.graph import Graph, Node
-from autotape._graph.tracing import trace_flat
 from autotape._ops.reductions import fit
 from autotape._ops.structure import zeros
 

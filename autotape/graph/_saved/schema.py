@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape._compiler.control_ops import Binding
+from autotape._compiler.dimensions import Dim
+from autotape._compiler.graph import Graph
 from autotape._core.op import Op, Params
 from autotape._core.shapes import Spec, broadcast_shapes
-from autotape._graph.control_ops import Binding
-from autotape._graph.dimensions import Dim
-from autotape._graph.graph import Graph
 from autotape.graph._saved.rules import SavedRule
 
 Test = Callable[[Any, Sequence[Spec]], Any]  # of a parameter, given the operands

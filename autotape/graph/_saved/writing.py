@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.rules import custom_backward, custom_forward
+from autotape._compiler.control_ops import Binding
+from autotape._compiler.dimensions import Dim
+from autotape._compiler.graph import Graph, Node
 from autotape._core import nests
 from autotape._core.errors import ArgumentError
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
-from autotape._graph.control_ops import Binding
-from autotape._graph.dimensions import Dim
-from autotape._graph.graph import Graph, Node
-from autotape._runtime.signatures import is_traced
+from autotape._function.signatures import is_traced
+from autotape.graph._functions import Traced
 from autotape.graph._saved import container
 from autotape.graph._saved.rules import traced_rule
 from autotape.graph._saved.schema import is_saveable
 from autotape.graph._saved.structures import Slot
-from autotape.graph._tracing import Traced
 
 
 class Writer:

@@ -16,18 +16,18 @@ from autotape._autodiff.boundary import as_result, fresh
 from autotape._autodiff.capture import Capture, Substitution
 from autotape._autodiff.closures import rebound
 from autotape._backends.numpy_backend import compile_graph
+from autotape._compiler.control import scan
+from autotape._compiler.control_ops.shared import pick, spread
+from autotape._compiler.graph import Graph
+from autotape._compiler.passes import prune
+from autotape._compiler.staging import Flat, stage
+from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing, trace_flat
 from autotape._core.context import Context, current, using
 from autotape._core.errors import EscapeError, NoRuleError, StateError
 from autotape._core.following import absent_followers, is_followed
 from autotape._core.op import OPS
 from autotape._core.shapes import Array
 from autotape._core.tensor import Foreign, Tensor, read
-from autotape._graph.control import scan
-from autotape._graph.control_ops.shared import pick, spread
-from autotape._graph.graph import Graph
-from autotape._graph.passes import prune
-from autotape._graph.staging import Flat, stage
-from autotape._graph.tracing import GuardFailed, Untraceable, is_tracing, trace_flat
 from autotape.numpy._conversion import array, holds_tensor
 
 

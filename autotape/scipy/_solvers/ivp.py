@@ -9,10 +9,10 @@ import scipy.integrate
 from scipy.optimize import OptimizeResult
 
 from autotape._autodiff.boundary import fresh
+from autotape._compiler.tracing import Untraceable, is_tracing
 from autotape._core.errors import ArgumentError, EscapeError, NoRuleError
 from autotape._core.execute import execute
 from autotape._core.shapes import Array
-from autotape._graph.tracing import Untraceable, is_tracing
 from autotape._ops.elementwise import imag, real
 from autotape._ops.structure import cast, expand, join
 from autotape.numpy._conversion import array

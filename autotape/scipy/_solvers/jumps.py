@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._graph.graph import Graph
+from autotape._compiler.graph import Graph
 from autotape.scipy._solvers.functions import Function, runner
 
 # With comparisons and other ops of integer or boolean result, these are where jumps come from.

@@ -14,11 +14,11 @@ import scipy.integrate
 import scipy.sparse
 
 from autotape._autodiff.transforms import pull_back
+from autotape._compiler.control import scan
+from autotape._compiler.control_ops.shared import pick, present, pull_through, push_through, spread
 from autotape._core.errors import StateError
 from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec, spec_of
-from autotape._graph.control import scan
-from autotape._graph.control_ops.shared import pick, present, pull_through, push_through, spread
 from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
 from autotape._ops.structure import cast, join, stop_gradient, zeros

@@ -12,11 +12,11 @@ import scipy.optimize
 
 from autotape._autodiff.boundary import fresh
 from autotape._autodiff.transforms import jacrev, pull_back
+from autotape._compiler.control_ops.shared import push_through
+from autotape._compiler.tracing import Untraceable, is_tracing
 from autotape._core.errors import NoRuleError
 from autotape._core.execute import execute
 from autotape._core.shapes import Array, spec_of
-from autotape._graph.control_ops.shared import push_through
-from autotape._graph.tracing import Untraceable, is_tracing
 from autotape._ops.elementwise import logical_not, warn_where
 from autotape._ops.families import general
 from autotape._ops.matrices import magnitude

@@ -15,8 +15,8 @@ from autotape._backends.native.sources import (
     broadcast,
     constant,
 )
-from autotape._graph.graph import Node
-from autotape._graph.tracing import GuardFailed
+from autotape._compiler.graph import Node
+from autotape._compiler.tracing import GuardFailed
 
 
 def elementwise(emitter: Emitter, node: Node, *operands: Source) -> Source | None:

@@ -9,7 +9,7 @@ from autotape._backends.native.emitter import Emitter, compute
 from autotape._backends.native.rules.indexing import at_offsets
 from autotape._backends.native.schedule import Step
 from autotape._backends.native.sources import Source, Strided, constant, fresh
-from autotape._graph.graph import Node
+from autotape._compiler.graph import Node
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from autotape._backends.native.sources import (
     broadcast,
     remap,
 )
+from autotape._compiler.graph import Node
 from autotape._core.shapes import broadcast_shapes
-from autotape._graph.graph import Node
 from autotape._ops.indexing import spell_out
 
 

@@ -15,7 +15,7 @@ from autotape._backends.native.sources import (
     fresh,
     remap,
 )
-from autotape._graph.graph import Node
+from autotape._compiler.graph import Node
 
 
 def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None:

@@ -18,8 +18,8 @@ from autotape._backends.native.sources import (
     remap,
     reshaped,
 )
+from autotape._compiler.graph import Node
 from autotape._core.shapes import reduced_shape
-from autotape._graph.graph import Node
 
 
 def reduce(emitter: Emitter, x: Source, axes: Sequence[int], combine: str, shape: Any) -> Strided:

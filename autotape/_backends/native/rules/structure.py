@@ -16,7 +16,7 @@ from autotape._backends.native.sources import (
     reshaped,
     transposed,
 )
-from autotape._graph.graph import Node
+from autotape._compiler.graph import Node
 
 
 def _reshape(emitter: Emitter, node: Node, x: Source) -> Source:

@@ -1,0 +1,167 @@
+"""The `scan` op."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._compiler.control_ops.flags import Flags, settled
+from autotape._compiler.control_ops.mapping import Mapping
+from autotape._compiler.control_ops.shared import (
+    Arrays,
+    check_alike,
+    check_inputs,
+    filled,
+    inexact,
+    pick,
+    present,
+    split,
+    spread,
+)
+from autotape._compiler.graph import Graph, Value
+from autotape._compiler.staging import stage
+from autotape._core.errors import ShapeError
+from autotape._core.execute import execute
+from autotape._core.shapes import Array, Spec, spec_of
+from autotape._ops.families import general
+from autotape._ops.structure import move_axis, zeros
+
+Body = Callable[[list[Array], list[Array]], tuple[Arrays, Arrays]]
+
+
+def _row(x: Array) -> Spec:
+    return Spec(x.shape[1:], x.dtype)
+
+
+def loop(body: Body, carry: Arrays, xs: Arrays, length: Any, reverse: bool = False) -> Any:
+    """The last carry and the stacked results of `body(carry, row of xs)`.
+
+    The op also stacks the carry that each iteration began with, which is all that its VJP needs.
+    Pruning drops those stacks where nothing does.
+    """
+
+    def flat(*values: Array) -> list[Array]:
+        new, ys = body(*split(values, len(carry)))
+        return [*new, *ys]
+
+    staged = stage([flat], [*map(spec_of, carry), *map(_row, xs)])
+    (graph,), carried = staged.graphs, len(staged.state) + len(carry)
+    graph = Graph(graph.inputs, graph.nodes, graph.outputs + graph.inputs[:carried])
+    params = {"body": graph, "carried": carried, "scanned": len(xs), "length": length}
+    operands = *staged.state, *carry, *xs, *staged.constants
+    results = execute(scan, operands, {**params, "reverse": reverse})
+    return split(staged.commit(results[: len(results) - carried]), len(carry))
+
+
+def run_scan(
+    step: Any, operands: Arrays, ys: Sequence[Value], carried: int, scanned: int, steps: range
+) -> tuple[Any, ...]:
+    carry, xs, constants = split(operands, carried, scanned)
+    stacks = [np.empty((len(steps), *y.shape), y.dtype) for y in ys]
+    for i in steps:
+        results = step(*carry, *[x[i] for x in xs], *constants)
+        carry = results[:carried]
+        for stack, y in zip(stacks, results[carried:]):
+            stack[i] = y
+    return *carry, *stacks
+
+
+def _scan(
+    *operands: Any, body: Graph, carried: int, scanned: int, length: int, reverse: bool
+) -> Any:
+    steps = range(length)[:: -1 if reverse else 1]
+    return run_scan(body.run, operands, body.outputs[carried:], carried, scanned, steps)
+
+
+def _infer_scan(
+    *specs: Spec, body: Graph, carried: int, scanned: int, length: Any, reverse: bool
+) -> Any:
+    carry, xs, constants = split(specs, carried, scanned)
+    if any(x.shape[:1] != (length,) for x in xs):
+        raise ShapeError(f"each scanned array must have {length} rows")
+    check_inputs(body, [*carry, *map(_row, xs), *constants])
+    check_alike(body.outputs[:carried], carry, "a loop must return a carry like the one it took")
+    return *carry, *[Spec((length, *y.shape), y.dtype) for y in body.outputs[carried:]]
+
+
+def _dependent_carry(body: Graph, wanted: Sequence[bool], carried: int) -> list[bool]:
+    """Which of the carried values come to depend on the `wanted` operands."""
+    found = set(pick(wanted, body.inputs))
+    while True:
+        for node in body.nodes:
+            if (node.op.vjp or node.op.jvp) and not found.isdisjoint(node.inputs):
+                found.update(pick(inexact(node.outputs), node.outputs))
+        reached = pick([y in found for y in body.outputs[:carried]], body.inputs)
+        if found.issuperset(reached):
+            return [x in found for x in body.inputs[:carried]]
+        found.update(reached)
+
+
+def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+    carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
+    _, want_xs, want_constants = split(wanted, count, len(xs))
+    g_carry, g_ys = split(g, count)
+    sought = _dependent_carry(body, wanted, count) + want_xs + want_constants
+    flows = Flags(i < count and want and g[i] is not None for i, want in enumerate(sought))
+
+    def backward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
+        g_carry, sums = split(state, sum(flows[:count]))
+        carry, x, g_y = split(rows, count, len(xs))
+        gs = spread(flows[:count] + present(g_ys), g_carry + g_y)
+        found = pull_back(body.replay, carry + x + constants, sought, gs)
+        flows.include(present(found), count)
+        found = filled(flows[:count] + sought[count:], found, carry + x + constants)
+        g_carry, g_x, terms = split(found, len(g_carry), sum(want_xs))
+        return g_carry + [total + term for total, term in zip(sums, terms)], g_x
+
+    def attempt() -> Any:
+        sums = [zeros(x) for x in pick(want_constants, constants)]
+        start = filled(flows[:count], g_carry, carry) + sums
+        rows = [*out[len(out) - count :], *xs, *pick(present(g_ys), g_ys)]
+        return loop(backward, start, rows, p["length"], not p["reverse"])
+
+    state, g_xs = settled(attempt)
+    g_start, sums = split(state, sum(flows[:count]))
+    found = spread(flows[:count] + sought[count:], g_start + g_xs + sums)
+    return [term if want and flow else None for term, want, flow in zip(found, wanted, flows)]
+
+
+def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+    carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
+    t_carry, t_xs, t_constants = split(tangents, count, len(xs))
+    flows = Flags(present(t_carry) + [False] * (len(out) - count))
+
+    def forward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
+        (carry, t_carry), (x, t_x) = split(state, count), split(rows, len(xs))
+        given = spread(flows[:count] + present(t_xs), t_carry + t_x) + t_constants
+        outputs, pushed = push_tangents(body.replay, carry + x + constants, given)
+        flows.include(present(pushed), count)
+        t_carry, t_ys = split(filled(flows, pushed, outputs), len(t_carry))
+        return outputs[:count] + t_carry, t_ys
+
+    def attempt() -> Any:
+        start, rows = carry + filled(flows, t_carry, carry), xs + pick(present(t_xs), t_xs)
+        return loop(forward, start, rows, p["length"], p["reverse"])
+
+    state, t_ys = settled(attempt)
+    return tuple(spread(flows, state[count:] + t_ys))
+
+
+def _scan_batch(mapped: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+    carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
+    mapping = Mapping(mapped, operands, mapped[:count] + [False] * (len(body.outputs) - count))
+    xs = [move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, mapped[count:])]
+
+    def batched(carry: list[Array], x: list[Array]) -> Any:
+        flags = mapping.flags[:count] + mapped[count:]
+        return split(mapping.call(body, flags, carry + x + constants, count), count)
+
+    last, ys = settled(
+        lambda: loop(batched, mapping.start(mapped, carry), xs, p["length"], p["reverse"])
+    )
+    ys = [move_axis(y, 0, 1) if flag else y for y, flag in zip(ys, mapping.flags[count:])]
+    return mapping.finish(last + ys)
+
+
+scan = general("scan", _scan, infer=_infer_scan, jvp=_scan_jvp, vjp=_scan_vjp, batch=_scan_batch)

@@ -1,0 +1,203 @@
+"""The `while_loop` op, and `with_length`, which its gradient needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape._autodiff.batching import map_flat
+from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._compiler.control_ops.branches import branch
+from autotape._compiler.control_ops.flags import Flags, settled
+from autotape._compiler.control_ops.mapping import Mapping, for_some, select
+from autotape._compiler.control_ops.scans import loop
+from autotape._compiler.control_ops.shared import (
+    Arrays,
+    check_alike,
+    check_inputs,
+    filled,
+    pick,
+    present,
+    specs_of,
+    split,
+    spread,
+)
+from autotape._compiler.dimensions import Dim, specialise
+from autotape._compiler.graph import Graph
+from autotape._compiler.staging import Flat, stage
+from autotape._core.execute import execute
+from autotape._core.op import Op
+from autotape._core.shapes import Array, Spec, spec_of
+from autotape._ops.families import general
+from autotape._ops.reductions import reduce_max
+
+
+def repeat(test: Callable[..., Array], body: Flat, carry: Arrays) -> list[Array]:
+    """`body` applied while `test` holds. The op also counts the iterations, for its VJP."""
+    functions = [lambda count, *xs: [test(*xs)], lambda count, *xs: [count + 1, *body(*xs)]]
+    staged = stage(functions, [spec_of(np.intp(0)), *map(spec_of, carry)])
+    (testing, stepping), assigned = staged.graphs, len(staged.state)
+    if testing.outputs[:assigned] != testing.inputs[:assigned]:
+        # The op's test can assign nothing, so the body runs this one and carries its answer.
+        def step(goes_on: Array, *xs: Array) -> list[Array]:
+            return [test(*(new := body(*xs))), *new]
+
+        return repeat(lambda goes_on, *xs: goes_on, step, [test(*carry), *carry])[1:]
+    testing = Graph(testing.inputs, testing.nodes, testing.outputs[assigned:])
+    operands = *staged.state, np.intp(0), *carry, *staged.constants
+    params = {"test": testing, "body": stepping, "counter": assigned}
+    return staged.commit(execute(while_loop, operands, params))[1:]
+
+
+def run_while(test: Any, step: Any, operands: Arrays, carried: int) -> tuple[Any, ...]:
+    carry, constants = split(operands, carried)
+    while test(*carry, *constants)[0]:
+        carry = step(*carry, *constants)
+    return tuple(carry)
+
+
+def _infer_while(*specs: Spec, test: Graph, body: Graph, counter: int) -> Any:
+    check_inputs(test, specs)
+    check_inputs(body, specs)
+    check_alike(test.outputs, [Spec((), np.dtype(bool))], "a condition must be one boolean")
+    carry = specs[: len(body.outputs)]
+    check_alike(body.outputs, carry, "a loop must return a carry like the one it took")
+    return carry
+
+
+def _while_jvp(
+    tangents: Any, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
+) -> Any:
+    carry, constants = split(operands, count := len(out))
+    t_carry, t_constants = split(tangents, count)
+    flows = Flags(present(t_carry))
+
+    def goes_on(*state: Array) -> Array:
+        return test.replay(*state[:count], *constants)[0]
+
+    def forward(*state: Array) -> list[Array]:
+        given = spread(flows, state[count:]) + t_constants
+        outputs, pushed = push_tangents(body.replay, [*state[:count], *constants], given)
+        flows.include(present(pushed), count)
+        return outputs + filled(flows, pushed, outputs)
+
+    state = settled(lambda: repeat(goes_on, forward, carry + filled(flows, t_carry, carry)))
+    return tuple(spread(flows, state[count:]))
+
+
+def _while_vjp(
+    g: Any, wanted: Any, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
+) -> Any:
+    """The loop has ended, so it equals a scan of that length, whose stacks die with this op."""
+    count, length = out[counter], Dim(None, [])
+
+    def as_scan(*operands: Array) -> list[Array]:
+        carry, constants = split(operands, len(out))
+
+        def step(carry: list[Array], row: list[Array]) -> Any:
+            # In a batch, the scan is as long as the longest example.
+            goes_on = carry[counter] < count
+            return branch(goes_on, lambda: body.replay(*carry, *constants), lambda: carry), []
+
+        return loop(step, carry, [], length)[0]
+
+    return _with_length(count, length, lambda: pull_back(as_scan, operands, wanted, g))
+
+
+def _while_batch(mapped: Any, *operands: Array, test: Graph, body: Graph, counter: int) -> Any:
+    carry, constants = split(operands, count := len(body.outputs))
+    mapping, testing = Mapping(mapped, operands, mapped[:count]), Mapping(mapped, operands, [False])
+
+    def goes_on(*carry: Array) -> Array:
+        (answer,) = testing.call(test, mapping.flags + mapped[count:], [*carry, *constants], 0)
+        mapping.flags.include(testing.flags * count, count)  # examples that stop apart, differ
+        return answer
+
+    def step(*carry: Array) -> list[Array]:
+        flags, xs = mapping.flags + mapped[count:], [*carry, *constants]
+        if not testing.flags[0]:
+            return mapping.call(body, flags, xs, count)
+        taken = goes_on(*carry)
+        return [select(taken, *pair) for pair in zip(for_some(taken, body, flags, xs), carry)]
+
+    return mapping.finish(
+        settled(
+            lambda: repeat(lambda *xs: np.any(goes_on(*xs)), step, mapping.start(mapped, carry))
+        )
+    )
+
+
+while_loop = general(
+    "while_loop",
+    lambda *xs, test, body, counter: run_while(test.run, body.run, xs, len(body.outputs)),
+    infer=_infer_while,
+    jvp=_while_jvp,
+    vjp=_while_vjp,
+    batch=_while_batch,
+)
+
+
+# A graph in which one dimension is a number that is computed at run time.
+
+
+def _with_length(count: Array, length: Dim, function: Flat) -> list[Array]:
+    """`function` may return `None` among its results."""
+    found = []
+
+    def compact() -> list[Array]:
+        results = function()
+        found.extend(present(results))
+        return pick(found, results)
+
+    staged = stage([compact], [])
+    params = {"body": staged.graphs[0], "length": Binding(length)}
+    return spread(found, execute(with_length, (count, *staged.constants), params))
+
+
+class Binding:
+    """Marks the dimension that a `with_length` op gives a value, so that no other op does."""
+
+    def __init__(self, dim: Dim) -> None:
+        self.dim = dim
+
+    def graph_for(self, body: Graph, count: Any) -> Graph:
+        return specialise(body, {id(self.dim): int(count)})
+
+
+def _infer_with_length(count: Spec, *specs: Spec, body: Graph, length: Binding) -> Any:
+    check_alike([count], [spec_of(np.intp(0))], "a length must be one integer")
+    check_inputs(body, specs)
+    return specs_of(body.outputs)
+
+
+def _length_vjp(
+    g: Any, wanted: Any, out: Any, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Any:
+    return None, *_with_length(count, length.dim, lambda: pull_back(body.replay, xs, wanted[1:], g))
+
+
+def _length_jvp(
+    tangents: Any, out: Any, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Any:
+    return tuple(
+        _with_length(count, length.dim, lambda: push_tangents(body.replay, xs, tangents[1:])[1])
+    )
+
+
+def _length_batch(mapped: Any, count: Array, *xs: Array, body: Graph, length: Binding) -> Any:
+    longest = reduce_max(count, axis=(0,), keepdims=False) if mapped[0] else count
+
+    def batched() -> list[Array]:
+        return map_flat(lambda _, *xs: body.replay(*xs), mapped, [count, *xs])
+
+    return tuple(_with_length(longest, length.dim, batched))
+
+
+with_length: Op = general(
+    "with_length",
+    lambda count, *xs, body, length: length.graph_for(body, count).run(*xs),
+    infer=_infer_with_length,
+    jvp=_length_jvp,
+    vjp=_length_vjp,
+    batch=_length_batch,
+)

@@ -1,0 +1,121 @@
+"""Letting Python look at traced values: each answer is kept in the graph as a guard."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape._compiler.dimensions import substitute
+from autotape._compiler.graph import Node, Value
+from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_variable
+from autotape._core.context import using
+from autotape._core.errors import EscapeError
+from autotape._core.execute import compute_op, outputs_of
+from autotape._core.op import Op
+from autotape._core.shapes import Array, Spec
+from autotape._core.tensor import Tensor, concrete, read
+from autotape._ops.structure import astype
+
+DATA_ERRORS = (np.linalg.LinAlgError, IndexError)  # what ops raise for some values and not others
+
+
+def _check(x: Any, expected: Any) -> Any:
+    if not np.array_equal(x, np.broadcast_to(expected, np.shape(x)), equal_nan=True):
+        raise GuardFailed
+    return np.True_
+
+
+def _refuse_batch(mapped: Any, x: Array, expected: Array) -> None:
+    raise GuardFailed  # tracing again then says that a batch cannot steer Python
+
+
+guard = Op(
+    "guard", _check, lambda x, expected: Spec((), np.dtype(bool)), _refuse_batch, effect=True
+)
+
+
+def communicates(nodes: Sequence[Node]) -> bool:
+    """Whether the nodes do something that must not be done twice."""
+    return any(node.has_effect and node.op is not guard for node in nodes)
+
+
+class GuardedTrace(Trace):
+    """The trace of one call, which can work out any of its values from the call's arguments."""
+
+    def __init__(self, examples: Sequence[Any]) -> None:
+        super().__init__()
+        self.revealed: list[Tensor] = []  # captured tensors whose values Python has seen
+        self._examples = examples
+        self._numbers: set[Value] = set()  # the arguments that are Python floats
+        self._known: dict[Value, Any] = {}
+        self._evaluated = 0
+
+    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+        tensor = super().argument(spec, weak)
+        if weak:
+            self._numbers.add(self.arguments[-1])
+        return tensor
+
+    def decide(self, value: Value, kind: Callable[[Any], Any]) -> Any:
+        answer = kind(self._example(value, f"{kind.__name__}()"))
+        dtype = np.dtype(bool if kind is bool else np.int64)
+        if abs(answer) >= 2**63:  # so large a float is its own integer part
+            dtype = value.dtype
+        seen = value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
+        self.builder.add(guard, seen, self._constant(np.array(answer, dtype)))
+        return answer
+
+    def reveal(self, value: Value, action: str) -> Any:
+        """The data of a value that seldom changes: no array argument or variable is behind it."""
+        _, arguments, captured = self._ancestry(value)
+        if arguments - self._numbers or any_variable(captured.values()):
+            if value.dtype.kind in "biu":  # no derivative is at stake
+                raise Untraceable(
+                    "it needs traced integers or booleans as plain values, perhaps to index an "
+                    "ndarray; index at.tensor(table) instead"
+                )
+            raise EscapeError(
+                f"{action} needs a plain value, but this one is traced and differs from call to "
+                "call. Keep it a tensor: use NumPy functions rather than `math`, index tensors "
+                "(at.tensor(table)[i]) rather than ndarrays, build arrays after `import "
+                "autotape.numpy as np`, and return what you want to look at."
+            )
+        data = self._example(value, action)
+        self.builder.add(guard, value, self._constant(np.asarray(data)))
+        if action != ".numpy()":
+            self.revealed += captured.values()
+        return data
+
+    def _example(self, value: Value, action: str) -> Any:
+        """What `value` is in the call that is being traced."""
+        nodes, self._evaluated = self.builder.nodes[self._evaluated :], len(self.builder.nodes)
+        if communicates(nodes):
+            raise Untraceable(f"it needs {action} of a traced value after communicating")
+        handles = [*self._examples, *[handle for handle, _ in self.captures.values()]]
+        with using(self.outer):
+            for x, given in zip(handles, self.graph([]).inputs):
+                if given not in self._known:
+                    self._known[given] = read(x)._data if isinstance(x, Tensor) else x
+        try:
+            for node in nodes:
+                self._evaluate(node)
+        except DATA_ERRORS:  # here they would reach the function at the wrong line
+            raise GuardFailed from None
+        for dim in value.shape:
+            operator.index(dim)  # the answer holds only for this size
+        return concrete(self._known.get(value, value.data), action)
+
+    def _evaluate(self, node: Node) -> None:
+        operands = [self._known.get(x, x.data) for x in node.inputs]
+        for data in operands:
+            if getattr(data, "owner", None):  # batched: an error only if Python asks for the result
+                self._known.update(dict.fromkeys(node.outputs, data))
+                return
+        params = {name: substitute(x, _as_int) for name, x in node.params.items()}
+        results = compute_op(node.op, operands, params)
+        self._known.update(zip(node.outputs, outputs_of(results)))
+
+
+def _as_int(dim: Any) -> Any:
+    return dim if dim.example is None else dim.example

@@ -1,0 +1,187 @@
+"""Rewrites that make a graph cheaper to run. Their results are no longer fit to differentiate."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape._compiler.control_ops import drop_unused_results
+from autotape._compiler.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
+from autotape._compiler.guards import guard
+from autotape._core.execute import outputs_of
+from autotape._core.shapes import is_known
+from autotape._ops.elementwise import add, divide, multiply, negative, subtract
+from autotape._ops.families import elementwise
+from autotape._ops.structure import astype, broadcast_to, reshape, transpose
+
+Pass = Callable[[Graph], Graph]
+Replacement = Sequence[Value] | None
+
+_FOLDING_ALLOWANCE = 64  # elements by which a folded constant may outgrow its operands
+
+# These return their first operands; they matter only to derivatives or to memory layout.
+MARKERS = frozenset(
+    "identity copy stop_gradient kinked reassigned custom_gradient custom_jvp".split()
+)
+
+# A value that every pass must keep, whether or not anything reads it.
+named = elementwise("named", lambda x, name: x, x=lambda g, name: g)
+
+
+def is_pinned(node: Node) -> bool:
+    """Whether it has an effect or a name, or calls a graph in which something has."""
+    return any(x.op.effect or x.op is named for x in (node, *node.nested()))
+
+
+def _without_marker(node: Node, builder: Builder) -> Replacement:
+    return node.inputs[: len(node.outputs)] if node.op.name in MARKERS else None
+
+
+def remove_markers(graph: Graph) -> Graph:
+    """Backends need this one; it is not optional."""
+    return rewrite(graph, _without_marker)
+
+
+def remove_names(graph: Graph) -> Graph:
+    return rewrite(graph, lambda node, builder: node.inputs if node.op is named else None)
+
+
+def prune(graph: Graph) -> Graph:
+    """Drop what no output, effect or name needs."""
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs) or is_pinned(node):
+            if node.params:
+                node = drop_unused_results(node, needed).with_subgraphs(prune)
+            needed.update(node.inputs)
+            kept.append(node)
+    return Graph(graph.inputs, kept[::-1], graph.outputs)
+
+
+def _size(values: Sequence[Value]) -> int:
+    return sum(math.prod(value.shape) for value in values)
+
+
+def _folded(node: Node, builder: Builder) -> Replacement:
+    for value in node.inputs:
+        if value.data is None:
+            return None
+    if not all(is_known(value.shape) for value in node.outputs):
+        return None
+    grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
+    if grows or node.op is broadcast_to or (is_pinned(node) and node.op is not guard):
+        return None
+    try:
+        with warnings.catch_warnings(action="error"):
+            results = node.op.kernel(*[x.data for x in node.inputs], **node.params)
+    except Exception:  # an error or a warning belongs to the call that reaches this node
+        return None
+    return [constant(result) for result in outputs_of(results)]
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Compute what depends on no input, unless that takes more memory."""
+    return rewrite(graph, _folded)
+
+
+def _is_one(value: Value) -> bool:
+    return value.data is not None and not value.shape and value.data == 1
+
+
+def _unbroadcast(node: Node, builder: Builder) -> Replacement:
+    """Elementwise ops broadcast by themselves, and are cheaper before a broadcast than after."""
+    if not node.outputs[0].shape:
+        return None
+    sources = [builder.made_by(x, broadcast_to) for x in node.inputs]
+    if not any(sources):
+        return None
+    inputs = [source.inputs[0] if source else x for source, x in zip(sources, node.inputs)]
+    if node.op is broadcast_to:
+        return [builder.add(broadcast_to, *inputs, **node.params)]
+    small = Node.inferred(node.op, inputs, node.params)
+    (value,) = _folded(small, builder) or _simplified(small, builder) or builder.append(small)
+    shape = node.outputs[0].shape
+    return [value if value.shape == shape else builder.add(broadcast_to, value, shape=shape)]
+
+
+def _is_like(value: Value, other: Value) -> bool:
+    return value.shape == other.shape and value.dtype == other.dtype
+
+
+def _joined_rearrangement(node: Node, builder: Builder) -> Replacement:
+    """Two reshapes or two transposes in a row are one, or none."""
+    op, source = node.op, node.inputs[0]
+    earlier = builder.made_by(source, op)
+    if op is reshape and earlier:
+        source = earlier.inputs[0]
+        is_undone = source.shape == node.outputs[0].shape
+        return [source if is_undone else builder.add(op, source, **node.params)]
+    if op is transpose:
+        axes = node.params["axes"]
+        if earlier:
+            axes, source = tuple(earlier.params["axes"][i] for i in axes), earlier.inputs[0]
+        if list(axes) == sorted(axes):
+            return [source]
+        return [builder.add(op, source, axes=axes)] if earlier else None
+    return None
+
+
+def _real_identity(node: Node, builder: Builder) -> Replacement:
+    """These hold exactly, for NaN, infinity and signed zero too."""
+    op, first, last, out = node.op, node.inputs[0], node.inputs[-1], node.outputs[0]
+    if op is multiply or op is divide:
+        if _is_one(last) and _is_like(first, out):
+            return [first]
+        if op is multiply and _is_one(first) and _is_like(last, out):
+            return [last]
+    elif op is add or op is subtract or op is negative:
+        negated = builder.made_by(last, negative)
+        if negated and last.dtype == out.dtype:
+            if op is negative:
+                return negated.inputs
+            return [builder.add(subtract if op is add else add, first, *negated.inputs)]
+    return None
+
+
+def _simplified(node: Node, builder: Builder) -> Replacement:
+    op = node.op
+    if op.layout is None or op is named:
+        return None
+    if op in (reshape, broadcast_to, astype) and _is_like(node.inputs[0], node.outputs[0]):
+        return node.inputs
+    if op.layout != "elementwise":
+        return _joined_rearrangement(node, builder)
+    is_real = node.outputs[0].dtype.kind == "f"
+    return (is_real and _real_identity(node, builder)) or _unbroadcast(node, builder)
+
+
+def simplify(graph: Graph) -> Graph:
+    """Apply identities that hold exactly, and move broadcasts past elementwise ops."""
+    return rewrite(graph, _simplified)
+
+
+def merge_common(graph: Graph) -> Graph:
+    """Compute equal expressions once."""
+    seen: dict[Any, tuple[Value, ...]] = {}
+
+    def key_of(value: Value) -> Any:
+        is_number = value.data is not None and not value.shape
+        return (value.dtype, value.data.tobytes()) if is_number else value
+
+    def merged(node: Node, builder: Builder) -> Replacement:
+        if node.has_effect:
+            return None
+        key = node.op, *map(key_of, node.inputs), frozen(node.params) if node.params else None
+        earlier = seen.setdefault(key, node.outputs)
+        return None if earlier is node.outputs else earlier
+
+    return rewrite(graph, merged)
+
+
+def everywhere(graph_pass: Pass, graph: Graph) -> Graph:
+    """Apply a pass to the graphs that `graph` calls, and then to it."""
+    nodes = [
+        node.with_subgraphs(lambda sub: everywhere(graph_pass, sub)) if node.params else node
+        for node in graph.nodes
+    ]
+    return graph_pass(Graph(graph.inputs, nodes, graph.outputs))

@@ -1,0 +1,53 @@
+"""Python functions as graphs that an op can carry, with what they capture made explicit."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from autotape._compiler.graph import Graph, Value
+from autotape._compiler.tracing import Trace
+from autotape._core.shapes import Array
+from autotape._core.tensor import Tensor, snapshot
+from autotape._core.variable import Variable
+from autotape._ops.structure import stop_gradient
+
+Flat = Callable[..., Sequence[Array]]
+
+
+class Staged(NamedTuple):
+    """Each graph maps `(*state, *arguments, *constants)` to `(*state, *results)`."""
+
+    graphs: list[Graph]
+    variables: list[Variable]  # those that any of the functions assigns
+    state: list[Tensor]  # their values now
+    constants: list[Tensor]  # the values of all else that was captured
+
+    def commit(self, results: Sequence[Array]) -> list[Array]:
+        """Assign the variables their new state, and return the rest."""
+        for variable, value in zip(self.variables, results):
+            variable.assign(stop_gradient(value))
+        return list(results[len(self.variables) :])
+
+
+def _traced(function: Flat, specs: Sequence[Array]) -> tuple[Trace, list[Value]]:
+    for _ in range(2):  # a variable that is made again, unlike an optimizer's slot, is local
+        with (trace := Trace()).alone(), trace:
+            outputs = function(*[trace.argument(spec) for spec in specs])
+            values = [trace.value_of(x) for x in outputs]
+        if not trace.made:
+            break
+    return trace, values
+
+
+def stage(functions: Sequence[Flat], specs: Sequence[Array]) -> Staged:
+    traces, results = zip(*[_traced(function, specs) for function in functions])
+    variables = list({v: None for trace in traces for v in trace.assigned if v not in trace.made})
+    captured = {key: handle for trace in traces for key, (handle, _) in trace.captures.items()}
+    others = [x for x in captured.values() if not any(x is variable for variable in variables)]
+
+    def graph(trace: Trace, outputs: list[Value]) -> Graph:
+        old, constants = ([trace.captured(x) for x in handles] for handles in (variables, others))
+        new = [trace.latest(v) if v in trace.assigned else x for v, x in zip(variables, old)]
+        return Graph([*old, *trace.arguments, *constants], trace.builder.nodes, [*new, *outputs])
+
+    graphs = list(map(graph, traces, results))
+    return Staged(graphs, variables, list(map(snapshot, variables)), list(map(snapshot, others)))

@@ -1,0 +1,297 @@
+"""Running Python on symbols, to get a graph."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape._compiler.dimensions import dimension
+from autotape._compiler.graph import Builder, Graph, Node, Value, constant
+from autotape._compiler.specs import adopted_dtypes, number_for, result_specs, weak_kind
+from autotape._core.context import Context, Interceptor, Interpreter, current, using
+from autotape._core.errors import EscapeError, StateError, WriteError, warn
+from autotape._core.op import Op, Params
+from autotape._core.shapes import Array, Shape, Spec, unstretched
+from autotape._core.tensor import Foreign, Tensor, plain_data, wrap
+from autotape._core.variable import Variable
+from autotape._ops.families import elementwise
+from autotape._ops.structure import astype, broadcast_to, identity
+
+NODE_LIMIT = 200_000
+
+# What Python's operators compute: on Python numbers, they give Python numbers.
+_KEEPS_WEAK = frozenset(
+    "add subtract multiply divide floor_divide remainder power square negative absolute".split()
+)
+
+
+class GuardFailed(Exception):
+    """This call would take another path through the Python code than the trace did."""
+
+
+class Untraceable(Exception):
+    """The function is fine, but can only run eagerly."""
+
+
+def _stopped(g: Array) -> None:
+    warn(
+        "A compiled function assigns a value that is being differentiated to a Variable and reads "
+        "it back, and the derivative stops there. Compute with the assigned tensor itself, or "
+        "assign at.stop_gradient(x) to leave that path out on purpose."
+    )
+
+
+# A variable's value after an assignment. To a tape outside, it is one more read of the variable.
+reassigned = elementwise("reassigned", lambda new, old: new, new=_stopped, old=lambda g: g)
+
+
+class Symbol(Foreign):
+    """A value of the graph. A `weak` one stands for a Python number, and adopts others' dtypes."""
+
+    __slots__ = ("dtype", "owner", "shape", "value", "weak")
+    owner: "Trace"
+
+    def __init__(self, value: Value, owner: "Trace", weak: bool = False) -> None:
+        self.value, self.owner, self.weak = value, owner, weak
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def compute(self, op: Op, values: Sequence[Any], params: Params) -> Any:
+        raise _leaked()
+
+    def concrete(self, action: str) -> Any:
+        if not self.owner.open:
+            raise _leaked()
+        return self.owner.reveal(self.value, action)
+
+    def decide(self, kind: Callable[[Any], Any]) -> Any:
+        if not self.owner.open:
+            raise _leaked()
+        return self.owner.decide(self.value, kind)
+
+    def __str__(self) -> str:
+        return f"<traced {self.shape}>"
+
+
+def _leaked() -> EscapeError:
+    return EscapeError(
+        "a value from inside a compiled function or a loop body was used outside it, or in another "
+        "thread. Return it, or assign it to a Variable."
+    )
+
+
+class Trace(Interpreter, Interceptor):
+    """Claims every op, and adds it to a graph.
+
+    A tensor or variable from outside becomes a further input, found by its handle, so each call
+    sees its value of the moment and gradients reach it.
+    """
+
+    def __init__(self) -> None:
+        self.builder, self.outer = Builder(), current()
+        self.arguments: list[Value] = []
+        self.captures: dict[int, tuple[Tensor, Value]] = {}
+        self.assigned: dict[Variable, Value] = {}
+        self.made: set[Variable] = set()
+        self._reread: dict[Variable, Value] = {}
+        self._constants: dict[Any, Value] = {}
+        self._specs: dict[Any, Spec] = {}
+        self._shapes: dict[Any, Shape] = {}  # equal ones are made one object, as far as ids tell
+
+    def alone(self) -> using:
+        """Hide the scopes outside, which will see the finished graph as one op."""
+        monitors = [monitor for monitor in self.outer.monitors if monitor.enters_traces]
+        return using(Context(tuple(monitors), self.outer.entered))
+
+    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+        self.arguments.append(Value(spec.shape, spec.dtype))
+        return wrap(Symbol(self.arguments[-1], self, weak))
+
+    def graph(self, outputs: Sequence[Value]) -> Graph:
+        inputs = self.arguments + [value for _, value in self.captures.values()]
+        return Graph(inputs, self.builder.nodes, list(outputs))
+
+    def _is_inside(self, data: Any) -> bool:
+        owner = getattr(data, "owner", None)
+        if owner is not None and owner not in current().entered:
+            data.compute(identity, (), {})  # raises: it has leaked
+        return owner is not None and owner not in self.outer.entered
+
+    def captured(self, tensor: Tensor) -> Value:
+        if id(tensor) not in self.captures:
+            self.captures[id(tensor)] = tensor, Value(tensor.shape, tensor.dtype)
+        return self.captures[id(tensor)][1]
+
+    def read(self, tensor: Tensor) -> Tensor:
+        data = tensor._data
+        if (type(data) is Symbol and data.owner is self) or self._is_inside(data):
+            return tensor
+        value = self.captured(tensor)
+        if isinstance(tensor, Variable) and tensor in self.assigned:
+            value = self.latest(tensor)
+        return wrap(Symbol(value, self, getattr(data, "weak", False)), tensor._node)
+
+    def latest(self, variable: Variable) -> Value:
+        if variable not in self._reread:
+            new, old = self.assigned[variable], self.captured(variable)
+            self._reread[variable] = self.builder.add(reassigned, new, old)
+        return self._reread[variable]
+
+    def assign(self, variable: Variable, value: Tensor) -> bool:
+        self.captured(variable)
+        self.assigned[variable] = self.value_of(value)
+        self._reread.pop(variable, None)
+        return True
+
+    def created(self, variable: Variable) -> None:
+        self.made.add(variable)
+
+    def before_write(self, tensor: Tensor) -> None:
+        if not isinstance(tensor, Variable) and not self._is_inside(tensor._data):
+            raise WriteError(
+                "a compiled function or a loop body cannot write to a tensor from outside it. Make "
+                "that tensor an at.Variable, or write to a .copy() and return it."
+            )
+
+    def value_of(self, x: Array) -> Value:
+        if not isinstance(x, Tensor):
+            return self._constant(np.asarray(x))
+        data = self.read(x)._data
+        if data.owner is not self:
+            data.concrete("Leaving `vmap`")
+        return data.value
+
+    def _constant(self, data: Any) -> Value:
+        if not data.ndim:
+            key: Any = data.dtype, data.tobytes()
+            if key not in self._constants:
+                self._constants[key] = constant(data.copy())
+            return self._constants[key]
+        if data.dtype.kind not in "biufc":
+            raise TypeError(f"an array of dtype {data.dtype} cannot be an operand")
+        core = unstretched(data)
+        raw = core.tobytes()
+        if core.size > 1 and raw == raw[: data.itemsize] * core.size:
+            core = core[(0,) * core.ndim + (...,)]
+        if core.shape != data.shape:
+            return self.builder.add(broadcast_to, self._constant(core), shape=data.shape)
+        key = data.dtype, data.shape, raw
+        if key not in self._constants:
+            self._constants[key] = constant(np.frombuffer(raw, data.dtype).reshape(data.shape))
+        return self._constants[key]
+
+    def claims(self, values: Sequence[Any]) -> bool:
+        return True
+
+    def run(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+        if not self.open:
+            raise _leaked()
+        if len(self.builder.nodes) >= NODE_LIMIT:
+            raise StateError(
+                f"this trace has more than {NODE_LIMIT:,} ops, as a Python loop is unrolled. Write "
+                "the loop with at.scan or at.while_loop, whose body is traced once."
+            )
+        inputs = self._own_values(operands)
+        is_weak = op is dimension
+        if inputs is None:
+            dtypes = adopted_dtypes(op, operands)
+            inputs = tuple([self._typed(op, x, dtype) for x, dtype in zip(operands, dtypes)])
+            is_weak = op.name in _KEEPS_WEAK and all(map(weak_kind, operands))
+        specs = result_specs(op, inputs, params) if params else self._cached_specs(op, inputs)
+        if type(specs) is tuple:
+            outputs = tuple([Value(*spec) for spec in specs])
+            self.builder.append(Node(op, inputs, params, outputs))
+            return tuple([Symbol(value, self) for value in outputs])
+        output = Value(specs.shape, specs.dtype)
+        self.builder.append(Node(op, inputs, params, (output,)))
+        return Symbol(output, self, is_weak)
+
+    def _own_values(self, operands: Sequence[Any]) -> tuple[Value, ...] | None:
+        """The operands' values if, as in most ops, all are arrays that this trace has computed."""
+        values = []
+        for x in operands:
+            data = x._data if type(x) is Tensor else None
+            if type(data) is not Symbol or data.owner is not self or data.weak:
+                return None
+            values.append(data.value)
+        return tuple(values)
+
+    def _typed(self, op: Op, x: Array, dtype: np.dtype[Any] | None) -> Value:
+        """Graphs have no weak types: a Python number gets the dtype that NumPy would give it."""
+        if dtype is None:
+            return self.value_of(x)
+        if not isinstance(x, Tensor):
+            return self._constant(number_for(op, x, dtype))
+        value = self.value_of(x)
+        return value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
+
+    def _cached_specs(self, op: Op, inputs: Sequence[Value]) -> Any:
+        # An unrolled loop asks the same again and again. To hash a shape would fix its dimensions.
+        key: tuple[Any, ...] = (op,)
+        for value in inputs:
+            key += id(value.shape), value.dtype
+        if (known := self._specs.get(key)) is not None:
+            return known
+        specs = result_specs(op, inputs, {})
+        if type(specs) is not tuple:
+            shape = self._shapes.setdefault(tuple(map(id, specs.shape)), specs.shape)
+            specs = self._specs[key] = Spec(shape, specs.dtype)
+        return specs
+
+    def _ancestry(self, value: Value) -> tuple[list[Node], set[Value], dict[Value, Tensor]]:
+        """The nodes that `value` needs, and the arguments and captured tensors that they read."""
+        needed, nodes = {value}, []
+        for node in reversed(self.builder.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        captured = {x: handle for handle, x in self.captures.values() if x in needed}
+        return nodes[::-1], needed.intersection(self.arguments), captured
+
+    def _ask_outside(self, value: Value, action: str) -> Tensor:
+        """In a branch or a loop body: a value that is the same each time, computed outside it."""
+        nodes, arguments, captured = self._ancestry(value)
+        if arguments or any_variable(captured.values()):
+            raise EscapeError(
+                f"{action} needs a value, but the body of a cond, scan or while_loop is traced "
+                "once for all values. Use at.cond, at.while_loop or np.where in it, and index "
+                "tensors (at.tensor(table)[i]) rather than ndarrays."
+            )
+        with using(self.outer):
+            (result,) = Graph(list(captured), nodes, [value]).replay(*captured.values())
+        return result if isinstance(result, Tensor) else wrap(result)
+
+    def decide(self, value: Value, kind: Callable[[Any], Any]) -> Any:
+        """`kind(value)`, for `bool`, `int` or `operator.index`."""
+        outside = self._ask_outside(value, f"{kind.__name__}()")
+        with using(self.outer):
+            return kind(outside)
+
+    def reveal(self, value: Value, action: str) -> Any:
+        """The NumPy data of `value`."""
+        outside = self._ask_outside(value, action)
+        with using(self.outer):
+            return outside.numpy() if action == ".numpy()" else plain_data(outside, action)
+
+
+def any_variable(handles: Iterable[Tensor]) -> bool:
+    return any(isinstance(handle, Variable) for handle in handles)
+
+
+def is_tracing() -> bool:
+    return any(isinstance(scope, Trace) for scope in current().active)
+
+
+def trace_flat(
+    function: Callable[..., Sequence[Array]], specs: Sequence[Any]
+) -> tuple[Graph, list[bool]]:
+    """The graph of a function that captures nothing, and which of its results are not `None`."""
+    trace = Trace()
+    with trace.alone(), trace:
+        results = function(*[trace.argument(spec) for spec in specs])
+        outputs = [trace.value_of(x) for x in results if x is not None]
+    if trace.captures:
+        raise StateError(
+            "a custom rule inside a compiled function or a loop body reads a tensor or variable "
+            "through another function or object. Pass it to the function as an argument."
+        )
+    return trace.graph(outputs), [x is not None for x in results]

@@ -1,0 +1,99 @@
+"""Tracing a function that is called on a parallel device.
+
+The graph runs once for each component, on copies of the values that they share. A tape inside must
+still give a shared value the sum of the components' gradients, as it does eagerly. So symbols know
+their device and tapes see the copies, while the graph gets nothing for a copy and an all-reduce for
+its transpose.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autotape._compiler.guards import GuardedTrace
+from autotape._compiler.tracing import Symbol
+from autotape._core.context import Placement, Scope, current
+from autotape._core.op import OPS, Op, Params
+from autotape._core.shapes import Array
+from autotape._core.tensor import Tensor, home_of
+
+PARALLEL_DEVICES: set[int] = set()  # the ids of all that exist; with none, calls skip all this
+
+
+def split_home(x: Any) -> Any:
+    """The parallel device that `x` is on, if any."""
+    home = home_of(x)
+    return home if id(home) in PARALLEL_DEVICES else None
+
+
+class Split(NamedTuple):
+    """Where the operands of a call are, and which parallel device's block it is in, if any."""
+
+    homes: tuple[Any, ...]
+    block: Any
+
+
+def _innermost_block() -> Placement | None:
+    return next((scope for scope in reversed(current().placements) if scope.open), None)
+
+
+def _may_split() -> bool:
+    block = _innermost_block()
+    return bool(PARALLEL_DEVICES) if block is None else id(block.target) in PARALLEL_DEVICES
+
+
+def split_of(operands: Sequence[Any]) -> Split | None:
+    """How a call on these operands is split, or `None` if it is not on a parallel device."""
+    if not _may_split():
+        return None
+    block = _innermost_block()
+    split = Split(tuple(map(split_home, operands)), block and block.target)
+    return split if any(split.homes) or split.block else None
+
+
+def new_trace(examples: Sequence[Any]) -> tuple[GuardedTrace, Scope]:
+    """A trace for a call, and a scope to carry the caller's block into it."""
+    if not _may_split():
+        return GuardedTrace(examples), Scope()
+    block = _innermost_block()
+    return SplitTrace(examples), Placement(block.target) if block else Scope()
+
+
+class _SplitSymbol(Symbol):
+    __slots__ = ("home",)
+
+    def __init__(self, symbol: Symbol, home: Any) -> None:
+        super().__init__(symbol.value, symbol.owner, symbol.weak)
+        self.home = home
+
+
+class SplitTrace(GuardedTrace):
+    def __init__(self, examples: Sequence[Any]) -> None:
+        super().__init__(examples)
+        self._homes = list(map(split_home, examples))
+
+    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+        home, tensor = self._homes[len(self.arguments)], super().argument(spec, weak)
+        tensor._data = _SplitSymbol(tensor._data, home)
+        return tensor
+
+    def read(self, tensor: Tensor) -> Tensor:
+        seen = super().read(tensor)
+        if seen is not tensor:
+            seen._data = _SplitSymbol(seen._data, split_home(tensor))
+        return seen
+
+    def run(self, op: Op, operands: Sequence[Array], params: Params) -> Any:
+        if op.name == "copy_in":
+            return _SplitSymbol(operands[0]._data, params["target"])
+        if op.name == "sum_out":
+            return super().run(OPS["parallel_all_reduce"], operands, {"device": params["source"]})
+        home = next(filter(None, map(home_of, operands)), None)
+        result = super().run(op, operands, params)
+        if type(result) is tuple:
+            return tuple([_SplitSymbol(symbol, home) for symbol in result])
+        return _SplitSymbol(result, home)
+
+
+def splits_here() -> bool:
+    """Whether the innermost trace keeps track of devices; that of a loop body does not."""
+    return any(type(scope) is SplitTrace for scope in current().active)

@@ -1,0 +1,1 @@
+"""`at.function`: signatures, guards, and the variants that calls choose between."""

@@ -1,0 +1,122 @@
+"""A graph with its compiled form, and the op through which recorders see a call of it."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+from autotape._autodiff.batching import Shared
+from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._backends import Runner, compiler
+from autotape._compiler.control_ops import Mapping, spread
+from autotape._compiler.graph import Graph, Value
+from autotape._compiler.guards import guard
+from autotape._compiler.origins import Origin
+from autotape._compiler.pipeline import Pipeline, optimise
+from autotape._compiler.tracing import trace_flat
+from autotape._core import counters
+from autotape._core.op import Op, Params
+from autotape._core.shapes import Array, spec_of
+from autotape._ops.cotangents import Masked
+
+_DERIVED_LIMIT = 32
+
+
+class Program:
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str,
+        passes: Pipeline,
+        origins: dict[Value, Origin] | None = None,
+    ) -> None:
+        self.graph, self.backend = graph, backend  # as traced, and so still differentiable
+        self.passes = passes
+        self.origins = origins or {}
+        self._derived: dict[Hashable, tuple[Program, list[bool]]] = {}
+
+    @cached_property
+    def optimised(self) -> Graph:
+        return optimise(self.graph, self.passes)
+
+    @cached_property
+    def run(self) -> Runner:
+        compile_graph, start = compiler(self.backend), time.perf_counter()
+        run = compile_graph(self.optimised)
+        counters.compile_seconds.add(time.perf_counter() - start, backend=self.backend)
+        return run
+
+    @cached_property
+    def has_effect(self) -> bool:
+        return any(node.has_effect for node in self.graph.nodes)
+
+    def replay_unguarded(self, *operands: Array) -> list[Array]:
+        """For derivatives, which are taken only of a call that passed its guards."""
+        nodes = [node for node in self.graph.nodes if node.op is not guard]
+        return Graph(self.graph.inputs, nodes, self.graph.outputs).replay(*operands)
+
+    def call_derived(
+        self, key: Hashable, function: Callable[..., Any], operands: Sequence[Array]
+    ) -> Any:
+        """`function(*operands)`, compiled once for each `key`. Both sides may hold `None`."""
+        present = [x is not None for x in operands]
+        operands = [x for x in operands if x is not None]
+        specs = tuple(map(spec_of, operands))
+        key = key, tuple(present), specs
+        derived = self._derived.get(key)
+        if derived is None:
+            graph, found = trace_flat(lambda *xs: function(*spread(present, xs)), specs)
+            if len(self._derived) >= _DERIVED_LIMIT:
+                self._derived.clear()
+            derived = self._derived[key] = Program(graph, self.backend, self.passes), found
+        return spread(derived[1], call(*operands, program=derived[0]))
+
+
+def _vjp(g: Any, wanted: int, out: Any, inputs: Sequence[Array], params: Params) -> Any:
+    """The backward graph computes again what it needs of the forward one."""
+    program, n, m = params["program"], len(inputs), len(g)
+    flags = [bool(wanted >> i & 1) for i in range(n)]
+
+    def backward(*xs: Array) -> list[Array]:
+        pairs = zip(xs[n : n + m], xs[n + m :])
+        seeds = [value if mask is None else Masked(value, mask) for value, mask in pairs]
+        return pull_back(program.replay_unguarded, xs[:n], flags, seeds)
+
+    values = [x.value if type(x) is Masked else x for x in g]
+    masks = [x.mask if type(x) is Masked else None for x in g]
+    return program.call_derived(("vjp", wanted), backward, [*inputs, *values, *masks])
+
+
+def _jvp(tangents: Sequence[Array], out: Any, inputs: Sequence[Array], params: Params) -> Any:
+    program, n = params["program"], len(inputs)
+
+    def forward(*xs: Array) -> list[Array]:
+        return push_tangents(program.replay_unguarded, xs[:n], xs[n:])[1]
+
+    return tuple(program.call_derived("jvp", forward, [*inputs, *tangents]))
+
+
+def _batch(mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
+    key, count = ("vmap", *mapped), len(program.graph.outputs)
+
+    def batched(*xs: Array) -> list[Array]:
+        """The results that have a batch axis, and then those that the examples share."""
+        mapping = Mapping(mapped, xs, [False] * count)
+        pairs = list(zip(mapping.call(program.graph, mapped, xs, assumed=0), mapping.flags))
+        own = [x if flag else None for x, flag in pairs]
+        return own + [None if flag else x for x, flag in pairs]
+
+    results = program.call_derived(key, batched, operands)
+    return tuple([Shared(y) if x is None else x for x, y in zip(results, results[count:])])
+
+
+call = Op(
+    "call",
+    lambda *arrays, program: program.run(*arrays),
+    lambda *specs, program: tuple(value.spec for value in program.graph.outputs),
+    _batch,
+    _vjp,
+    _jvp,
+    lambda wanted: (-1, False),
+    takes_masks=True,
+)

@@ -1,0 +1,150 @@
+"""What makes two calls of a compiled function alike."""
+
+from collections.abc import Mapping, Sequence
+from inspect import isroutine
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotape._core import nests
+from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core.tensor import Tensor
+from autotape._core.variable import Variable
+
+_DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
+
+
+def is_traced(x: Any) -> bool:
+    if type(x) is Tensor or type(x) is float:
+        return True
+    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
+
+
+def flatten(arguments: Any) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
+    """Also the keys of each dict, whose order a function can see although a structure cannot."""
+    orders = []
+
+    def note(x: Any) -> bool:
+        if isinstance(x, dict):
+            orders.append(tuple(x))
+        return False
+
+    leaves, structure = nests.flatten_until(arguments, note)
+    return leaves, structure, tuple(orders)
+
+
+def leaf_key(x: Any) -> Any:
+    """What a trace assumes of a leaf. An object that has no value to go by is known by its id."""
+    kind: Any = type(x)
+    if kind is Tensor:
+        return x._data.shape, x._data.dtype
+    if kind is float:
+        return float
+    if kind.__hash__ is object.__hash__:
+        return id(x)
+    if (kind is np.ndarray or isinstance(x, np.ndarray | np.generic)) and x.dtype.kind in "biufc":
+        return x.shape, x.dtype
+    try:
+        hash(x)
+    except TypeError:
+        return id(x)
+    return kind, x
+
+
+class Arguments(NamedTuple):
+    leaves: list[Any]
+    structure: nests.Structure  # of `(args, kwargs)`
+    expected: "Mapping[int, Expected]"  # for the leaves that an `input_signature` covers
+    key: tuple[Any, ...]  # the structure, the order of its dicts, and then a key for each leaf
+
+    def objects(self) -> list[Any]:
+        """The leaves that the key knows by their id."""
+        return [x for x, key in zip(self.leaves, self.key[2:]) if type(key) is int]
+
+    def difference(self, old: Sequence[Any]) -> tuple[str, bool]:
+        """How the key differs from `old`, and whether only by being about another model."""
+        if old[:2] != self.key[:2]:
+            return f"the structure of the arguments, now {nests.describe(self.structure)}", False
+        changes = [
+            (
+                f"argument {path[1]!r}, from {_text(a)} to {_text(b)}",
+                type(b) is int and not isroutine(x),
+            )
+            for path, x, a, b in zip(self.structure.paths(), self.leaves, old[2:], self.key[2:])
+            if a != b
+        ]
+        return min(changes, key=lambda change: change[1], default=("another object", True))
+
+
+def _text(key: Any) -> str:
+    if type(key) is not tuple:
+        return "a Python float" if key is float else f"the object at {key:#x}"
+    return repr(key[1]) if isinstance(key[0], type) else f"{key[1]} of shape {key[0]}"
+
+
+class Expected(NamedTuple):
+    """One entry of an `input_signature`."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any] | None
+
+    def conform(self, x: Any) -> Any:
+        if not isinstance(x, Tensor | np.ndarray | np.generic):
+            x = np.asarray(x, self.dtype)
+        fits = len(x.shape) == len(self.shape) and all(
+            n is None or n == m for n, m in zip(self.shape, x.shape)
+        )
+        if not fits or (self.dtype is not None and x.dtype != self.dtype):
+            raise ShapeError(
+                f"the input_signature asks for {self.dtype or 'an array'} of shape {self.shape}, "
+                f"but the argument is {x.dtype} of shape {x.shape}"
+            )
+        return x[...] if isinstance(x, Variable) else x
+
+
+def _is_shape(x: Any) -> bool:
+    return type(x) in (tuple, list) and all(n is None or type(n) is int for n in x)
+
+
+def _expected(entry: Any) -> Expected | None:
+    if hasattr(entry, "shape") and hasattr(entry, "dtype"):
+        return Expected(tuple(entry.shape), np.dtype(entry.dtype))
+    if _is_shape(entry):
+        return Expected(tuple(entry), None)
+    is_pair = type(entry) in (tuple, list) and len(entry) == 2 and _is_shape(entry[0])
+    if is_pair and isinstance(entry[1], str | type | np.dtype):
+        return Expected(tuple(entry[0]), np.dtype(entry[1]))
+    return None
+
+
+def parse_signature(signature: Any) -> tuple[list[Expected], nests.Structure]:
+    if not isinstance(signature, tuple | list):
+        raise ArgumentError("input_signature must be a list, with an entry for each argument")
+    whole = tuple(signature)
+    entries, structure = nests.flatten_until(whole, lambda x: x is not whole and bool(_expected(x)))
+    expected = [_expected(entry) for entry in entries]
+    if not all(expected) or any(entry is None for entry in whole):
+        raise ArgumentError(
+            "each entry of input_signature must be a shape such as (None, 3), a pair such as "
+            f"((None, 3), 'float32'), an object with `shape` and `dtype`, or a nest of those; "
+            f"got {signature}"
+        )
+    return [entry for entry in expected if entry], structure
+
+
+def conformed(
+    signature: tuple[list[Expected], nests.Structure], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Arguments:
+    """A call whose first arguments, after `self` if there is one, fit an `input_signature`."""
+    entries, shape = signature
+    count = shape.num_children
+    is_method = len(args) > count and not isinstance(args[0], _DATA)
+    first, rest = args[:is_method], args[is_method:]
+    given = nests.flatten_like(shape, rest[:count], "to fit input_signature, the arguments")
+    arrays = shape.unflatten(map(Expected.conform, entries, given))
+    leaves, structure, orders = flatten(((*first, *arrays, *rest[count:]), kwargs))
+    expected = dict(enumerate(entries, len(nests.flatten(first)[0]) if first else 0))
+    keys = [
+        (expected[i].shape, x.dtype) if i in expected else leaf_key(x) for i, x in enumerate(leaves)
+    ]
+    return Arguments(leaves, structure, expected, (structure, orders, *keys))

@@ -1,0 +1,284 @@
+"""One trace of a function: its graph, when it applies, and how to call it."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotape._autodiff.boundary import deliver
+from autotape._backends import module_of
+from autotape._compiler.dimensions import Condition, Dim, hold, specialise
+from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.guards import DATA_ERRORS, communicates
+from autotape._compiler.origins import GraphOrigins
+from autotape._compiler.pipeline import Pipeline
+from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
+from autotape._core import counters, nests
+from autotape._core.context import current
+from autotape._core.errors import ShapeError, line_of
+from autotape._core.execute import RAW_TYPES, execute
+from autotape._core.following import absent_followers, check_escape
+from autotape._core.shapes import Array, Spec, spec_of
+from autotape._core.tensor import Tensor, concrete, home_of, read, wrap
+from autotape._core.variable import Variable
+from autotape._core.views import History, is_scalar, update, write
+from autotape._devices.split_tracing import PARALLEL_DEVICES, new_trace, split_of
+from autotape._function.environment import Environment
+from autotape._function.program import Program, call
+from autotape._function.signatures import Arguments, Expected, is_traced
+from autotape._ops.indexing import setitem
+from autotape.numpy._conversion import operand
+
+_ARGUMENT_LOCK = (
+    "a compiled function cannot write to its argument, as the caller would not see it. Write to a "
+    ".copy() and return that, or make the argument an at.Variable."
+)
+
+
+def locked(handle: Tensor, original: Any) -> Tensor:
+    """`handle` as the argument of a compiled function. On a scalar, `+=` is no write."""
+    if isinstance(original, np.ndarray) or (
+        isinstance(original, Tensor) and not is_scalar(original)
+    ):
+        handle._history = History(_ARGUMENT_LOCK)
+    return handle
+
+
+class NeedsPython(Exception):
+    """This call has to run eagerly."""
+
+
+class Assignment(NamedTuple):
+    variable: Variable
+    outputs: slice  # its new value, or the operands of the one write that gives it
+    index: Any  # of that write, which is made in place once the call has succeeded
+
+
+class Variant:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        example: Arguments,
+        backend: str,
+        passes: Pipeline,
+        local_variables: bool = False,
+        fixed_sizes: bool = False,
+    ) -> None:
+        """With `local_variables`, those made during the trace start afresh at each call.
+
+        With `fixed_sizes`, the trace sees unknown dimensions as the ints that they are now.
+        """
+        self._fixed_sizes = fixed_sizes
+        self.backend, self.passes, leaves = backend, passes, example.leaves
+        self.conditions: list[Condition] = []
+        self.dims: list[tuple[int, int, Dim]] = []  # operand, axis, and the dimension that is there
+        self.environment = Environment([function, *leaves])
+        self.operands = [i for i, x in enumerate(leaves) if is_traced(x)]
+        self.gives_tensors = any(isinstance(x, Variable) for x in leaves)
+        counters.traces.add(function=getattr(function, "__name__", "the function"))
+        trace, block = new_trace(self._operands(leaves))
+        origins = GraphOrigins(trace)
+        try:
+            with self.environment.draws, trace.alone(), trace, block, origins:
+                args, kwargs = example.structure.unflatten(
+                    self._argument(trace, x, example.expected.get(i)) if is_traced(x) else x
+                    for i, x in enumerate(leaves)
+                )
+                self.results, self.structure = nests.flatten(function(*args, **kwargs))
+                self.places = [i for i, x in enumerate(self.results) if _is_array(x)]
+                outputs = [trace.value_of(_readable(self.results[i])) for i in self.places]
+        except ShapeError as error:
+            shapes = ", ".join(str(np.shape(leaves[i])) for i in example.expected)
+            sizes = f", for arguments of shape {shapes}" if self.dims else ""
+            error.args = (f"{error} (while tracing {line_of(error)}{sizes})",)
+            raise
+        homes = [home_of(self.results[i]) for i in self.places]
+        for i in self.places:
+            self.results[i] = None
+        for x in self.results:
+            if _hides_symbol(x, trace):
+                raise Untraceable(
+                    f"it returns arrays inside a {type(x).__name__}, not a tuple or a dict"
+                )
+        self.environment.finish()
+        self.environment.draws.warn_of_any()
+        self.captured = [handle for handle, _ in trace.captures.values()]
+        self.split = split_of(self._operands(leaves) + self.captured)
+        if self.split and origins.differentiates_in_a_body:  # where symbols have no device
+            raise Untraceable("it takes a gradient in a loop body or a branch on a parallel device")
+        self.shared = [i for i, home in zip(self.places, homes) if self.split and home is None]
+        self.revealed, self.made_variables = trace.revealed, bool(trace.made)
+        self.assignments: list[Assignment] = []
+        for variable, value in trace.assigned.items():
+            if local_variables and variable in trace.made:
+                continue
+            patch = None if backend == "xla" else _patch(trace, variable, value)
+            start = len(outputs)
+            outputs += patch.inputs[1:] if patch else [value]
+            index = patch.params["index"] if patch else None
+            self.assignments.append(Assignment(variable, slice(start, len(outputs)), index))
+        self._writes_parts = any(index is not None for _, _, index in self.assignments)
+        # Held from the read to the assignment, so that no thread's update is lost. A generator's
+        # state has a lock of its own, which its other users take too.
+        self._locks = [threading.RLock()] if self.assignments else []
+        self._locks += sorted([v._lock for v in trace.assigned if hasattr(v, "_lock")], key=id)
+        self.graph: Graph = trace.graph(outputs)
+        self.origins = origins.found
+        self.program_for = lru_cache(maxsize=64)(self._program_for)
+
+    def _operands(self, leaves: Sequence[Any]) -> list[Array]:
+        return [
+            np.float64(x) if type(x := leaves[i]) is float else operand(x) for i in self.operands
+        ]
+
+    def _argument(self, trace: Trace, x: Any, entry: Expected | None) -> Tensor:
+        shape, dtype = spec_of(x)
+        if entry is not None:
+            shape = tuple(
+                Dim(n, self.conditions) if m is None else n for n, m in zip(shape, entry.shape)
+            )
+            self.dims += [
+                (len(trace.arguments), i, n) for i, n in enumerate(shape) if type(n) is Dim
+            ]
+            shape = tuple(map(int, shape)) if self._fixed_sizes else shape
+        return locked(trace.argument(Spec(shape, dtype), weak=type(x) is float), x)
+
+    def _program_for(self, *sizes: int) -> Program | None:
+        bound = {id(dim): size for (_, _, dim), size in zip(self.dims, sizes)}
+        if not hold(self.conditions, bound):
+            return None
+        graph = specialise(self.graph, bound) if bound else self.graph
+        return Program(graph, self.backend, self.passes, self.origins)
+
+    def run(self, leaves: Sequence[Any]) -> Any:
+        """The function's result, or an error such as `GuardFailed` with nothing assigned."""
+        held = []
+        try:
+            for lock in self._locks:
+                lock.acquire()
+                held.append(lock)
+            return self._run(leaves)
+        except DATA_ERRORS:  # the function may catch them, and if not the traceback shows its line
+            if communicates(self.graph.nodes):
+                raise
+            raise NeedsPython from None
+        finally:
+            for lock in held:
+                lock.release()
+
+    def _run(self, leaves: Sequence[Any]) -> Any:
+        given = [leaves[i] for i in self.operands]
+        sizes = [given[i].shape[axis] for i, axis, _ in self.dims] if self.dims else ()
+        program = self.program_for(*sizes)
+        if program is None:
+            raise GuardFailed
+        if PARALLEL_DEVICES and split_of(given + self.captured) != self.split:
+            raise GuardFailed
+        if self.backend == "xla":
+            module_of("xla").keep_on_device(given + self.captured)
+        results = self.results.copy()
+        arrays = _unseen_data(given + self.captured)
+        if arrays is None:
+            for tensor in self.revealed:
+                check_escape(read(tensor)._node, "Taking a plain value in a compiled function")
+            outputs = execute(call, self._operands(leaves) + self.captured, {"program": program})
+            self._assign(outputs)
+            for i, output in zip(self.places, outputs):
+                results[i] = output
+            for i in self.shared:
+                results[i] = home_of(results[i])._fetch_shared(results[i])
+            outputs = output = None  # so that `deliver` need not copy them
+            return self.structure.unflatten(deliver(results, leaves))
+        outputs = program.run(*arrays)
+        del arrays  # so that a write to part of a variable finds its buffer unshared
+        if self._writes_parts:
+            self._assign(list(map(wrap, outputs)))
+        else:
+            for variable, place, _ in self.assignments:
+                variable._data = outputs[place.start]
+        as_tensors = self.gives_tensors or Tensor in map(type, given)
+        for i, x in zip(self.places, outputs):
+            results[i] = wrap(x) if as_tensors else x if type(x) in RAW_TYPES else wrap(x).numpy()
+        return self.structure.unflatten(results)
+
+    def _assign(self, outputs: Sequence[Tensor]) -> None:
+        for variable, place, index in self.assignments:  # all that can fail comes first
+            for x in outputs[place]:
+                if getattr(x._data, "owner", None):
+                    concrete(x._data, "Assigning to a variable")
+            if index is not None and (arrays := tuple(x.numpy() for x in outputs[place][1:])):
+                np.broadcast_to(False, variable.shape[: len(arrays)])[arrays]
+        for variable, place, index in self.assignments:
+            write(variable, _new_value(outputs[place], index))
+
+
+def traced(
+    function: Callable[..., Any], example: Arguments, backend: str, passes: Pipeline, **flags: bool
+) -> Variant:
+    """A variant for all sizes, or for those of `example` if the function needs them as ints."""
+    try:
+        return Variant(function, example, backend, passes, **flags)
+    except (TypeError, ValueError, AttributeError, IndexError):
+        if any(None in entry.shape for entry in example.expected.values()):
+            with contextlib.suppress(Exception):
+                return Variant(function, example, backend, passes, **flags, fixed_sizes=True)
+        raise
+
+
+def _unseen_data(operands: Sequence[Any]) -> list[Any] | None:
+    """The NumPy data of the operands, unless a scope of any thread has to see the call."""
+    context, arrays = current(), []
+    if context.active:
+        return None
+    for x in operands:
+        if type(x) is float:
+            x = np.float64(x)
+        elif isinstance(x, Tensor):
+            if x._view is not None:
+                x._view.refresh(x)
+            if (node := x._node) and node._link and absent_followers([node], context):
+                return None
+            x = x._data
+        if type(x) not in RAW_TYPES:
+            return None
+        arrays.append(x)
+    return arrays
+
+
+def _hides_symbol(x: Any, trace: Trace, depth: int = 4) -> bool:
+    """Whether a result that is no nest, such as a dataclass, holds values of the trace."""
+    if isinstance(x, Tensor):
+        return getattr(x._data, "owner", None) is trace
+    if not depth or isinstance(x, type | ModuleType):
+        return False
+    # A function refers to its globals too, which are not its own.
+    parts = (x.__closure__ or ()) if isinstance(x, FunctionType) else gc.get_referents(x)
+    return any(_hides_symbol(part, trace, depth - 1) for part in parts)
+
+
+def _new_value(outputs: Sequence[Tensor], index: Any) -> Callable[[Tensor], Array]:
+    if index is None:
+        return lambda old: outputs[0]
+    return lambda old: update(setitem, old, outputs, {"index": index})
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, Tensor | Dim) or (is_traced(x) and type(x) is not float)
+
+
+def _readable(x: Any) -> Array:
+    return x.as_operand() if isinstance(x, Dim) else read(x) if isinstance(x, Tensor) else x
+
+
+def _patch(trace: Trace, variable: Variable, value: Value) -> Node | None:
+    """The node that gives `value`, if it just writes to part of the variable."""
+    node = trace.builder.made_by(value, setitem)
+    if node is None or node.inputs[0] is not trace.captured(variable):
+        return None
+    bounds = [(item.start, item.stop) for item in node.params["index"] if type(item) is slice]
+    return None if any(type(at) is Dim for pair in bounds for at in pair) else node
