@@ -25,6 +25,7 @@ from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
+from autotape.numpy import _array_api  # noqa: F401 (gives tensors their namespace)
 from autotape.numpy._conversion import stop_gradient, tensor
 
 if _typing.TYPE_CHECKING:

@@ -1,12 +1,13 @@
 """See inside a step, and choose where and when its ops run."""
 
 from autotape._core.counters import Counter
-from autotape._devices.device import Device, register_device
+from autotape._devices.device import Device, DeviceError, register_device
 from autotape._devices.parallel import ParallelDevice
-from autotape._devices.placement import DeviceError, device, mixed_inputs
+from autotape._devices.placement import device, mixed_inputs
 from autotape._runtime.counting import counters
-from autotape._runtime.executor import AsyncError, AsyncExecutor
+from autotape._runtime.executor import AsyncExecutor
 from autotape._runtime.numerics import NumericsError, check_numerics
+from autotape._runtime.pending import AsyncError
 from autotape._runtime.profiling import profile
 
 __all__ = [

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 import autotape.scipy
-from autotape._core.dispatch import FUNCTIONS
+from autotape._core.hooks import FUNCTIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MARKER = "<!-- scripts/list_functions.py writes the rest of this page. -->\n"

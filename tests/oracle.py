@@ -5,7 +5,7 @@ import optree
 
 import autotape as at
 from autotape._core.context import Monitor
-from autotape._core.execute import outputs_of
+from autotape._core.op import outputs_of
 from autotape._core.shapes import spec_of
 
 BACKENDS = ["numpy", "native", "xla"]

@@ -7,37 +7,40 @@ from typing import Any, Self
 import numpy as np
 
 from autotape._autodiff.batching import Batch
-from autotape._autodiff.sweep import op_jvp
+from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import tensors_in, wants_zeros
+from autotape._autodiff.transposing import jvp_from_vjp
 from autotape._core import nests
-from autotape._core.context import Recorder, Rule, current, using
+from autotape._core.context import BoundRule, Recorder, current, using
 from autotape._core.errors import ArgumentError, ShapeError, warn
-from autotape._core.execute import outputs_of
-from autotape._core.following import reject_stray
+from autotape._core.following import reject_unseen
+from autotape._core.foreign import is_foreign
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import Link, TapeTensor, attach, find
-from autotape._core.op import Op, Params
+from autotape._core.op import Op, Params, Result, Tangents, outputs_of
+from autotape._core.reading import identity_of, refreshed, snapshot
 from autotape._core.shapes import Array, Spec, same_shape
-from autotape._core.tensor import Foreign, Tensor, identity_of, node_of, snapshot, wrap
+from autotape._core.tensor import Tensor, data_of, node_if_any, node_of, twin
 from autotape._core.variable import Variable
 from autotape._core.views import note_watched, owns_buffer
-from autotape._ops.ambiguity import doubted, pass_ambiguity, warn_if_ambiguous
+from autotape._ops.ambiguity import pass_ambiguity, warn_if_ambiguous
+from autotape._ops.linear import zeros
 from autotape._ops.reductions import fit
-from autotape._ops.structure import cast, zeros
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, as_tensor, tensor
 
 
 class Tangent(Link):
-    __slots__ = ("_data", "doubt", "stopped")
-    _data: Array  # None for zero
+    __slots__ = ("ambiguous", "stopped", "value")
+    value: Array  # None for zero
     stopped: bool  # part of the tangent was lost in an assignment to a variable
-    doubt: Array  # a mask of the elements that warn when they are used, or None
+    ambiguous: Array  # a mask of the elements that warn when they are used, or None
 
-    def __init__(self, value: Array, stopped: bool = False, doubt: Array = None) -> None:
-        self._data, self.stopped, self.doubt = value, stopped, doubt
+    def __init__(self, value: Array, stopped: bool = False, ambiguous: Array = None) -> None:
+        self.value, self.stopped, self.ambiguous = value, stopped, ambiguous
 
     def release(self) -> None:
-        self._data = None
+        self.value = None
 
 
 class Accumulation(Recorder):
@@ -46,13 +49,11 @@ class Accumulation(Recorder):
     batch: Batch | None = None  # in effect only while tangents are computed
     has_ambiguity = False
 
-    def follows(self, link: Any) -> bool:
-        return link._data is not None
+    def follows(self, link: Tangent) -> bool:
+        return link.value is not None
 
     def watch(self, primal: Tensor, tangent: Array) -> None:
-        if primal._view is not None:
-            primal._view.refresh(primal)
-        node = identity_of(primal)
+        node = identity_of(refreshed(primal))
         if find(node, self):
             raise ArgumentError(
                 "a primal appears twice; give it once, with the sum of its tangents"
@@ -60,13 +61,13 @@ class Accumulation(Recorder):
         attach(node, Tangent(tangent), self)
         self.remember(node)
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
-        link = find(value._node, self)
-        stopped = link is not None and (link.stopped or link._data is not None)
-        if own := find(variable._node, self):
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
+        link = find(node_if_any(value), self)
+        stopped = link is not None and (link.stopped or link.value is not None)
+        if own := find(node_of(variable), self):
             own.stopped = stopped
         elif stopped:
-            attach(variable._node, Tangent(None, stopped), self)
+            attach(node_of(variable), Tangent(None, stopped), self)
         return False
 
     def record(
@@ -82,55 +83,59 @@ class Accumulation(Recorder):
         if not any(links) or (op.jvp is None and op.vjp is None) or self.discarded:
             return
         outputs = outputs_of(result)
-        if not any(output._data.dtype.kind in "fc" for output in outputs):
+        if not any(output.dtype.kind in "fc" for output in outputs):
             return
         stopped = any(link and link.stopped for link in links)
         results: Sequence[Array] = [None] * len(outputs)
-        doubt = None
-        if any(link and link._data is not None for link in links):
+        mask = None
+        if any(link and link.value is not None for link in links):
             context = current().before(self)
             if self.batch is not None:
                 context = context.with_scope(self.batch)
             with using(context), np.errstate(all="ignore"):
                 raw = not context.active and self.plain
                 if raw:
-                    data = tuple(output._data for output in outputs)
+                    data = tuple(map(data_of, outputs))
                     operands, result = values, data if type(result) is tuple else data[0]
-                results, doubt = self._push(op, links, operands, params, result, raw)
+                results, mask = self._push(op, links, operands, params, result, raw)
         for output, tangent in zip(outputs, results):
             if tangent is not None or stopped:
-                node, link = node_of(output), Tangent(tangent, stopped, doubt)
-                link.recorder, link.next, node._link = self, node._link, link
-                self.remember(node)
+                self.link_new(node_of(output), Tangent(tangent, stopped, mask))
 
     def _push(
         self, op: Op, links: list[Any], operands: Sequence[Any], params: Params, out: Any, raw: bool
     ) -> tuple[list[Array], Array]:
-        """The tangent of each output, and the doubtful elements."""
+        """The tangent of each output, and the ambiguous elements."""
         # A write that reused its buffer has used up the old value, and so the old tangent too.
-        reuses = raw and op.in_place and out is operands[0] and links[0] and owns_buffer(links[0])
-        tangents = [link and link._data for link in links]
+        reuses = (
+            raw
+            and op.in_place
+            and out is operands[0]
+            and links[0]
+            and owns_buffer(links[0], "value")
+        )
+        tangents = [link and link.value for link in links]
         if raw:
-            tangents = [t._data if isinstance(t, Tensor) else t for t in tangents]
-        doubt = None
-        if self.has_ambiguity or op is doubted:
-            self.has_ambiguity, doubts = True, [link and link.doubt for link in links]
-            tangents, doubt = pass_ambiguity(op, tangents, doubts, operands, params)
-        elif reuses:
+            tangents = list(map(data_of, tangents))
+        mask = None
+        if self.has_ambiguity or op.ambiguous:
+            self.has_ambiguity, masks = True, [link and link.ambiguous for link in links]
+            tangents, mask = pass_ambiguity(op, tangents, masks, operands, params)
+        elif reuses and op.in_place:
             links[0].release()
             written = 0 if tangents[1] is None else tangents[1]
-            return [op.in_place(tangents[0], written, *operands[2:], **params)], None  # type: ignore[misc]
+            return [op.in_place(tangents[0], written, *operands[2:], **params)], None
         pushed = outputs_of(
             (op_jvp if raw else _monitored_jvp)(op, tangents, out, operands, params)
         )
         return [
             None if t is None or y.dtype.kind not in "fc" else _kept(fit(t, y))
             for t, y in zip(pushed, outputs_of(out))
-        ], doubt
+        ], mask
 
     def tangent_of(self, x: Tensor) -> Array:
-        node = identity_of(x) if isinstance(x, Variable) else snapshot(x)._node
-        reject_stray(node, self)
+        node = identity_of(x) if isinstance(x, Variable) else node_if_any(snapshot(x))
+        reject_unseen(node, self)
         link = find(node, self)
         if link is not None and link.stopped:
             warn(
@@ -138,19 +143,30 @@ class Accumulation(Recorder):
                 "tangent stops there. Compute with the assigned tensor itself to include that "
                 "path, or assign at.stop_gradient(x) to leave it out on purpose."
             )
-        if link is None or link.doubt is None or link._data is None:
-            return link and link._data
+        if link is None or link.ambiguous is None or link.value is None:
+            return link and link.value
         context = current().keeping(lambda scope: scope is not self)
         with using(context if self.batch is None else context.with_scope(self.batch)):
-            return warn_if_ambiguous(link._data, link.doubt)
+            return warn_if_ambiguous(link.value, link.ambiguous)
 
     def discard(self) -> None:
         self.discarded = True
         self.release()
 
 
-def _monitored_jvp(op: Op, tangents: Any, out: Any, inputs: Any, params: Params) -> Any:
-    rule: Rule = partial(op_jvp, op, out=out, inputs=inputs, params=params)
+def op_jvp(
+    op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
+) -> Result:
+    """The op's JVP: its own rule, or the transpose of its VJP."""
+    if op.jvp is None:
+        return jvp_from_vjp(sweep, op, tangents, out, inputs, params)
+    return op.jvp(tangents, out, inputs, params)
+
+
+def _monitored_jvp(
+    op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
+) -> Result:
+    rule: BoundRule = partial(op_jvp, op, out=out, inputs=inputs, params=params)
     for monitor in current().monitors:
         rule = monitor.tangent(op, outputs_of(out), rule)
     return rule(tangents)
@@ -158,7 +174,7 @@ def _monitored_jvp(op: Op, tangents: Any, out: Any, inputs: Any, params: Params)
 
 def _kept(tangent: Array) -> Array:
     if isinstance(tangent, Tensor):  # a rule may return a handle that its caller goes on to write
-        return wrap(tangent._data, tangent._node)
+        return twin(tangent)
     # A small view would keep its base alive, and from being written in place.
     return tangent.copy() if 4 * tangent.size <= getattr(tangent.base, "size", -1) else tangent
 
@@ -198,7 +214,7 @@ class ForwardAccumulator:
         for primal, tangent in zip(self._primals, map(checked_tangent, given, likes)):
             if accumulation.batch is not None:
                 tangent = accumulation.batch.example(tangent)
-            accumulation.plain &= not isinstance(tangent._data, Foreign)
+            accumulation.plain &= not is_foreign(tangent)
             accumulation.watch(primal, tangent)
 
     def __enter__(self) -> Self:

@@ -12,12 +12,16 @@ from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._core import nests
 from autotape._core.context import Interpreter
 from autotape._core.errors import ArgumentError, EscapeError, ShapeError
-from autotape._core.execute import outputs_of, shape_error
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, Shape, spec_of
-from autotape._core.tensor import Foreign, Tensor, home_of, snapshot, wrap
+from autotape._core.execute import shape_error
+from autotape._core.foreign import Foreign, home_of, owner_of
+from autotape._core.op import Op, Params, outputs_of
+from autotape._core.reading import snapshot
+from autotape._core.shapes import Array, DType, Shape, spec_of
+from autotape._core.tensor import Tensor, data_of, wrap
 from autotape._ops.indexing import getitem
-from autotape._ops.structure import cast, expand, join, move_axis, reshape
+from autotape._ops.joining import join
+from autotape._ops.linear import expand, reshape
+from autotape._ops.structure import cast, move_axis
 from autotape.numpy._conversion import as_tensor
 
 
@@ -58,23 +62,23 @@ class Batch(Interpreter):
         self.size = size
 
     def owns(self, x: Any) -> bool:
-        return isinstance(x, Tensor) and type(x._data) is Batched and x._data.owner is self
+        return owner_of(x) is self
 
     def example(self, whole: Array) -> Tensor:
         return wrap(Batched(as_tensor(whole), self))
 
     def whole(self, x: Array) -> Array:
         """The batch of which `x` is an example. Call it outside the scope."""
-        return snapshot(x._data.whole) if self.owns(x) else expand(x, (self.size, *x.shape))
+        return snapshot(data_of(x).whole) if self.owns(x) else expand(x, (self.size, *x.shape))
 
     def claims(self, values: Sequence[Any]) -> bool:
         return any(type(value) is Batched and value.owner is self for value in values)
 
     def run(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
         mapped = [self.owns(x) for x in operands]
-        wholes = [x._data.whole if is_mapped else x for x, is_mapped in zip(operands, mapped)]
+        wholes = [data_of(x).whole if is_mapped else x for x, is_mapped in zip(operands, mapped)]
         try:
-            result = op.batch(mapped, *wholes, **params)
+            result = op.batch(op, mapped, *wholes, **params)
         except ShapeError:  # report the shapes that the user sees
             try:
                 op.infer(*map(spec_of, operands), **params)
@@ -98,7 +102,7 @@ def map_flat(
     return [None if x is None else batch.whole(x) for x in results]
 
 
-def standard_basis(shape: Shape, dtype: np.dtype[Any]) -> tuple[int, Callable[[Array], Array]]:
+def standard_basis(shape: Shape, dtype: DType) -> tuple[int, Callable[[Array], Array]]:
     """The number of elements, and a function from `i` to the array with a one at the `i`th."""
     count = operator.index(math.prod(shape))
     return count, lambda i: reshape(cast(np.arange(count) == i, dtype), shape=shape)

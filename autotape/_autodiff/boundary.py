@@ -8,19 +8,16 @@ import numpy as np
 from autotape._core.errors import ArgumentError
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, is_followed_elsewhere
+from autotape._core.foreign import is_foreign, is_weak
 from autotape._core.links import TapeTensor
-from autotape._core.tensor import Foreign, Tensor, snapshot, wrap
+from autotape._core.reading import snapshot
+from autotape._core.tensor import Tensor, data_of, node_if_any, wrap
 from autotape._core.views import owns_buffer
 from autotape._ops.structure import identity
 from autotape.numpy._conversion import as_mutable, constant, tensor
 
 _NUMPY = (np.ndarray, np.generic)
 NUMBERS = (Tensor, *_NUMPY, int, float, complex)
-
-
-def is_weak(x: Any) -> bool:
-    """Whether `x` is a Python number, or stands for one in a trace, and adopts others' dtypes."""
-    return type(x) in (int, float, complex) or getattr(getattr(x, "_data", None), "weak", False)
 
 
 def is_writable(x: Any) -> bool:
@@ -59,9 +56,10 @@ def as_result(x: Any, what: str) -> Tensor:
 
 
 def _must_stay(x: Tensor) -> bool:
-    if x._node is not None and (is_followed(x._node) or is_followed_elsewhere(x._node)):
+    node = node_if_any(x)
+    if node is not None and (is_followed(node) or is_followed_elsewhere(node)):
         return True
-    return isinstance(x._data, Foreign) and x._data.stays
+    return is_foreign(x) and data_of(x).stays
 
 
 def deliver(values: list[Any], arguments: Sequence[Any]) -> list[Any]:
@@ -89,13 +87,13 @@ def _handle(x: Any) -> Any:
 
 def _adopted(x: Tensor, seen: set[TapeTensor]) -> Tensor:
     """Results that happen to be one value get an identity each, in case they become sources."""
-    if x._node is None:
-        return x if isinstance(x._data, Foreign) else constant(x._data)
-    if x._node in seen:
+    if (node := node_if_any(x)) is None:
+        return x if is_foreign(x) else constant(data_of(x))
+    if node in seen:
         return identity(x)
-    seen.add(x._node)
+    seen.add(node)
     return x
 
 
 def _released(x: Tensor) -> Any:
-    return x._data if owns_buffer(x) else x.numpy()
+    return data_of(x) if owns_buffer(x) else x.numpy()

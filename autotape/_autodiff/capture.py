@@ -6,10 +6,12 @@ from typing import Any
 
 from autotape._core.context import Context, Interceptor, Recorder, current, using
 from autotape._core.errors import WriteError
-from autotape._core.execute import outputs_of
-from autotape._core.following import Absent, links_of, mark_stray
+from autotape._core.following import Unseen, links_of, mark_unseen
+from autotape._core.foreign import owner_of
 from autotape._core.links import Link, TapeTensor, attach, find
-from autotape._core.tensor import Tensor, node_of, snapshot
+from autotape._core.op import outputs_of
+from autotape._core.reading import snapshot
+from autotape._core.tensor import Tensor, node_if_any, node_of
 from autotape._core.variable import Variable
 from autotape._ops.structure import stop_gradient
 
@@ -29,7 +31,7 @@ class Capture(Interceptor, Recorder):
         self.handles: dict[int, Tensor] = {}
         self.values: list[Tensor] = []  # of the handles when first read, as seen from outside
         # For what depends on a value that a hidden recorder follows, in case it leaks out.
-        self._marks = {r: Absent(r) for r in self.outer.recorders if not isinstance(r, Capture)}
+        self._marks = {r: Unseen(r) for r in self.outer.recorders if not isinstance(r, Capture)}
         for mark in self._marks.values():
             mark.complaint = _LEAK
 
@@ -42,7 +44,7 @@ class Capture(Interceptor, Recorder):
         """`x` for use inside. A graph, which is differentiated later, must see the cut too."""
         with using(self.hidden()):
             inside = stop_gradient(x)
-        self._claim(inside, [x._node])
+        self._claim(inside, [node_if_any(x)])
         return inside
 
     def _claim(self, made: Tensor, parents: Sequence[TapeTensor | None]) -> None:
@@ -51,15 +53,15 @@ class Capture(Interceptor, Recorder):
             links = [link for node in parents for link in links_of(node)]
             for home, mark in self._marks.items():
                 if any(x.recorder in (home, mark) and x.recorder.follows(x) for x in links):
-                    mark_stray(node_of(made), mark)
+                    mark_unseen(node_of(made), mark)
 
     def follows(self, link: Link) -> bool:
         return False
 
     def _is_from_outside(self, tensor: Tensor) -> bool:
-        owner = getattr(tensor._data, "owner", None)
+        owner = owner_of(tensor)
         made_inside = owner is not None and owner.open and owner not in self.outer.entered
-        return not made_inside and not find(tensor._node, self)
+        return not made_inside and not find(node_if_any(tensor), self)
 
     def read(self, tensor: Tensor) -> Tensor:
         if id(tensor) not in self.handles and self._is_from_outside(tensor):
@@ -116,7 +118,7 @@ class Substitution(Interceptor):
         self.unread.discard(id(tensor))
         return self.values.get(id(tensor), tensor)
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
         if self._keeps:
             self.values[id(variable)] = stop_gradient(value)
         else:

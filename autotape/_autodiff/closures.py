@@ -12,11 +12,15 @@ MISSING = object()
 
 class Names(NamedTuple):
     globals: frozenset[str]
-    attributes: frozenset[str]
+    attributes: set[str]
     counters: frozenset[str]  # read only in statements like `calls += 1`
     stores: Counter[str]
     stored: frozenset[str]  # the attributes that it sets, and "[]" if it sets an item
     strings: frozenset[str]
+
+
+def no_names() -> Names:
+    return Names(frozenset(), set(), frozenset(), Counter(), frozenset(), frozenset())
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -45,7 +49,7 @@ def names_in(code: CodeType) -> Names:
     loads = Counter(named_by("LOAD_GLOBAL", "LOAD_DEREF"))
     return Names(
         frozenset(named_by("LOAD_GLOBAL")),
-        frozenset(named_by("LOAD_ATTR", "LOAD_METHOD")),
+        set(named_by("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")),
         frozenset(name for name, count in counts.items() if count == loads[name]),
         Counter(named_by("STORE_GLOBAL", "STORE_DEREF")),
         frozenset(named_by("STORE_ATTR") + ["[]" for _ in named_by("STORE_SUBSCR")]),

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from autotape._autodiff.recording import ASSIGNMENT, Recording
-from autotape._autodiff.steps import Step
+from autotape._autodiff.recording import ASSIGNMENT, Recording, Step
 from autotape._core.context import current
 from autotape._core.errors import warn
 from autotape._core.links import TapeTensor, find
@@ -84,7 +83,7 @@ def _leads_to(tape: Recording, targets: Sequence[TapeTensor | None], source: Tap
             continue
         seen.add(node.id)
         step = find(node, tape)
-        if node is source or (type(step) is Step and step.op is None):
+        if node is source or (type(step) is Step and not step.wanted):
             return True
         pending += step.nodes if type(step) is Step else ()
     return False

@@ -1,22 +1,30 @@
-"""`Recording`: the part of a tape that sits on the stack and notes each op."""
+"""The forward half of the tape; `sweep.py` is the backward half.
 
+There is no list of ops. A `Recording` sits on the stack of scopes, and `execute` shows it each op.
+If an input depends on a source, it links a `Step` to the node (the `TapeTensor`) of the result.
+A step holds the nodes of its inputs, so the tape is the graph behind the values that are still
+alive, and a branch that nobody can ask about is freed as soon as its last tensor is.
+"""
+
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from autotape._autodiff.shortcut import shortcut
-from autotape._autodiff.steps import Reach, Step, private_copy
-from autotape._core.context import Recorder, current, set_context
+from autotape._core.context import Recorder, Scope, current, set_context
 from autotape._core.errors import StateError
-from autotape._core.execute import outputs_of
+from autotape._core.execute import NO_PARAMS
 from autotape._core.following import VARIABLE_WATCHERS
-from autotape._core.links import TapeTensor, attach, find, unlinked
-from autotape._core.op import Op, Params
-from autotape._core.tensor import Tensor, identity_of, node_of, read
+from autotape._core.foreign import owner_of
+from autotape._core.links import Link, TapeTensor, attach, attach_to_new, find, unlinked
+from autotape._core.op import Op, Params, Result, outputs_of
+from autotape._core.reading import identity_of, read, refreshed
+from autotape._core.shapes import Array, Data, NDArray, unstretched
+from autotape._core.tensor import Tensor, data_of, node_if_any, node_of
 from autotape._core.variable import Variable
-from autotape._core.views import note_watched
+from autotape._core.views import note_watched, view_of
 
 ASSIGNMENT = "an assignment to a Variable"
 _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `reach`
@@ -24,19 +32,50 @@ _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `re
 RECORDINGS: set["weakref.ref[Recording]"] = set()  # all that exist, for the saved_bytes counter
 
 
+class Reach(Link):
+    """What a value depends on: all that a tape knows of a source, or of a value with no slope.
+
+    `reach` has a bit for each source behind the value, and one for each cut: a place where a path
+    from a source stopped being differentiable, which `explain` can then name.
+    """
+
+    __slots__ = ("reach",)
+    reach: int
+    wanted = 0
+    needs_mask = False
+
+
+class Step(Reach):
+    """How a value was computed, with what the op's VJP will need."""
+
+    __slots__ = ("inputs", "needs_mask", "nodes", "op", "out", "params", "siblings", "wanted")
+    op: Op
+    params: Params
+    nodes: Sequence[Any]  # a `TapeTensor` for each input, or `None` for a constant
+    wanted: int  # a bit for each input that depends on a source
+    inputs: Sequence[Data]  # the saved data of each input, or else its node
+    out: Result  # the saved data of the output or outputs
+    siblings: Sequence[TapeTensor]  # the nodes of all the outputs, if there are several
+    needs_mask: bool  # an element of it may have an infinite slope; see `masks.py`
+
+    def release(self) -> None:
+        self.nodes = self.inputs = self.siblings = ()
+        self.params, self.out, self.wanted = NO_PARAMS, None, 0
+
+
 class Recording(Recorder):
-    shortcut = shortcut
+    """The part of a tape that sits on the stack and notes each op."""
 
     def __init__(self, persistent: bool = False, watch_variables: bool = False) -> None:
         super().__init__()
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))
         self.persistent = persistent
         self.watch_variables = watch_variables
-        self.spent = False
+        self.spent = False  # it has given its gradient, and freed what it saved
         self.source_bits = 0
         self.cuts: dict[tuple[str, int], int] = {}  # (op name, source bits) -> its own bit
         self.variables: dict[Variable, None] = {}
-        self.companions: set[Recorder] = set()  # others that may follow what this one saved
+        self.companions: set[Scope] = set()  # others that may follow what this one saved
         self._watched: dict[int, tuple[weakref.ref[Tensor], TapeTensor]] = {}
         self._watched_early: list[Tensor] = []  # before the block, which their views must see
         self._bits_used = 0
@@ -76,17 +115,15 @@ class Recording(Recorder):
             attach(node, link, self)
         return link
 
-    def follows(self, link: Any) -> bool:
+    def follows(self, link: Reach) -> bool:
         return bool(link.reach & self.source_bits) and not self.spent
 
     def watch(self, tensor: Tensor) -> None:
         if isinstance(tensor, Variable):
             self.variables[tensor] = None
-        elif tensor._view is not None:
-            tensor._view.refresh(tensor)
-        if tensor.dtype.kind not in "fc":
+        if refreshed(tensor).dtype.kind not in "fc":
             return
-        owner, entered = getattr(tensor._data, "owner", None), current().entered
+        owner, entered = owner_of(tensor), current().entered
         if owner in entered and self in entered and entered.index(self) < entered.index(owner):
             raise StateError(
                 "a tape cannot watch a value of a `vmap` or a trace that began after it. Open the "
@@ -118,9 +155,10 @@ class Recording(Recorder):
         """A source means its value when it was last watched, or else its present value."""
         if node := self._watched_node(tensor):
             return node
-        if tensor._view and tensor._view.has_same_data() and find(tensor._node, self):
-            return tensor._node
-        return (tensor if isinstance(tensor, Variable) else read(tensor))._node
+        view, node = view_of(tensor), node_if_any(tensor)
+        if isinstance(tensor, Variable) or (view and view.has_same_data() and find(node, self)):
+            return node
+        return node_if_any(read(tensor))
 
     def read(self, tensor: Tensor) -> Tensor:
         is_new = tensor not in self.variables
@@ -128,11 +166,11 @@ class Recording(Recorder):
             self.watch(tensor)
         return tensor
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
-        link = find(value._node, self)
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
+        link = find(node_if_any(value), self)
         cuts = self._cut(ASSIGNMENT, link.reach) if link and not self.spent else 0
-        if cuts or find(variable._node, self):
-            link = self._reach_link(variable._node)
+        if cuts or find(node_of(variable), self):
+            link = self._reach_link(node_of(variable))
             link.reach = link.reach & self.source_bits | cuts
         return False
 
@@ -153,77 +191,79 @@ class Recording(Recorder):
     def record(
         self,
         op: Op,
-        operands: Sequence[Any],
-        values: list[Any],
+        operands: Sequence[Array],
+        values: list[Data],
         nodes: list[TapeTensor | None],
         params: Params,
-        result: Any,
+        result: Result,
     ) -> None:
         reach = wanted = 0
-        bit, source_bits = 1, self.source_bits
+        bit, needs_mask = 1, False
         for node in nodes:
-            if node is not None:
-                link = node._link
-                if link is not None and (link.recorder is not self or link.next is not None):
-                    self.companions.update(current().entered)  # type: ignore[arg-type]
+            if node is not None and (link := node._link) is not None:
+                if link.recorder is not self or link.next is not None:
+                    self.companions.update(current().entered)
                     link = find(node, self)
                 if link is not None:
                     reach |= link.reach
-                    if link.reach & source_bits:
+                    if link.reach & self.source_bits:
                         wanted |= bit
+                        needs_mask = needs_mask or link.needs_mask
             bit <<= 1
         if not reach or self.spent:
             return
         is_single = type(result) is Tensor
-        cuts = not (op.vjp or op.jvp) or (is_single and result._data.dtype.kind not in "fc")
+        cuts = not (op.vjp or op.jvp) or (is_single and result.dtype.kind not in "fc")
         if cuts or not wanted:
             self._note(outputs_of(result), self._cut(op.name, reach) if cuts else reach)
             return
 
         step = Step()
-        step.recorder, step.reach, step.op, step.params = self, reach, op, params
-        step.wanted, step.nodes = wanted, tuple(nodes)
+        step.reach, step.op, step.params, step.wanted = reach, op, params, wanted
+        step.inputs = step.nodes = tuple(nodes)
         saved_inputs, saves_out = op.saves(wanted)
+        slope_varies = saves_out
         if saved_inputs:
-            inputs: list[Any] = nodes.copy()
+            inputs: list[Data] = nodes.copy()
             for i, value in enumerate(values):
                 if saved_inputs >> i & 1:
                     is_callers = value is operands[i] and type(value) is np.ndarray
                     inputs[i] = private_copy(value) if is_callers else value
+                    if type(value) not in (int, float) or not 0 < abs(value) < math.inf:
+                        slope_varies = True
             step.inputs = tuple(inputs)
+        if op.elementwise:
+            step.needs_mask = needs_mask or slope_varies
         else:
-            step.inputs = step.nodes
-        if not is_single:
+            step.needs_mask = op.takes_masks or (needs_mask and op.passes_masks)
+        if is_single:
+            step.out, step.siblings = data_of(result) if saves_out else None, ()
+            self.link_new(node_of(result), step)
+        else:
             self._link_siblings(step, result, saves_out)
-            return
-        node = node_of(result)
-        step.out, step.siblings = result._data if saves_out else None, None
-        step.next, node._link = node._link, step
-        self.remember(node)
 
     def _note(self, outputs: Sequence[Tensor], reach: int) -> None:
         for output in outputs:
-            node, link = node_of(output), Reach()
-            link.recorder, link.reach = self, reach
-            link.next, node._link = node._link, link
+            link = Reach()
+            link.reach = reach
+            attach_to_new(node_of(output), link, self)
 
     def _link_siblings(self, step: Step, outputs: Sequence[Tensor], saves_out: bool) -> None:
         """Give each output a copy of the step: a chain of links belongs to one value."""
         nodes = [node_of(output) for output in outputs]
-        step.out = tuple(output._data for output in outputs) if saves_out else None
+        step.out = tuple(map(data_of, outputs)) if saves_out else None
         # Differentiating the rule needs the others' real nodes, at the price of a reference cycle.
         nested = self.persistent or len(current().entered) > 1 or self.companions
         is_linked = saves_out and nested and len(nodes) > 1
         step.siblings = tuple(nodes if is_linked else map(unlinked, nodes))
         for output, node in zip(outputs, nodes):
             if node.dtype.kind not in "fc":
-                self._note([output], self._cut(step.op.name, step.reach))  # type: ignore[union-attr]
+                self._note([output], self._cut(step.op.name, step.reach))
                 continue
-            twin = Step()
-            for name in (*Step.__slots__, "reach", "recorder"):
-                setattr(twin, name, getattr(step, name))
-            twin.next, node._link = node._link, twin
-            self.remember(node)
+            own = Step()
+            for name in (*Step.__slots__, "reach"):
+                setattr(own, name, getattr(step, name))
+            self.link_new(node, own)
 
     def finish(self) -> None:
         """Free every saved value; what `explain` needs stays."""
@@ -236,3 +276,10 @@ class Recording(Recorder):
         self.finish()
         self.discarded = True
         self._watched, self.variables = {}, {}
+
+
+def private_copy(array: NDArray) -> NDArray:
+    """A copy of a caller's array, which may change later, without spelling out broadcast axes."""
+    if 0 not in array.strides:
+        return array.copy("K")
+    return np.broadcast_to(unstretched(array).copy(), array.shape)

@@ -14,22 +14,20 @@ from typing import Any
 from autotape._autodiff.batching import map_flat
 from autotape._autodiff.totals import dense
 from autotape._core.context import current
-from autotape._core.op import Op
-from autotape._core.shapes import Array
-from autotape._core.tensor import Foreign, Tensor
-from autotape._ops.families import batch_all, general
-
-Rule = Callable[..., list[Array]]
+from autotape._core.foreign import is_foreign
+from autotape._core.op import Flags, Op, Result, Rule
+from autotape._core.shapes import Array, Shaped
+from autotape._core.tensor import data_of, node_if_any
+from autotape._ops.families import general
+from autotape._ops.linear import batch_all
+from autotape._ops.parameters import COUNT, takes
 
 
 def _plain_if_unseen(values: Sequence[Array]) -> list[Array]:
     """Keep a sweep on raw arrays, although the rule worked on tensors."""
     if current().active:
         return list(values)
-    return [
-        x._data if isinstance(x, Tensor) and not x._node and not isinstance(x._data, Foreign) else x
-        for x in values
-    ]
+    return [x if node_if_any(x) or is_foreign(x) else data_of(x) for x in values]
 
 
 def _vjp(g: Any, wanted: Any, out: Any, *operands: Array, rule: Rule, count: int) -> Any:
@@ -66,18 +64,23 @@ def _batched_forward(rule: Rule, mapped: Sequence[bool], all_results: Sequence[b
     return lambda *groups: _mapped(rule, groups, [mapped, all_results, mapped])
 
 
-def _carrier(name: str, batched: Callable[..., Rule], **derivative: Any) -> Op:
-    def results(*operands: Any, rule: Rule, count: int) -> tuple[Any, ...]:
+def _carrier(name: str, batched: Callable[..., Rule], **fields: Any) -> Op:
+    def results(*operands: Shaped, rule: Rule, count: int) -> tuple[Shaped, ...]:
         return operands[:count]
 
-    def batch(mapped: Sequence[bool], *operands: Array, rule: Rule, count: int) -> Any:
+    def batch(op: Op, mapped: Flags, *operands: Array, rule: Rule, count: int) -> Result:
         rule = batched(rule, mapped[count:], [True] * count)
         return op(*batch_all(mapped, operands)[:count], *operands[count:], rule=rule, count=count)
 
-    op = general(name, results, infer=results, batch=batch, **derivative)
-    return op
+    # The only rule that a file can hold is a `SavedRule`.
+    operands = takes(
+        ...,
+        rule=lambda x, _: getattr(x, "backward", None) is ("vjp" in fields),
+        count=COUNT,
+        fits=lambda *xs, rule, count: count <= len(xs) and rule.fits(xs[:count], xs[count:]),
+    )
+    return general(name, results, operands, infer=results, batch=batch, marker=True, **fields)
 
 
-custom_backward = _carrier("custom_gradient", _batched_backward, vjp=_vjp)
-custom_backward.takes_masks = True
+custom_backward = _carrier("custom_gradient", _batched_backward, vjp=_vjp, takes_masks=True)
 custom_forward = _carrier("custom_jvp", _batched_forward, jvp=_jvp)

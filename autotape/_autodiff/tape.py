@@ -7,22 +7,23 @@ from typing import Any, Self
 
 from autotape._autodiff import explanations
 from autotape._autodiff.batching import standard_basis, vmap
-from autotape._autodiff.recording import Recording
-from autotape._autodiff.steps import Step
-from autotape._autodiff.sweep import op_vjp, sweep
+from autotape._autodiff.recording import Recording, Step
+from autotape._autodiff.sweep import pull_back, sweep
 from autotape._autodiff.totals import add, dense, fitted
 from autotape._core import nests
 from autotape._core.context import current, set_context, using
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, ShapeError, StateError
-from autotape._core.following import reject_stray
+from autotape._core.following import reject_unseen
+from autotape._core.hooks import hooks, on_device_of
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor, find, unlinked
+from autotape._core.reading import snapshot
 from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Tensor, on_device_of, snapshot
+from autotape._core.tensor import Tensor, node_if_any
 from autotape._core.variable import Variable
 from autotape._ops.elementwise import conj
-from autotape._ops.structure import cast, expand, full, identity, move_axis, reshape, zeros
+from autotape._ops.linear import expand, full, reshape, zeros
+from autotape._ops.structure import cast, identity, move_axis
 from autotape.numpy._conversion import array, constant, tensor
 
 
@@ -41,16 +42,16 @@ class OpTapeEntry:
     backward_function: Callable[..., list[Any]]
 
 
-def _entry(node: TapeTensor, step: Any) -> OpTapeEntry:
+def _entry(node: TapeTensor, step: Step) -> OpTapeEntry:
     op, wanted, out, inputs, params = step.op, step.wanted, step.out, step.inputs, step.params
-    parents, has_several = step.nodes, step.siblings is not None
+    parents, has_several = step.nodes, bool(step.siblings)
     outputs = tuple(map(unlinked, step.siblings or [node]))
 
     def backward_function(*gradients: Any) -> list[Any]:
         g = tuple(checked_seed(*pair) for pair in zip(gradients, outputs, strict=True))
-        terms = list(op_vjp(op, g if has_several else g[0], wanted, out, inputs, params))
+        terms = list(pull_back(op, wanted, out, inputs, params, g if has_several else g[0]))
         return [
-            None if term is None else _result(dense(add(None, fitted(term, x), x, False)))
+            None if term is None else _result(dense(add(None, fitted(term, x), x)))
             for term, x in zip(terms + [None] * len(parents), parents)
         ]
 
@@ -162,12 +163,12 @@ class GradientTape:
         entries = {}
         for node in self._recording.linked_nodes():
             step = find(node, self._recording)
-            if type(step) is Step and step.op is not None:
+            if type(step) is Step and step.wanted:
                 entries[(step.siblings or [node])[0].id] = _entry(node, step)
         return tuple(entries.values())
 
     def _repr_svg_(self) -> str | None:
-        return HOOKS["svg"](self)
+        return hooks.svg(self)
 
     def gradient(
         self,
@@ -196,7 +197,8 @@ class GradientTape:
                 (output_gradients,) = output_gradients
             given = nests.flatten_like(target_structure, output_gradients, "output_gradients")
         seeds = [
-            (self._node(y), on_device_of(checked_seed(g, y), y)) for y, g in zip(targets, given)
+            (self._target_node(y), on_device_of(checked_seed(g, y), y))
+            for y, g in zip(targets, given)
         ]
         nodes = [tape.source_node(leaf) for leaf in leaves]
         explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes)
@@ -210,9 +212,9 @@ class GradientTape:
             for leaf, g in zip(leaves, found)
         )
 
-    def _node(self, target: Tensor) -> TapeTensor | None:
-        node = (target if isinstance(target, Variable) else snapshot(target))._node
-        reject_stray(node, self._recording)
+    def _target_node(self, target: Tensor) -> TapeTensor | None:
+        node = node_if_any(target if isinstance(target, Variable) else snapshot(target))
+        reject_unseen(node, self._recording)
         return node
 
     def jacobian(
@@ -298,7 +300,7 @@ class GradientTape:
     def explain(self, target: Any, source: Any) -> str:
         """A sentence on whether, or why not, a gradient flows from `target` to `source`."""
         source = _one_tensor(source, "the source to explain")
-        targets = [self._node(y) for y in nests.flatten(target)[0] if isinstance(y, Tensor)]
+        targets = [self._target_node(y) for y in nests.flatten(target)[0] if isinstance(y, Tensor)]
         return explanations.explain(self._recording, targets, source)
 
 

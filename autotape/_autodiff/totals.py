@@ -1,22 +1,21 @@
 """Adding up the cotangents of one value, without making sparse ones dense too early."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.singular import is_steep, marked
+from autotape._autodiff.masks import flags_like, spread_mask, unmasked
 from autotape._core.indexed_slices import IndexedSlices
-from autotape._core.links import TapeTensor
-from autotape._core.shapes import Array, Spec, is_known, same_shape, shape_of
+from autotape._core.op import Cotangent
+from autotape._core.shapes import Array, Shaped, is_known, same_shape, shape_of
 from autotape._core.tensor import Tensor
 from autotape._core.views import owns_buffer
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import add_at, setitem
-from autotape._ops.large_loops import new_zeros
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape, zeros
 from autotape._ops.reductions import fit
-from autotape._ops.structure import expand, join, reshape, zeros
 
 UNFINISHED = frozenset({Masked, Scattered, Cleared})
 
@@ -31,51 +30,52 @@ def _are_raw(*values: Array) -> bool:
 class Total:
     """A sum with a dense part, and scattered parts that are still to be added into it."""
 
-    __slots__ = ("_data", "node", "parts", "pending", "reads")
+    __slots__ = ("array", "is_masked", "like", "parts", "pending", "used")
 
-    def __init__(self, node: TapeTensor) -> None:
-        self.node = node
-        self._data: Array = None
+    def __init__(self, like: Shaped) -> None:
+        self.like = like
+        self.array: Array = None
         self.parts: list[Scattered] = []
-        self.pending = 0
-        self.reads: list[tuple[Any, Any]] | None = None  # kept where what is unread may be NaN
+        self.pending = 0  # elements in `parts`
+        self.is_masked = True  # every term has had a mask
+        self.used: Total | None = None  # the union of those masks
 
-    def add(self, term: Any, keep_sparse: bool) -> None:
+    def add(self, term: Cotangent, keep_sparse: bool = False) -> None:
+        if type(term) is not Masked:
+            self.is_masked, self.used = False, None
+        elif self.is_masked:
+            self.used = self.used or Total(flags_like(self.like))
+            self.used.add(spread_mask(term))
+        term = unmasked(term)
         if type(term) is not Scattered:
-            self._data = dense(term) if self._data is None else self._data + dense(term)
-            self.reads = None
+            self.array = term if self.array is None else self.array + term
             return
-        if self.reads is not None:
-            self.reads.append((term.arrays, term.index))
         self.parts.append(term)
         if not keep_sparse and not isinstance(term.value, Tensor):
             self.pending += term.value.size
-            if self._data is not None or 2 * self.pending > math.prod(self.node.shape):
+            shape = self.like.shape
+            if self.array is not None or (is_known(shape) and 2 * self.pending > math.prod(shape)):
                 self.dense()
 
     def dense(self) -> Array:
         for part in self.parts:
-            is_raw, shape = _are_raw(part.value, *part.arrays), self.node.shape
-            if self._data is None:
-                is_new = is_raw and is_known(shape)
-                self._data = new_zeros(shape, self.node.dtype) if is_new else zeros(self.node)
-            add: Any = add_at.in_place if is_raw and owns_buffer(self) else add_at
-            self._data = add(self._data, part.value, *part.arrays, index=part.index)
+            if self.array is None:
+                self.array = zeros(self.like)
+            is_ours = _are_raw(part.value, *part.arrays) and owns_buffer(self, "array")
+            add = (add_at.in_place if is_ours else None) or add_at
+            self.array = add(self.array, part.value, *part.arrays, index=part.index)
         self.parts.clear()
-        return self._data
+        return self.array
 
-    def finished(self) -> Any:
-        """The sum, masked if only some elements were read from a result that may be singular."""
-        if self.reads is None:
-            return self.dense()
-        return Masked(self.dense(), marked(self.node, self.reads))
+    def finished(self) -> Cotangent:
+        return self.dense() if self.used is None else Masked(self.dense(), self.used.dense(), True)
 
     def sparse(self) -> IndexedSlices | None:
         """The sum as rows, if all its terms are rows."""
         lookups = [_rows(part) for part in self.parts]
-        if self._data is not None or any(rows is None for rows in lookups):
+        if self.array is not None or any(rows is None for rows in lookups):
             return None
-        shape = self.node.shape
+        shape = self.like.shape
         indices = [reshape(rows, shape=(math.prod(shape_of(rows)),)) for rows in lookups]
         values = [
             reshape(p.value, shape=(*i.shape, *shape[1:])) for p, i in zip(self.parts, indices)
@@ -93,43 +93,41 @@ def _rows(part: Scattered) -> Array:
     )
 
 
-def dense(cotangent: Any) -> Array:
-    if type(cotangent) is Masked:
-        return where(cotangent.mask, cotangent.value, 0)
-    return cotangent.dense() if type(cotangent) is Total else cotangent
+def finished(total: Cotangent) -> Cotangent:
+    """An array, or a `Masked` one."""
+    return total.finished() if type(total) is Total else total
 
 
-def fitted(term: Any, node: TapeTensor) -> Any:
+def dense(total: Cotangent) -> Array:
+    return total.dense() if type(total) is Total else unmasked(total)
+
+
+def fitted(term: Cotangent, like: Shaped) -> Cotangent:
     """A rule's result, with the shape and dtype of the input that it belongs to."""
     kind = type(term)
     if kind is Cleared:
-        write: Any = setitem.in_place if _are_raw(*term.arrays) and owns_buffer(term) else setitem
-        rest = write(term._data, node.dtype.type(0), *term.arrays, index=term.index)
-        return Masked(rest, ~marked(node, [(term.arrays, term.index)])) if is_steep(node) else rest
+        is_ours = _are_raw(*term.arrays) and owns_buffer(term, "value")
+        write = (setitem.in_place if is_ours else None) or setitem
+        return write(term.value, like.dtype.type(0), *term.arrays, index=term.index)
     if kind is not Masked:
-        return term if kind is Scattered else fit(term, node)
-    if same_shape(term.value.shape, node.shape):
-        return Masked(fit(term.value, node), term.mask)
-    return Masked(fit(dense(term), node), fit(spread_mask(term), Spec(node.shape, np.dtype(bool))))
+        return term if kind is Scattered else fit(term, like)
+    if type(term.value) in UNFINISHED:
+        return Masked(fitted(term.value, like), fitted(term.mask, flags_like(like)), True)
+    if same_shape(term.value.shape, like.shape):
+        return Masked(fit(term.value, like), term.mask, term.is_zeroed)
+    return Masked(fit(unmasked(term), like), fit(spread_mask(term), flags_like(like)), True)
 
 
-def spread_mask(term: Masked) -> Array:
-    """The mask, with the shape of the value."""
-    shape = term.value.shape
-    return term.mask if same_shape(shape_of(term.mask), shape) else expand(term.mask, shape)
-
-
-def add(total: Any, term: Any, node: TapeTensor, keep_sparse: bool) -> Any:
+def add(total: Cotangent, term: Cotangent, like: Shaped, keep_sparse: bool = False) -> Cotangent:
     """`total + term`, where either may be unfinished and `total` may be `None`."""
-    if type(total) is Masked and type(term) is Masked:
-        return Masked(dense(total) + dense(term), total.mask | term.mask)
     if type(total) is not Total:
-        if type(term) is not Scattered:
-            return term if total is None else dense(total) + dense(term)
-        first, total = total, Total(node)
-        total._data = dense(first)
-        if first is None and is_steep(node):
-            total.reads = []
-        del first
+        if type(term.value if type(term) is Masked else term) is not Scattered:
+            if type(total) is type(term) is Masked:
+                return Masked(unmasked(total) + unmasked(term), total.mask | term.mask, True)
+            return term if total is None else unmasked(total) + unmasked(term)
+        first, total = total, Total(like)
+        if first is not None:
+            total.add(first)
+        del first  # so that the total can be added to in place
     total.add(term, keep_sparse)
     return total

@@ -22,12 +22,16 @@ from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.following import reject_stray
+from autotape._core.following import reject_unseen
+from autotape._core.foreign import is_foreign
+from autotape._core.hooks import on_device_of
+from autotape._core.reading import snapshot
 from autotape._core.shapes import Array, spec_of
-from autotape._core.tensor import Foreign, Tensor, node_of, on_device_of, snapshot
+from autotape._core.tensor import Tensor, node_if_any, node_of
 from autotape._ops.elementwise import conj
 from autotape._ops.indexing import getitem
-from autotape._ops.structure import move_axis, reshape, zeros
+from autotape._ops.linear import reshape, zeros
+from autotape._ops.structure import move_axis
 from autotape.numpy._conversion import tensor
 
 Function = Callable[..., Any]
@@ -126,13 +130,15 @@ class Pullback:
                 error.add_note(_LIST_NOTE)
             raise
         for y in self.outputs:
-            reject_stray(y._node, tape)
-        warn_of_assignments(tape, [y._node for y in self.outputs], self.sources)
+            reject_unseen(node_if_any(y), tape)
+        warn_of_assignments(tape, [node_if_any(y) for y in self.outputs], self.sources)
 
     def transpose(self, seeds: Sequence[Array]) -> list[Array]:
         """The plain transpose; `None` stands for zero on both sides."""
         pairs = [
-            (y._node, on_device_of(g, y)) for y, g in zip(self.outputs, seeds) if g is not None
+            (node_if_any(y), on_device_of(g, y))
+            for y, g in zip(self.outputs, seeds)
+            if g is not None
         ]
         try:
             return sweep(self.tape, pairs, self.sources)
@@ -242,7 +248,7 @@ def push_forward(
             if tangent is not None:
                 inputs[i] = differentiable(primals[i], "jvp")
                 tangent = checked_tangent(tangent, inputs[i])
-                accumulation.plain &= not isinstance(tangent._data, Foreign)
+                accumulation.plain &= not is_foreign(tangent)
                 accumulation.watch(inputs[i], tangent)
         with accumulation:
             outputs, structure, aux = _split_result(fun(inputs), has_aux)

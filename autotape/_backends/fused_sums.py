@@ -1,20 +1,20 @@
 """For the `numpy` backend: sums that do without spelling out the large array that they sum."""
 
-import copy
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant, rewrite
+from autotape._kernels.elementwise import LARGE
 from autotape._kernels.reductions import is_contraction, sum_of_products
 from autotape._ops.elementwise import multiply, negative, subtract
-from autotape._ops.large_loops import LARGE
 from autotape._ops.reductions import reduce_sum
 
 # No rule or saved file ever meets this twin of `sum`, which takes two operands.
-_contraction = copy.copy(reduce_sum)
-_contraction.kernel = sum_of_products
-_contraction.infer = lambda x, y, **params: reduce_sum.infer(x, **params)
+_contraction = dataclasses.replace(
+    reduce_sum, kernel=sum_of_products, infer=lambda x, y, **params: reduce_sum.infer(x, **params)
+)
 
 
 def fuse_sums(graph: Graph) -> Graph:

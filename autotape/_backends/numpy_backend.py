@@ -16,14 +16,14 @@ from autotape._backends.fused_sums import fuse_sums
 from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
-from autotape._ops.large_loops import is_worth_sharing, kernel_for, shared
+from autotape._ops.indexing import getitem
+from autotape._ops.structure import transpose
 
 Runner = Callable[..., tuple[Any, ...]]
 # A kernel's description, the bytes that it wrote, its value if known, and its start and stop in ns.
 Report = Callable[[str, int, Value | None, int, int], None]
 
 _POOLED_FROM = 512  # bytes; below this, allocating is as cheap as reusing
-_FRESH = frozenset("matmul sum max min concatenate roll where setitem add_at tanh_slope".split())
 
 
 def compile_graph(graph: Graph) -> Runner:
@@ -69,13 +69,13 @@ class _Compiled:
 
 def _is_fresh(node: Node) -> bool:
     """Whether the node's result is certain to be new memory."""
-    gathers = node.op.name == "getitem" and any(value.shape for value in node.inputs[1:])
-    return node.op.ufunc is not None or node.op.name in _FRESH or gathers
+    gathers = node.op is getitem and any(value.shape for value in node.inputs[1:])
+    return node.op.allocates or gathers
 
 
 def _may_give_views(node: Node) -> bool:
     """Whether a result with no axes may be an array that looks into an operand, not a scalar."""
-    if node.op.name == "getitem":
+    if node.op is getitem:
         return ... in node.params["index"]
     return not _is_fresh(node) and any(value.shape for value in node.inputs)
 
@@ -97,8 +97,8 @@ class _Generator:
             memory = frozenset().union(*map(self.owners_of, node.inputs))
             self.last_use.update(dict.fromkeys((*node.inputs, *node.outputs), i))
             self.memory_last_use.update(dict.fromkeys((*memory, *node.outputs), i))
-            follows = node.op.layout == "elementwise" and not self.turned.isdisjoint(node.inputs)
-            if follows or node.op.name == "transpose":
+            follows = node.op.elementwise and not self.turned.isdisjoint(node.inputs)
+            if follows or node.op is transpose:
                 self.turned.update(node.outputs)
             if not _is_fresh(node):
                 self.owners.update({x: memory for x in node.outputs if x.shape})
@@ -157,31 +157,23 @@ class _Generator:
 
     def expression(self, node: Node, i: int) -> str:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
-        is_shared = any(is_worth_sharing(op.ufunc, x) for x in node.inputs)
-        kernel = op.kernel if is_shared else kernel_for(op, *node.inputs)
-        if kernel is not op.kernel:
+        if op.tuned and (kernel := op.tuned(*node.inputs)):
             return f"{self.bind(kernel)}({operands})"
-        if op.ufunc not in (None, np.power) and not node.params:  # our `power` beats the ufunc
-            target = self.target(node, i)
-            if target or is_shared:
-                ufunc = functools.partial(shared, op.ufunc) if is_shared else op.ufunc
-                return f"{self.bind(ufunc)}({operands}, out={target})"
+        if op.ufunc and not node.params and (target := self.target(node, i)):
+            return f"{self.bind(op.ufunc)}({operands}, out={target})"
         first = node.inputs[0] if node.inputs else None
         is_target = first and first.shape and first not in node.inputs[1:]
         if first and op.in_place and is_target and self.is_spare(first, node, i):
             self.reuse(first, node.outputs[0])
             return f"{self.bind(functools.partial(op.in_place, **node.params))}({operands})"
-        if op.name == "getitem" and len(node.inputs) == 1:
+        if op is getitem and len(node.inputs) == 1:
             return f"{operands}[{self.bind(node.params['index'])}]"
         return f"{self.bind(kernel_of(node, compile_graph))}({operands})"
 
     def emit(self, node: Node, i: int) -> None:
         expression = self.expression(node, i)
-        several = (
-            type(node.op.infer(*[x.spec for x in node.inputs], **node.params)) is tuple
-            if node.op.layout is None
-            else False
-        )
+        specs = node.op.passes_masks or node.op.infer(*[x.spec for x in node.inputs], **node.params)
+        several = type(specs) is tuple
         results = ", ".join(map(self.name, node.outputs))
         self.lines.append(f"[{results}] = {expression}" if several else f"{results} = {expression}")
         for x in node.outputs:

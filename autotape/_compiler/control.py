@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.boundary import as_result, deliver, fresh, is_weak, is_writable
+from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.custom import recompute_grad
 from autotape._compiler import control_ops as ops
 from autotape._compiler.tracing import Trace, is_tracing
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array, UnknownDimension, dtype_of
+from autotape._core.foreign import is_weak, owner_of
+from autotape._core.shapes import Array, DType, UnknownDimension, dtype_of
 from autotape._core.tensor import Tensor
 from autotape._ops.indexing import getitem
-from autotape._ops.structure import cast, join, reshape
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array
 
 Function = Callable[..., Any]
@@ -31,7 +34,7 @@ def _predicate(x: Any, what: str) -> Array:
 
 
 def _is_undecided(predicate: Array) -> bool:
-    return getattr(getattr(predicate, "_data", None), "owner", None) is not None
+    return owner_of(predicate) is not None
 
 
 def _leaves(nest: Any, what: str) -> tuple[list[Tensor], nests.Structure]:
@@ -122,12 +125,12 @@ class _State:
         return new
 
 
-def _joined(number: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _joined(number: Any, dtype: DType) -> DType:
     """The dtype that NumPy gives to a Python number together with an array of `dtype`."""
     return np.result_type(dtype_of(number).type(0).item(), dtype)
 
 
-def _adapts(x: Any, dtype: np.dtype[Any]) -> bool:
+def _adapts(x: Any, dtype: DType) -> bool:
     """Whether `x` is a Python number that has another dtype, and can take this one."""
     return is_weak(x) and dtype_of(x) != dtype and _joined(x, dtype) == dtype
 

@@ -12,8 +12,10 @@ import numpy as np
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.errors import StateError
 from autotape._core.execute import execute
-from autotape._core.op import Op
+from autotape._core.op import declare
 from autotape._core.shapes import Array, Spec, UnknownDimension
+from autotape._ops.linear import over_leading_axes
+from autotape._ops.parameters import WHOLE, takes
 
 ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod")}
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -37,11 +39,13 @@ def _size(size: Any) -> Any:
     return np.intp(size)
 
 
-dimension = Op(
+dimension = declare(
     "dimension",
     _size,
-    lambda size: Spec((), np.dtype(np.intp)),
-    lambda mapped, size: None,  # it has no operand, so nothing batches it
+    takes(size=lambda x, operands: type(x) is Dim or WHOLE(x, operands)),
+    infer=lambda size: Spec((), np.dtype(np.intp)),
+    batch=over_leading_axes,
+    keeps_weak=True,
 )
 
 

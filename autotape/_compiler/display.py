@@ -7,8 +7,9 @@ import numpy as np
 
 from autotape._autodiff.tape import GradientTape
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, MissingExtraError, require
+from autotape._core.hooks import hooks
+from autotape._core.tensor import node_of
 
 _INLINE_LIMIT = 500  # nodes; Graphviz takes minutes to lay out many more, and nobody can read them
 
@@ -112,7 +113,7 @@ def _cluster(graph: Graph, library: dict[Graph, str], prefix: str) -> Iterator[s
 
 def _tape(tape: GradientTape) -> Iterator[str]:
     made: dict[int, tuple[str, str]] = {}
-    variables = {variable._node.id: variable for variable in tape.watched_variables()}
+    variables = {node_of(variable).id: variable for variable in tape.watched_variables()}
     for i, entry in enumerate(tape.entries):
         yield f"n{i} [{_label(entry.op_type)}]"
         for source in entry.input_tensor_id:
@@ -158,4 +159,4 @@ def _svg(x: Graph | GradientTape) -> str | None:
         return None
 
 
-HOOKS.update(graph_text=_text, svg=_svg)
+hooks.text, hooks.svg = _text, _svg

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.dispatch import HOOKS
-from autotape._core.execute import execute, outputs_of
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, Shape, Spec, UnknownDimension
+from autotape._core.execute import execute
+from autotape._core.hooks import hooks
+from autotape._core.op import Op, Params, Result, outputs_of
+from autotape._core.shapes import Array, Data, DType, Shape, Spec, UnknownDimension
+from autotape._ops.parameters import of
 
 
 class Value:
@@ -19,7 +20,7 @@ class Value:
 
     __slots__ = ("data", "dtype", "shape")
 
-    def __init__(self, shape: Shape, dtype: np.dtype[Any], data: Any = None) -> None:
+    def __init__(self, shape: Shape, dtype: DType, data: Any = None) -> None:
         self.shape, self.dtype, self.data = shape, dtype, data
 
     @property
@@ -77,24 +78,42 @@ class Graph:
     outputs: list[Value]
 
     def __repr__(self) -> str:
-        return HOOKS["graph_text"](self)
+        return hooks.text(self)
 
     def _repr_svg_(self) -> str | None:
-        return HOOKS["svg"](self)
+        return hooks.svg(self)
 
     def run(self, *arrays: Any) -> tuple[Any, ...]:
         """Evaluate it on NumPy data, a kernel at a time."""
-        return tuple(self._evaluate(arrays, run_kernel))
+        return tuple(evaluate(self, arrays, lambda node, xs: node.op.kernel(*xs, **node.params)))
 
     def replay(self, *operands: Array) -> list[Array]:
         """Issue its ops again, for the active scopes to see."""
-        return self._evaluate(operands, execute)
+        return evaluate(self, operands, lambda node, xs: execute(node.op, xs, node.params))
 
-    def _evaluate(self, operands: Sequence[Array], apply: Callable[..., Any]) -> list[Array]:
-        known = dict(zip(self.inputs, operands, strict=True))
-        for node in self.nodes:
-            step(node, known, apply)
-        return [known.get(value, value.data) for value in self.outputs]
+
+def evaluate(
+    graph: Graph,
+    operands: Sequence[Array],
+    apply: Callable[[Node, list[Array]], Result],
+    lift: Callable[[Data], Array] = lambda data: data,
+    known: dict[Value, Array] | None = None,
+) -> list[Array]:
+    """The outputs, in any domain: `apply` stands for each node and `lift` for each constant.
+
+    `known` gathers all the values, for a caller that goes on with further nodes.
+    """
+    known = {} if known is None else known
+    known.update(zip(graph.inputs, operands, strict=True))
+
+    def read(value: Value) -> Array:
+        if value not in known:
+            known[value] = lift(value.data)
+        return known[value]
+
+    for node in graph.nodes:
+        known.update(zip(node.outputs, outputs_of(apply(node, list(map(read, node.inputs))))))
+    return list(map(read, graph.outputs))
 
 
 def walk(graph: Graph) -> list[Node]:
@@ -105,15 +124,6 @@ def walk(graph: Graph) -> list[Node]:
         if node.params:
             found += node.nested()
     return found
-
-
-def run_kernel(op: Op, arrays: Sequence[Any], params: Params) -> Any:
-    return op.kernel(*arrays, **params)
-
-
-def step(node: Node, known: dict[Value, Any], apply: Callable[..., Any] = run_kernel) -> None:
-    operands = [known.get(value, value.data) for value in node.inputs]
-    known.update(zip(node.outputs, outputs_of(apply(node.op, operands, node.params))))
 
 
 def rewrite(graph: Graph, rule: Callable[[Node, Builder], Sequence[Value] | None]) -> Graph:
@@ -164,3 +174,11 @@ def frozen(params: Any) -> Any:
     if isinstance(params, np.ndarray):
         return params.dtype, params.shape, params.tobytes()
     return type(params), params
+
+
+GRAPH = of(Graph)  # the test of a parameter that is one
+
+
+def maps(graph: Graph, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
+    found = [[x.spec for x in values] for values in (graph.inputs, graph.outputs)]
+    return found == [list(inputs), list(outputs)]

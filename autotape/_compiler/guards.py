@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from autotape._compiler.dimensions import substitute
-from autotape._compiler.graph import Node, Value
+from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_variable
 from autotape._core.context import using
 from autotape._core.errors import EscapeError
-from autotape._core.execute import compute_op, outputs_of
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec
-from autotape._core.tensor import Tensor, concrete, read
+from autotape._core.execute import compute_op
+from autotape._core.foreign import concrete, owner_of
+from autotape._core.op import Flags, Op, Result, declare
+from autotape._core.reading import read
+from autotape._core.shapes import Array, Data, Spec
+from autotape._core.tensor import Tensor, data_of
+from autotape._ops.parameters import keeps_shape, takes
 from autotape._ops.structure import astype
 
 DATA_ERRORS = (np.linalg.LinAlgError, IndexError)  # what ops raise for some values and not others
@@ -26,12 +29,17 @@ def _check(x: Any, expected: Any) -> Any:
     return np.True_
 
 
-def _refuse_batch(mapped: Any, x: Array, expected: Array) -> None:
+def _refuse_batch(op: Op, mapped: Flags, x: Array, expected: Array) -> None:
     raise GuardFailed  # tracing again then says that a batch cannot steer Python
 
 
-guard = Op(
-    "guard", _check, lambda x, expected: Spec((), np.dtype(bool)), _refuse_batch, effect=True
+guard = declare(
+    "guard",
+    _check,
+    takes(0, 0, fits=keeps_shape),
+    infer=lambda x, expected: Spec((), np.dtype(bool)),
+    batch=_refuse_batch,
+    effect=True,
 )
 
 
@@ -96,25 +104,21 @@ class GuardedTrace(Trace):
         with using(self.outer):
             for x, given in zip(handles, self.graph([]).inputs):
                 if given not in self._known:
-                    self._known[given] = read(x)._data if isinstance(x, Tensor) else x
+                    self._known[given] = data_of(read(x)) if isinstance(x, Tensor) else x
         try:
-            for node in nodes:
-                self._evaluate(node)
+            (data,) = evaluate(Graph([], nodes, [value]), [], _compute, known=self._known)
         except DATA_ERRORS:  # here they would reach the function at the wrong line
             raise GuardFailed from None
         for dim in value.shape:
             operator.index(dim)  # the answer holds only for this size
-        return concrete(self._known.get(value, value.data), action)
+        return concrete(data, action)
 
-    def _evaluate(self, node: Node) -> None:
-        operands = [self._known.get(x, x.data) for x in node.inputs]
-        for data in operands:
-            if getattr(data, "owner", None):  # batched: an error only if Python asks for the result
-                self._known.update(dict.fromkeys(node.outputs, data))
-                return
-        params = {name: substitute(x, _as_int) for name, x in node.params.items()}
-        results = compute_op(node.op, operands, params)
-        self._known.update(zip(node.outputs, outputs_of(results)))
+
+def _compute(node: Node, operands: list[Data]) -> Result:
+    for data in filter(owner_of, operands):  # batched: an error only if Python asks for the result
+        return (data,) * len(node.outputs)
+    params = {name: substitute(x, _as_int) for name, x in node.params.items()}
+    return compute_op(node.op, operands, params)
 
 
 def _as_int(dim: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 from autotape._compiler.graph import Value
 from autotape._compiler.tracing import Symbol, Trace, Untraceable, is_tracing
-from autotape._core.context import Compute, Context, Monitor, Rule, current, using
-from autotape._core.errors import user_line
+from autotape._core.context import BoundRule, Compute, Monitor, current
+from autotape._core.library import user_line
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op, Params
-from autotape._core.tensor import Tensor, node_of
+from autotape._core.tensor import Tensor, data_of, node_of
 
 
 class Origin(NamedTuple):
@@ -43,11 +43,6 @@ def _on_behalf_of(source: Origin, function: Callable[[Any], Any], argument: Any)
         ORIGIN.reset(token)
 
 
-def unseen() -> using:
-    """Hide every scope from a kernel, whose own ops are its own business."""
-    return using(Context((), current().entered))
-
-
 def require_eager(what: str) -> None:
     if is_tracing():
         raise Untraceable(f"{what} cannot be part of a graph; put it around the compiled call")
@@ -65,14 +60,14 @@ class Attributing(Monitor):
             for output in outputs:
                 node_of(output)._line = line
 
-    def sweep(self, run: Rule) -> Rule:
+    def sweep(self, run: BoundRule) -> BoundRule:
         return partial(_on_behalf_of, origin()._replace(phase="backward"), run)
 
-    def backward(self, op: Op, node: TapeTensor, rule: Rule) -> Rule:
+    def backward(self, op: Op, node: TapeTensor, rule: BoundRule) -> BoundRule:
         line = getattr(node, "_line", None) or origin().line
         return partial(_on_behalf_of, _origin(line, "backward", op.name), rule)
 
-    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: Rule) -> Rule:
+    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: BoundRule) -> BoundRule:
         return partial(_on_behalf_of, Origin(origin().line, "tangent", op.name), rule)
 
 
@@ -104,7 +99,7 @@ class GraphOrigins(Attributing):
         ORIGIN.reset(self._token)
         super().__exit__(kind, error, traceback)
 
-    def sweep(self, run: Rule) -> Rule:
+    def sweep(self, run: BoundRule) -> BoundRule:
         if origin().rule is None and self.trace not in current().active:
             self.differentiates_in_a_body = True
         return super().sweep(run)
@@ -115,5 +110,5 @@ class GraphOrigins(Attributing):
         for output in outputs:
             if is_recorded:
                 node_of(output)._line = source.line
-            if isinstance(output._data, Symbol):
-                self.found[output._data.value] = source
+            if isinstance(data_of(output), Symbol):
+                self.found[data_of(output).value] = source

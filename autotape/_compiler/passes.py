@@ -8,24 +8,21 @@ from typing import Any
 from autotape._compiler.control_ops import drop_unused_results
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
 from autotape._compiler.guards import guard
-from autotape._core.execute import outputs_of
+from autotape._core.op import outputs_of
 from autotape._core.shapes import is_known
 from autotape._ops.elementwise import add, divide, multiply, negative, subtract
 from autotape._ops.families import elementwise
-from autotape._ops.structure import astype, broadcast_to, reshape, transpose
+from autotape._ops.linear import broadcast_to, reshape
+from autotape._ops.parameters import TEXT, takes
+from autotape._ops.structure import astype, transpose
 
 Pass = Callable[[Graph], Graph]
 Replacement = Sequence[Value] | None
 
 _FOLDING_ALLOWANCE = 64  # elements by which a folded constant may outgrow its operands
 
-# These return their first operands; they matter only to derivatives or to memory layout.
-MARKERS = frozenset(
-    "identity copy stop_gradient kinked reassigned custom_gradient custom_jvp".split()
-)
-
 # A value that every pass must keep, whether or not anything reads it.
-named = elementwise("named", lambda x, name: x, x=lambda g, name: g)
+named = elementwise("named", lambda x, name: x, takes(0, name=TEXT), x=lambda g, name: g)
 
 
 def is_pinned(node: Node) -> bool:
@@ -34,7 +31,7 @@ def is_pinned(node: Node) -> bool:
 
 
 def _without_marker(node: Node, builder: Builder) -> Replacement:
-    return node.inputs[: len(node.outputs)] if node.op.name in MARKERS else None
+    return node.inputs[: len(node.outputs)] if node.op.marker else None
 
 
 def remove_markers(graph: Graph) -> Graph:
@@ -145,11 +142,11 @@ def _real_identity(node: Node, builder: Builder) -> Replacement:
 
 def _simplified(node: Node, builder: Builder) -> Replacement:
     op = node.op
-    if op.layout is None or op is named:
+    if not (op.elementwise or op is reshape or op is transpose) or op is named:
         return None
     if op in (reshape, broadcast_to, astype) and _is_like(node.inputs[0], node.outputs[0]):
         return node.inputs
-    if op.layout != "elementwise":
+    if not op.elementwise:
         return _joined_rearrangement(node, builder)
     is_real = node.outputs[0].dtype.kind == "f"
     return (is_real and _real_identity(node, builder)) or _unbroadcast(node, builder)

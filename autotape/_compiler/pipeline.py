@@ -8,7 +8,7 @@ from autotape._compiler import passes
 from autotape._compiler.graph import Graph, Node, Value, walk
 from autotape._compiler.passes import Pass, everywhere, named
 from autotape._core.errors import ArgumentError, AutotapeError
-from autotape._core.execute import outputs_of
+from autotape._core.op import outputs_of
 
 Pipeline: TypeAlias = tuple[Pass, ...]
 Switches: TypeAlias = Mapping[str, bool | None] | None

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from autotape._core.execute import shape_error
+from autotape._core.foreign import is_weak
 from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, spec_of
+from autotape._core.shapes import Array, DType, spec_of
 from autotape._core.tensor import Tensor
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
-_COMPARISONS = frozenset("equal not_equal less less_equal greater greater_equal".split())
 
 
 def weak_kind(x: Array) -> type | None:
     """`int`, `float` or `complex`, if `x` is such a Python number or stands for one in a trace."""
     if type(x) is Tensor:
-        return _PYTHON_TYPES[x.dtype.kind] if getattr(x._data, "weak", False) else None
+        return _PYTHON_TYPES[x.dtype.kind] if is_weak(x) else None
     return type(x) if type(x) in (int, float, complex) else None
 
 
-def adopted_dtypes(op: Op, operands: Sequence[Array]) -> list[np.dtype[Any] | None]:
+def adopted_dtypes(op: Op, operands: Sequence[Array]) -> list[DType | None]:
     """The dtype that NumPy gives each Python number in this op; `None` for the other operands."""
     kinds = list(map(weak_kind, operands))
-    if op.layout != "elementwise" or len(operands) < 2 or not any(kinds):
+    if not op.elementwise or len(operands) < 2 or not any(kinds):
         return [None] * len(operands)
     given = [kind or getattr(x, "dtype", np.dtype(bool)) for x, kind in zip(operands, kinds)]
     dtypes = _loop_dtypes(None if all(kinds) else op.ufunc, *given)
@@ -34,18 +34,18 @@ def adopted_dtypes(op: Op, operands: Sequence[Array]) -> list[np.dtype[Any] | No
 
 
 @lru_cache(maxsize=1024, typed=True)  # `float` equals the dtype float64
-def _loop_dtypes(ufunc: Any, *given: Any) -> Sequence[np.dtype[Any]]:
+def _loop_dtypes(ufunc: Any, *given: Any) -> Sequence[DType]:
     if ufunc is not None:
         return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     return [np.result_type(*[x() if isinstance(x, type) else x for x in given])] * len(given)
 
 
-def number_for(op: Op, x: Any, dtype: np.dtype[Any]) -> Any:
+def number_for(op: Op, x: Any, dtype: DType) -> Any:
     """A Python number as a 0-d array. A ufunc may only compare an integer that does not fit."""
     try:
         return np.array(x, dtype)
     except OverflowError:
-        if op.name in _COMPARISONS and dtype.kind in "iu":
+        if op.compares and dtype.kind in "iu":
             return np.array(math.inf if x > 0 else -math.inf)
         if op.ufunc is None and np.array(x).dtype.kind in "iu":
             return np.array(x)

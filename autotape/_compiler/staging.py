@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from autotape._compiler.graph import Graph, Value
 from autotape._compiler.tracing import Trace
+from autotape._core.reading import snapshot
 from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, snapshot
+from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
 from autotape._ops.structure import stop_gradient
 

@@ -5,24 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant
-from autotape._compiler.specs import adopted_dtypes, number_for, result_specs, weak_kind
+from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
 from autotape._core.errors import EscapeError, StateError, WriteError, warn
+from autotape._core.foreign import Foreign, is_weak
 from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, Shape, Spec, unstretched
-from autotape._core.tensor import Foreign, Tensor, plain_data, wrap
+from autotape._core.reading import plain_data
+from autotape._core.shapes import Array, DType, Shape, Spec, unstretched
+from autotape._core.tensor import Tensor, data_of, node_if_any, wrap
 from autotape._core.variable import Variable
 from autotape._ops.families import elementwise
-from autotape._ops.structure import astype, broadcast_to, identity
+from autotape._ops.linear import broadcast_to
+from autotape._ops.parameters import keeps_shape, takes
+from autotape._ops.structure import astype, identity
 
 NODE_LIMIT = 200_000
-
-# What Python's operators compute: on Python numbers, they give Python numbers.
-_KEEPS_WEAK = frozenset(
-    "add subtract multiply divide floor_divide remainder power square negative absolute".split()
-)
 
 
 class GuardFailed(Exception):
@@ -42,7 +40,14 @@ def _stopped(g: Array) -> None:
 
 
 # A variable's value after an assignment. To a tape outside, it is one more read of the variable.
-reassigned = elementwise("reassigned", lambda new, old: new, new=_stopped, old=lambda g: g)
+reassigned = elementwise(
+    "reassigned",
+    lambda new, old: new,
+    takes(0, 0, fits=keeps_shape),
+    new=_stopped,
+    old=lambda g: g,
+    marker=True,
+)
 
 
 class Symbol(Foreign):
@@ -91,8 +96,8 @@ class Trace(Interpreter, Interceptor):
         self.arguments: list[Value] = []
         self.captures: dict[int, tuple[Tensor, Value]] = {}
         self.assigned: dict[Variable, Value] = {}
-        self.made: set[Variable] = set()
-        self._reread: dict[Variable, Value] = {}
+        self.made: set[Tensor] = set()
+        self._reread: dict[Tensor, Value] = {}
         self._constants: dict[Any, Value] = {}
         self._specs: dict[Any, Spec] = {}
         self._shapes: dict[Any, Shape] = {}  # equal ones are made one object, as far as ids tell
@@ -122,13 +127,13 @@ class Trace(Interpreter, Interceptor):
         return self.captures[id(tensor)][1]
 
     def read(self, tensor: Tensor) -> Tensor:
-        data = tensor._data
+        data = data_of(tensor)
         if (type(data) is Symbol and data.owner is self) or self._is_inside(data):
             return tensor
         value = self.captured(tensor)
         if isinstance(tensor, Variable) and tensor in self.assigned:
             value = self.latest(tensor)
-        return wrap(Symbol(value, self, getattr(data, "weak", False)), tensor._node)
+        return wrap(Symbol(value, self, getattr(data, "weak", False)), node_if_any(tensor))
 
     def latest(self, variable: Variable) -> Value:
         if variable not in self._reread:
@@ -136,17 +141,18 @@ class Trace(Interpreter, Interceptor):
             self._reread[variable] = self.builder.add(reassigned, new, old)
         return self._reread[variable]
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
+        assert isinstance(variable, Variable)
         self.captured(variable)
         self.assigned[variable] = self.value_of(value)
         self._reread.pop(variable, None)
         return True
 
-    def created(self, variable: Variable) -> None:
+    def created(self, variable: Tensor) -> None:
         self.made.add(variable)
 
     def before_write(self, tensor: Tensor) -> None:
-        if not isinstance(tensor, Variable) and not self._is_inside(tensor._data):
+        if not isinstance(tensor, Variable) and not self._is_inside(data_of(tensor)):
             raise WriteError(
                 "a compiled function or a loop body cannot write to a tensor from outside it. Make "
                 "that tensor an at.Variable, or write to a .copy() and return it."
@@ -155,7 +161,7 @@ class Trace(Interpreter, Interceptor):
     def value_of(self, x: Array) -> Value:
         if not isinstance(x, Tensor):
             return self._constant(np.asarray(x))
-        data = self.read(x)._data
+        data = data_of(self.read(x))
         if data.owner is not self:
             data.concrete("Leaving `vmap`")
         return data.value
@@ -191,11 +197,11 @@ class Trace(Interpreter, Interceptor):
                 "the loop with at.scan or at.while_loop, whose body is traced once."
             )
         inputs = self._own_values(operands)
-        is_weak = op is dimension
+        stays_weak = op.keeps_weak and not operands
         if inputs is None:
             dtypes = adopted_dtypes(op, operands)
             inputs = tuple([self._typed(op, x, dtype) for x, dtype in zip(operands, dtypes)])
-            is_weak = op.name in _KEEPS_WEAK and all(map(weak_kind, operands))
+            stays_weak = op.keeps_weak and all(map(is_weak, operands))
         specs = result_specs(op, inputs, params) if params else self._cached_specs(op, inputs)
         if type(specs) is tuple:
             outputs = tuple([Value(*spec) for spec in specs])
@@ -203,19 +209,19 @@ class Trace(Interpreter, Interceptor):
             return tuple([Symbol(value, self) for value in outputs])
         output = Value(specs.shape, specs.dtype)
         self.builder.append(Node(op, inputs, params, (output,)))
-        return Symbol(output, self, is_weak)
+        return Symbol(output, self, stays_weak)
 
     def _own_values(self, operands: Sequence[Any]) -> tuple[Value, ...] | None:
         """The operands' values if, as in most ops, all are arrays that this trace has computed."""
         values = []
         for x in operands:
-            data = x._data if type(x) is Tensor else None
+            data = data_of(x) if type(x) is Tensor else None
             if type(data) is not Symbol or data.owner is not self or data.weak:
                 return None
             values.append(data.value)
         return tuple(values)
 
-    def _typed(self, op: Op, x: Array, dtype: np.dtype[Any] | None) -> Value:
+    def _typed(self, op: Op, x: Array, dtype: DType | None) -> Value:
         """Graphs have no weak types: a Python number gets the dtype that NumPy would give it."""
         if dtype is None:
             return self.value_of(x)

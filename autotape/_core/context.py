@@ -7,23 +7,22 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self, TypeAlias
 
 from autotape._core.errors import EscapeError, StateError
-from autotape._core.links import Link, TapeTensor
+from autotape._core.links import Follower, Link, TapeTensor
+from autotape._core.op import Op, Params, Result
+from autotape._core.shapes import Array, Data, Home
+from autotape._core.tensor import Tensor
 
-if TYPE_CHECKING:
-    from autotape._core.op import Op, Params
-    from autotape._core.tensor import Tensor
-    from autotape._core.variable import Variable
+Compute: TypeAlias = Callable[[Op, Sequence[Data], Params], Result]
+BoundRule: TypeAlias = Callable[[Result], Result]  # a rule that lacks only the derivative
 
 
 class Scope:
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
     open = False
-    # For a scope that is alone on the stack: `execute` for the ops it can do faster, or `None`.
-    shortcut: Any = None
 
     def __enter__(self) -> Self:
         if self.open:
@@ -44,10 +43,10 @@ class Scope:
         """See, and perhaps replace, a variable (an `Interceptor`: any tensor) that is read."""
         return tensor
 
-    def created(self, variable: Variable) -> None:
+    def created(self, variable: Tensor) -> None:
         """See a variable being made."""
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
         """See an assignment; return true to keep it from the variable and from outer scopes."""
         return False
 
@@ -66,10 +65,10 @@ class Interceptor(Scope):
 class Interpreter(Scope):
     """A scope that computes the ops it claims, by issuing others to the scopes before it."""
 
-    def claims(self, values: Sequence[Any]) -> bool:
+    def claims(self, values: Sequence[Data]) -> bool:
         raise NotImplementedError
 
-    def run(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    def run(self, op: Op, operands: Sequence[Array], params: Params) -> Result:
         """The data of the result, or a tuple of them."""
         raise NotImplementedError
 
@@ -77,8 +76,8 @@ class Interpreter(Scope):
 class Placement(Scope):
     """A scope that chooses the device of its ops."""
 
-    def __init__(self, target: Any) -> None:
-        self.target = target  # `None` for the host
+    def __init__(self, target: Home) -> None:
+        self.target = target
 
 
 class Monitor(Scope):
@@ -87,34 +86,27 @@ class Monitor(Scope):
     enters_traces = False  # a trace that is opened inside it does not hide it
     defers = False  # it runs kernels later: it wraps the others, and gets copies of callers' arrays
 
-    def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
+    def around(self, op: Op, values: Sequence[Data], params: Params, proceed: Compute) -> Result:
         raise NotImplementedError
 
     def saw(self, outputs: Sequence[Tensor], linked: bool) -> None:
         """See the results of any op before the recorders do; `linked` if one may take note."""
 
-    def sweep(self, run: Rule) -> Rule:
+    def sweep(self, run: BoundRule) -> BoundRule:
         """Wrap a whole backward pass."""
         return run
 
-    def backward(self, op: Op, node: TapeTensor, rule: Rule) -> Rule:
+    def backward(self, op: Op, node: TapeTensor, rule: BoundRule) -> BoundRule:
         """Wrap the rule that a sweep is about to run for the op that made `node`."""
         return rule
 
-    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: Rule) -> Rule:
+    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: BoundRule) -> BoundRule:
         """Wrap the rule that an accumulator is about to run for the op that made `outputs`."""
         return rule
 
 
-Compute = Callable[["Op", Sequence[Any], "Params"], Any]
-Rule = Callable[[Any], Any]
-
-
-class Recorder(Scope):
+class Recorder(Scope, Follower):
     """A scope that sees each op after it ran, and links notes to the results."""
-
-    discarded = False  # nobody can ask it anything again, so its links may go
-    probing = False  # it differentiates a rule, in which even `.numpy()` would lose the derivative
 
     def __init__(self) -> None:
         self.plain = True  # all it saw was NumPy data that no other thread follows
@@ -128,17 +120,18 @@ class Recorder(Scope):
     def record(
         self,
         op: Op,
-        operands: Sequence[Any],
-        values: list[Any],
+        operands: Sequence[Array],
+        values: list[Data],
         nodes: list[TapeTensor | None],
         params: Params,
-        result: Any,
+        result: Result,
     ) -> None:
         raise NotImplementedError
 
-    def follows(self, link: Link) -> bool:
-        """Whether a derivative would be lost if the linked value left as plain data."""
-        return True
+    def link_new(self, node: TapeTensor, link: Link) -> None:
+        """Link a result that no other thread has seen yet, until `release`."""
+        link.recorder, link.next, node._link = self, node._link, link
+        self.remember(node)
 
     def remember(self, node: TapeTensor) -> None:
         linked = self._linked
@@ -178,7 +171,6 @@ class Context:
         "placements",
         "recorders",
         "routine",
-        "shortcut",
         "sole",
     )
 
@@ -189,7 +181,6 @@ class Context:
         self.interceptors = [scope for scope in active[::-1] if isinstance(scope, Interceptor)]
         self.routine = len(self.recorders) == len(active) and not self.interceptors
         self.sole = active[0] if len(active) == 1 else None
-        self.shortcut = None if self.sole is None else self.sole.shortcut
         self._before: dict[Scope, Context] = {}
         self.monitors: Sequence[Monitor] = ()
         self.placements: Sequence[Placement] = ()
@@ -245,3 +236,8 @@ class using:
 
     def __exit__(self, *exception: object) -> None:
         _context.reset(self.token)
+
+
+def no_scopes() -> using:
+    """Hide every scope from a kernel, whose own ops are its own business."""
+    return using(Context((), current().entered))

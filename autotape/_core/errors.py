@@ -5,17 +5,10 @@ existing `except` clauses keep working.
 """
 
 import importlib
-import os
-import sys
-import traceback
 import warnings
-from types import FrameType, ModuleType
+from types import ModuleType
 
-import numpy as np
-
-_LIBRARY_FOLDERS = tuple(
-    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
-)
+from autotape._core.library import user_frame
 
 
 class AutotapeError(Exception):
@@ -54,29 +47,9 @@ class MissingExtraError(AutotapeError, ImportError):
     """An optional dependency is not installed."""
 
 
-def _user_frame() -> tuple[FrameType, int]:
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
-        frame, depth = frame.f_back, depth + 1
-    return frame, depth
-
-
-def user_line() -> str:
-    """The innermost `file:line` that is outside autotape and NumPy."""
-    frame, _ = _user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-def line_of(error: BaseException) -> str:
-    """The innermost `file:line` of the user's on the way to where `error` was raised."""
-    places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
-    users = [f"{file}:{line}" for file, line in places if not file.startswith(_LIBRARY_FOLDERS)]
-    return users[-1] if users else user_line()
-
-
 def warn(message: str) -> None:
     """Give an `AutotapeWarning` that points at the user's line."""
-    warnings.warn(message, AutotapeWarning, stacklevel=_user_frame()[1])
+    warnings.warn(message, AutotapeWarning, stacklevel=user_frame()[1])
 
 
 def require(module: str, extra: str) -> ModuleType:

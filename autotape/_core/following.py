@@ -1,4 +1,4 @@
-"""Who follows a value, and what happens when it strays into another thread.
+"""Who follows a value, and what happens when another thread computes with it.
 
 Another thread may be helping a tape or minding its own business with a shared source, and only
 the fate of its results tells which. So they are marked, and using one under that tape is an error.
@@ -11,7 +11,7 @@ from types import FunctionType
 
 from autotape._core.context import Context, Recorder, current, has_recorded
 from autotape._core.errors import EscapeError
-from autotape._core.links import Link, TapeTensor
+from autotape._core.links import Follower, Link, TapeTensor, attach_to_new
 
 _THREAD_CURE = (
     "A new thread or task does not see the tapes of another: start its work with "
@@ -20,7 +20,7 @@ _THREAD_CURE = (
 )
 
 
-class Absent(Recorder):
+class Unseen(Follower):
     """Marks values that were computed out of the sight of `home`, from values that it follows.
 
     If not `certain`, they came from a variable that `home` would have watched on sight.
@@ -31,7 +31,7 @@ class Absent(Recorder):
         f"differentiated, so its derivative was not recorded. {_THREAD_CURE}"
     )
 
-    def __init__(self, home: Recorder, certain: bool = True) -> None:
+    def __init__(self, home: Follower, certain: bool = True) -> None:
         self.home, self.certain = home, certain
 
 
@@ -55,19 +55,19 @@ def is_followed(node: TapeTensor | None) -> bool:
     )
 
 
-def absent_followers(nodes: Sequence[TapeTensor | None], context: Context) -> list[Absent]:
+def unseen_by(nodes: Sequence[TapeTensor | None], context: Context) -> list[Unseen]:
     """A mark for each open recorder of another thread or task that follows any of the values."""
-    found: dict[Recorder, Absent] = {}
+    found: dict[Follower, Unseen] = {}
     for node in nodes:
         link = node._link if node else None
         while link is not None:
             home = recorder = link.recorder
-            if type(recorder) is Absent:
+            if type(recorder) is Unseen:
                 home = recorder.home
-                if home in context.active and home.open:
-                    reject_stray(node, home)
+                if home in context.recorders and home.open:
+                    reject_unseen(node, home)
             if home.open and home not in context.entered and recorder.follows(link):
-                mark = recorder if type(recorder) is Absent else Absent(home)
+                mark = recorder if type(recorder) is Unseen else Unseen(home)
                 if mark.certain or home not in found:
                     found[home] = mark
             link = link.next
@@ -75,26 +75,25 @@ def absent_followers(nodes: Sequence[TapeTensor | None], context: Context) -> li
 
 
 def is_followed_elsewhere(node: TapeTensor | None) -> bool:
-    return any(mark.certain for mark in absent_followers([node], current()))
+    return any(mark.certain for mark in unseen_by([node], current()))
 
 
-def mark_stray(node: TapeTensor, mark: Absent) -> None:
-    link = Link()
-    link.recorder, link.next, node._link = mark, node._link, link
+def mark_unseen(node: TapeTensor, mark: Unseen) -> None:
+    attach_to_new(node, Link(), mark)
 
 
 def read_unseen(variable: TapeTensor) -> TapeTensor:
     """The node for a read of a variable outside all scopes, while `VARIABLE_WATCHERS` are open."""
     node = TapeTensor(variable.shape, variable.dtype)
-    possible = [Absent(home, certain=False) for home in tuple(VARIABLE_WATCHERS)]
-    for mark in absent_followers([variable], current()) + possible:
-        mark_stray(node, mark)
+    possible = [Unseen(home, certain=False) for home in tuple(VARIABLE_WATCHERS)]
+    for mark in unseen_by([variable], current()) + possible:
+        mark_unseen(node, mark)
     return node
 
 
-def reject_stray(node: TapeTensor | None, home: Recorder) -> None:
+def reject_unseen(node: TapeTensor | None, home: Follower) -> None:
     for link in links_of(node):
-        if isinstance(link.recorder, Absent) and link.recorder.home is home:
+        if isinstance(link.recorder, Unseen) and link.recorder.home is home:
             raise EscapeError(link.recorder.complaint)
 
 

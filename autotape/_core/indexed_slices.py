@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import optree
 
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ShapeError
+from autotape._core.hooks import hooks
 from autotape._core.nests import NAMESPACE, Structure, flatten_until
-from autotape._core.shapes import Array, shape_of
+from autotape._core.shapes import Array, DType, NDArray, shape_of
 from autotape._core.tensor import Tensor
 
 
@@ -23,7 +23,7 @@ class IndexedSlices:
     __array_priority__ = 100
 
     def __init__(self, values: Array, indices: Array, dense_shape: tuple[int, ...]) -> None:
-        self.values, self.indices = HOOKS["operand"](values), HOOKS["operand"](indices)
+        self.values, self.indices = hooks.operand(values), hooks.operand(indices)
         self.dense_shape = tuple(dense_shape)
         expected = (*shape_of(self.indices), *self.dense_shape[1:])
         if len(shape_of(self.indices)) != 1 or shape_of(self.values) != expected:
@@ -39,16 +39,16 @@ class IndexedSlices:
         return self.dense_shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The dtype of `values`."""
         return self.values.dtype
 
     def to_dense(self) -> Tensor:
         """The dense tensor, which can be differentiated further."""
-        return HOOKS["tensor"](HOOKS["operand"](self))
+        return hooks.tensor(hooks.operand(self))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.asarray(HOOKS["operand"](self), dtype)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return np.asarray(hooks.operand(self), dtype)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, IndexedSlices):

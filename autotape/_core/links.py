@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import itertools
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Shape
+from autotape._core.shapes import DType, NDArray, Shape
 
-if TYPE_CHECKING:
-    from autotape._core.context import Recorder
-
-next_id = itertools.count(1).__next__
+_next_id = itertools.count(1).__next__
 _relinking = threading.RLock()
 
 
@@ -27,17 +24,17 @@ class TapeTensor:
     __slots__ = ("__weakref__", "_line", "_link", "dtype", "id", "shape")
     _line: str  # of the user's code that made the value; set only under a monitor
 
-    def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.id = next_id()  # ids grow with time, so they order ops topologically
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.id = _next_id()  # ids grow with time, so they order ops topologically
         self.shape = shape
         self.dtype = dtype
         self._link: Any = None
 
-    def zeros_like(self) -> np.ndarray[Any, Any]:
+    def zeros_like(self) -> NDArray:
         """An array of zeros with this shape and dtype."""
         return np.zeros(self.shape, self.dtype)
 
-    def ones_like(self) -> np.ndarray[Any, Any]:
+    def ones_like(self) -> NDArray:
         """An array of ones with this shape and dtype."""
         return np.ones(self.shape, self.dtype)
 
@@ -52,18 +49,30 @@ def unlinked(node: TapeTensor) -> TapeTensor:
     return twin
 
 
+class Follower:
+    """Whatever links notes to values: a recorder, or a mark that one has missed something."""
+
+    open = False
+    discarded = False  # nobody can ask it anything again, so its links may go
+    probing = False  # it differentiates a rule, in which even `.numpy()` would lose the derivative
+
+    def follows(self, link: Any) -> bool:
+        """Whether a derivative would be lost if the linked value left as plain data."""
+        return True
+
+
 class Link:
     """One recorder's note on one value; the notes on a value form a chain."""
 
     __slots__ = ("next", "recorder")
     next: Link | None
-    recorder: Recorder
+    recorder: Follower
 
     def release(self) -> None:
         """Let go of any data."""
 
 
-def find(node: TapeTensor | None, recorder: Recorder) -> Any:
+def find(node: TapeTensor | None, recorder: Follower) -> Any:
     """The link of `recorder` on `node`, or `None`."""
     link = node._link if node else None
     while link is not None and link.recorder is not recorder:
@@ -71,7 +80,12 @@ def find(node: TapeTensor | None, recorder: Recorder) -> Any:
     return link
 
 
-def attach(node: TapeTensor, link: Link, recorder: Recorder) -> None:
+def attach_to_new(node: TapeTensor, link: Link, recorder: Follower) -> None:
+    """Link a node that no other thread has seen yet."""
+    link.recorder, link.next, node._link = recorder, node._link, link
+
+
+def attach(node: TapeTensor, link: Link, recorder: Follower) -> None:
     """Link a node that other threads may share, and shed the links of recorders that are gone."""
     link.recorder = recorder
     with _relinking:

@@ -1,58 +1,117 @@
 """`Op`: everything that autotape knows about one primitive."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, TypeAlias
 
-from autotape._core.execute import execute
-from autotape._core.shapes import Array
+import numpy as np
+
+from autotape._core.shapes import Array, Data, Spec
 from autotape._core.tensor import Tensor
 
-Params: TypeAlias = Mapping[str, Any]
+Params: TypeAlias = Mapping[str, Any]  # static keywords
+Result: TypeAlias = Any  # of an op, or of one of its rules: one value, or a tuple of them
+Cotangent: TypeAlias = Any  # an `Array`, `None` for zero, or a form from `_ops/cotangents.py`
+Tangents: TypeAlias = Sequence[Array]  # one for each input, with `None` for zero
+Flags: TypeAlias = Sequence[bool]  # one for each input: which are wanted, or batched
 Saves: TypeAlias = tuple[int, bool]  # a bit for each input, and whether the output is saved
 
-OPS: dict[str, "Op"] = {}
+Kernel: TypeAlias = Callable[..., Data]
+Rule: TypeAlias = Callable[..., Result]
+Vjp: TypeAlias = Callable[[Cotangent, int, Result, Sequence[Array], Params], Sequence[Cotangent]]
+Jvp: TypeAlias = Callable[[Tangents, Result, Sequence[Array], Params], Result]
+ParamTest: TypeAlias = Callable[[Any, Sequence[Spec]], object]  # of a value, given the operands
+
+
+class Takes(NamedTuple):
+    """The operands and parameters that an op is safe with, which a saved function is held to."""
+
+    ranks: tuple[int, ...]  # the least of each operand
+    is_variadic: bool  # any number of operands may follow those
+    params: Mapping[str, ParamTest]
+    fits: Callable[..., object] | None  # (*specs, **params), for what the shape rule assumes
 
 
 def save_everything(wanted: int) -> Saves:
     return -1, True
 
 
-@dataclass(eq=False, repr=False, slots=True)
+def save_nothing(wanted: int) -> Saves:
+    return 0, False
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Op:
     """A primitive. Operands are arrays and are positional; parameters are static keywords.
 
-    `wanted` has a bit set for each input that needs a cotangent. A rule receives raw arrays when
-    nothing else is recording and tensors otherwise; an input that `saves` did not ask for arrives
-    as its `TapeTensor` or as `None`. `vjp` is the plain transpose of `jvp`: tapes conjugate once,
-    at either end of the sweep. Both may return `None` for zero, and values that still have to be
-    broadcast, summed or cast to fit. With only one of the two, the other is derived from it; with
-    neither, the op is piecewise constant.
+    `vjp(g, wanted, out, inputs, params)` is the plain transpose of `jvp(tangents, out, inputs,
+    params)`: tapes conjugate once, at either end of the sweep. `wanted` has a bit set for each
+    input that needs a cotangent. A rule receives raw arrays when nothing else is recording and
+    tensors otherwise; an input that `saves` did not ask for arrives as its `TapeTensor` or as
+    `None`. Both may return `None` for zero, and values that still have to be broadcast, summed or
+    cast to fit. With only one of the two, the other is derived from it; with neither, the op is
+    piecewise constant.
     """
 
     name: str
-    kernel: Callable[..., Any]  # (*arrays, **params); never changes its arguments
-    infer: Callable[..., Any]  # (*specs, **params) -> Spec, or a tuple of them
-    batch: Callable[..., Any]  # (mapped, *operands, **params); batch axes come first
-    vjp: Callable[[Any, int, Any, Sequence[Array], Params], Sequence[Any]] | None = None
-    jvp: Callable[[Sequence[Any], Any, Sequence[Array], Params], Any] | None = None
+    kernel: Kernel  # (*arrays, **params); never changes its arguments
+    takes: Takes | None  # `None` if it cannot be saved
+    _: KW_ONLY
+    infer: Rule  # (*specs, **params) -> Spec, or a tuple of them
+    batch: Rule  # (op, mapped, *operands, **params); batch axes come first
+    vjp: Vjp | None = None
+    jvp: Jvp | None = None
     saves: Callable[[int], Saves] = save_everything
-    # How output elements correspond to input elements, where they do so one to one.
-    layout: Literal["elementwise", "rearranges", None] = None
-    in_place: Callable[..., Any] | None = None  # as `kernel`, but reuses its first argument
-    effect: bool = field(default=False, kw_only=True)  # never pruned, folded, merged or reordered
-    takes_masks: bool = field(default=False, kw_only=True)  # `g` may hold `Masked` cotangents
-    ufunc: Any = field(default=None, kw_only=True)  # the ufunc that `kernel` stands for
 
-    def __post_init__(self) -> None:
-        if OPS.setdefault(self.name, self) is not self:
-            raise ValueError(f"there are two ops named {self.name!r}")
+    # Other ways to compute it.
+    ufunc: np.ufunc | None = None  # that `kernel` stands for
+    in_place: Kernel | None = None  # as `kernel`, but reuses its first argument
+    tuned: Callable[..., Kernel | None] | None = None  # a faster kernel for some large shapes
 
-    def __call__(self, *operands: Array, **params: Any) -> Any:
+    # Traits, which the sweep, the passes and the backends ask about.
+    elementwise: bool = False  # broadcasts its operands, and works on each element alone
+    rearranges: bool = False  # each element of the result is one of the first operand's
+    routes: bool = False  # each element of the result is a plain sum of the operands' elements
+    marker: bool = False  # returns its first operands; matters only to derivatives or layout
+    allocates: bool = False  # its result never shares memory with an operand
+    jumps: bool = False  # its floating-point result is not continuous
+    compares: bool = False  # so a Python integer need not fit the other operand's dtype
+    keeps_weak: bool = False  # on Python numbers, Python's own operator gives a Python number
+    effect: bool = False  # never pruned, folded, merged or reordered
+    transfers: bool = False  # copies between devices; to the parameter `target`, or the host
+    takes_masks: bool = False  # its `vjp` takes `Masked` cotangents as they are
+    # (*operands) -> a mask of the result's elements whose derivative warns if it is used
+    ambiguous: Rule | None = None
+    # A name that it has in older files -> its parameters, from (*specs, **the older parameters)
+    formerly: Mapping[str, Callable[..., Params]] | None = None
+
+    @property
+    def passes_masks(self) -> bool:
+        """Whether one can tell which elements of its operands go into which of its result."""
+        return self.elementwise or self.rearranges or self.routes
+
+    def __call__(self, *operands: Array, **params: object) -> Result:
         for operand in operands:
             if isinstance(operand, Tensor):
-                return execute(self, operands, params)
+                return operand._execute(self, operands, params)
         return self.kernel(*operands, **params)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+
+OPS: dict[str, Op] = {}
+
+
+def declare(name: str, kernel: Kernel, takes: Takes | None, **fields: Any) -> Op:
+    """An op that a saved function can find by its name."""
+    op = Op(name, kernel, takes, **fields)
+    for known_as in (name, *(op.formerly or ())):
+        if OPS.setdefault(known_as, op) is not op:
+            raise ValueError(f"there are two ops named {known_as!r}")
+    return op
+
+
+def outputs_of(result: Result) -> tuple[Array, ...]:
+    """An op's one or many results, or their specs, as a tuple."""
+    return result if type(result) is tuple else (result,)

@@ -14,9 +14,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core.errors import ShapeError
 
-Array: TypeAlias = Any  # a Tensor, an ndarray or a scalar: rules run on all of them
-Shape: TypeAlias = tuple[Any, ...]
+# These stand for several classes that act alike, which no union describes to a checker.
+Array: TypeAlias = Any  # an operand: a Tensor, an ndarray or a scalar; rules run on all of them
+Data: TypeAlias = Any  # what a tensor holds: an ndarray, a NumPy scalar or a `Foreign`
+Shaped: TypeAlias = Any  # anything with a shape and a dtype, with or without elements
+Size: TypeAlias = Any  # an int, or an `UnknownDimension`
+Home: TypeAlias = Any  # a `Device`, or `None` for the host
+
+NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = tuple[int, ...]
+Index: TypeAlias = tuple[Any, ...]  # a basic one: ints, slices, `None` and `...`
 
 _INT = frozenset({int})
 
@@ -25,6 +34,7 @@ class UnknownDimension:
     """The base of the dimensions that only a trace knows."""
 
     __slots__ = ()
+    function: str  # that computes it from other dimensions, if any
 
     def as_operand(self) -> Array:
         raise NotImplementedError
@@ -34,7 +44,7 @@ class Spec(NamedTuple):
     """What is known of a value before it is computed."""
 
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: DType
 
     @property
     def ndim(self) -> int:
@@ -49,7 +59,7 @@ def shape_of(x: Array) -> Shape:
     return getattr(x, "shape", ())
 
 
-def dtype_of(x: Array) -> np.dtype[Any]:
+def dtype_of(x: Array) -> DType:
     return x.dtype if hasattr(x, "dtype") else np.result_type(x)
 
 
@@ -110,3 +120,20 @@ def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
     if keepdims:
         return tuple([1 if i in axis else dim for i, dim in enumerate(shape)])
     return tuple([dim for i, dim in enumerate(shape) if i not in axis])
+
+
+def read_only(array: Data) -> Data:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def stretched_axes(shape: Shape, target: Shape) -> Axes:
+    """The axes of `shape` that broadcasting from `target` would have added or stretched."""
+    extra = len(shape) - len(target)
+    return tuple(
+        i
+        for i, dim in enumerate(shape)
+        if i < extra or (not is_one(dim) and not same_shape((dim,), (target[i - extra],)))
+    )

@@ -1,64 +1,18 @@
-"""`Tensor`: a mutable handle on an immutable value."""
+"""`Tensor`: a mutable handle on an immutable value.
+
+Its fields are private to `_core`. Its operators and methods come from `autotape.numpy`.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
-from autotape._core.context import Scope, current
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError
-from autotape._core.following import (
-    VARIABLE_WATCHERS,
-    check_deliberate_escape,
-    check_escape,
-    read_unseen,
-)
 from autotape._core.links import TapeTensor
-from autotape._core.shapes import Shape
-
-if TYPE_CHECKING:
-    from autotape._core.op import Op, Params
-    from autotape._core.views import History, View
-
-
-class Foreign:
-    """Data that is not a NumPy array: traced, batched, on a device or still to be computed."""
-
-    __slots__ = ()
-    shape: Shape
-    dtype: np.dtype[Any]
-    owner: Scope | None = None  # the interpreter that it belongs to, if any
-    home: Any = None  # the custom device that it is on, if any
-
-    @property
-    def device(self) -> str:
-        return "cpu" if self.home is None else self.home.name
-
-    @property
-    def stays(self) -> bool:
-        """Whether a transform must return it as a tensor rather than as NumPy data."""
-        return self.owner is not None
-
-    def shown(self) -> Any:
-        """What to print."""
-        return self if self.owner else self.concrete("printing")
-
-    def compute(self, op: Op, values: Sequence[Any], params: Params) -> Any:
-        """Run an op on this data that no active interpreter claimed."""
-        raise NotImplementedError
-
-    def concrete(self, action: str) -> Any:
-        """The NumPy value, or an error that says why `action` cannot have it."""
-        raise NotImplementedError
-
-    def decide(self, kind: Callable[[Any], Any]) -> Any:
-        """`kind(value)`, for `bool`, `int` or `operator.index`, to steer Python."""
-        return kind(self.concrete(f"{kind.__name__}()"))
+from autotape._core.shapes import Array, Data, DType, NDArray
 
 
 class Tensor:
@@ -69,10 +23,11 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "_data", "_history", "_node", "_view")
-    _data: Any  # never changes while anything but this handle refers to it
+    _data: Data  # never changes while anything but this handle refers to it
     _node: TapeTensor | None  # made when a recorder first takes an interest
-    _view: View | None
-    _history: History | None
+    _view: Any  # a `views.View`, if it is one
+    _history: Any  # a `views.History`, once it has views or has been written
+    _execute: ClassVar[Callable[..., Any]]  # an op asks its operands to run it, as a ufunc does
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -85,7 +40,7 @@ class Tensor:
         return self._data.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The type of the elements."""
         return self._data.dtype
 
@@ -99,45 +54,6 @@ class Tensor:
         """The number of elements."""
         return math.prod(self._data.shape)
 
-    def numpy(self) -> Any:
-        """A NumPy copy of the value, which no derivative flows through."""
-        tensor = read(self)
-        check_deliberate_escape(tensor._node)
-        return np.array(concrete(tensor._data, ".numpy()"))[()]
-
-    def item(self, *index: Any) -> Any:
-        """One element as a Python number."""
-        return plain_data(self, ".item()").item(*index)
-
-    def tolist(self) -> Any:
-        """The value as nested lists of Python numbers."""
-        return plain_data(self, ".tolist()").tolist()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        data = plain_data(self, "Converting to an ndarray (np.asarray, np.array, a write into one)")
-        return read_only(np.asarray(data, dtype)) if copy is False else np.array(data, dtype)
-
-    def __float__(self) -> float:
-        return float(plain_data(self, "float() (or `math`, or a write into an ndarray)"))
-
-    def __complex__(self) -> complex:
-        return complex(plain_data(self, "complex()"))
-
-    def _decide(self, kind: Callable[[Any], Any]) -> Any:
-        data = read(self)._data
-        return data.decide(kind) if isinstance(data, Foreign) else kind(data)
-
-    def __bool__(self) -> bool:
-        return self._decide(bool)
-
-    def __int__(self) -> int:
-        return self._decide(int)
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.shape:
-            raise TypeError("only integer scalar tensors can be used as an index")
-        return self._decide(operator.index)
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of a 0-d tensor")
@@ -146,54 +62,42 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
-    def _shown(self) -> Any:
-        data = read(self)._data
-        return data.shown() if isinstance(data, Foreign) else data
-
-    def __repr__(self) -> str:
-        data, name = self._shown(), type(self).__name__
-        if not isinstance(data, Foreign):
-            data = np.array2string(np.asarray(data), separator=", ", prefix=f"{name}(")
-        return f"{name}({data}, dtype={self.dtype})"
-
-    def __str__(self) -> str:
-        return str(self._shown())
-
-    def __format__(self, spec: str) -> str:
-        data = self._shown()
-        return str(data) if isinstance(data, Foreign) else format(data, spec)
-
     def _rebind(self, value: Tensor) -> None:
         self._data, self._node = value._data, value._node
 
-    if TYPE_CHECKING:  # `autotape.numpy` supplies the operators and the ndarray methods
+    if TYPE_CHECKING:
 
-        def __add__(self, other: Any) -> Tensor: ...
-        def __radd__(self, other: Any) -> Tensor: ...
-        def __sub__(self, other: Any) -> Tensor: ...
-        def __rsub__(self, other: Any) -> Tensor: ...
-        def __mul__(self, other: Any) -> Tensor: ...
-        def __rmul__(self, other: Any) -> Tensor: ...
-        def __truediv__(self, other: Any) -> Tensor: ...
-        def __rtruediv__(self, other: Any) -> Tensor: ...
-        def __floordiv__(self, other: Any) -> Tensor: ...
-        def __mod__(self, other: Any) -> Tensor: ...
-        def __pow__(self, other: Any) -> Tensor: ...
-        def __rpow__(self, other: Any) -> Tensor: ...
-        def __matmul__(self, other: Any) -> Tensor: ...
-        def __rmatmul__(self, other: Any) -> Tensor: ...
-        def __and__(self, other: Any) -> Tensor: ...
-        def __or__(self, other: Any) -> Tensor: ...
-        def __xor__(self, other: Any) -> Tensor: ...
-        def __lt__(self, other: Any) -> Tensor: ...
-        def __le__(self, other: Any) -> Tensor: ...
-        def __gt__(self, other: Any) -> Tensor: ...
-        def __ge__(self, other: Any) -> Tensor: ...
+        def numpy(self) -> NDArray: ...
+        def __array__(self) -> NDArray: ...
+        def __float__(self) -> float: ...
+        def __int__(self) -> int: ...
+        def __index__(self) -> int: ...
+        def __add__(self, other: Array) -> Tensor: ...
+        def __radd__(self, other: Array) -> Tensor: ...
+        def __sub__(self, other: Array) -> Tensor: ...
+        def __rsub__(self, other: Array) -> Tensor: ...
+        def __mul__(self, other: Array) -> Tensor: ...
+        def __rmul__(self, other: Array) -> Tensor: ...
+        def __truediv__(self, other: Array) -> Tensor: ...
+        def __rtruediv__(self, other: Array) -> Tensor: ...
+        def __floordiv__(self, other: Array) -> Tensor: ...
+        def __mod__(self, other: Array) -> Tensor: ...
+        def __pow__(self, other: Array) -> Tensor: ...
+        def __rpow__(self, other: Array) -> Tensor: ...
+        def __matmul__(self, other: Array) -> Tensor: ...
+        def __rmatmul__(self, other: Array) -> Tensor: ...
+        def __and__(self, other: Array) -> Tensor: ...
+        def __or__(self, other: Array) -> Tensor: ...
+        def __xor__(self, other: Array) -> Tensor: ...
+        def __lt__(self, other: Array) -> Tensor: ...
+        def __le__(self, other: Array) -> Tensor: ...
+        def __gt__(self, other: Array) -> Tensor: ...
+        def __ge__(self, other: Array) -> Tensor: ...
         def __neg__(self) -> Tensor: ...
         def __abs__(self) -> Tensor: ...
         def __invert__(self) -> Tensor: ...
-        def __getitem__(self, index: Any) -> Tensor: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __getitem__(self, index: object) -> Tensor: ...
+        def __setitem__(self, index: object, value: Array) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
 
 
@@ -209,27 +113,18 @@ def wrap(data: Any, node: TapeTensor | None = None) -> Tensor:
     return tensor
 
 
-def read(tensor: Tensor) -> Tensor:
-    """The tensor's present value, as the active scopes see it. May be `tensor` itself."""
-    if tensor._view is not None:
-        tensor._view.refresh(tensor)
-    context = current()
-    if type(tensor) is Tensor:
-        for interceptor in context.interceptors:
-            tensor = interceptor.read(tensor)
-        return tensor
-    if VARIABLE_WATCHERS and not context.entered and tensor.trainable:
-        return wrap(tensor._data, read_unseen(node_of(tensor)))
-    for scope in reversed(context.active):
-        if type(tensor) is not Tensor or scope in context.interceptors:
-            tensor = scope.read(tensor)
-    return wrap(tensor._data, tensor._node)
+def data_of(x: Array) -> Data:
+    """What a tensor holds, past all scopes and with no refresh; anything else as it is."""
+    return x._data if isinstance(x, Tensor) else x
 
 
-def snapshot(tensor: Tensor) -> Tensor:
-    """A handle on the present value that later writes to `tensor` leave alone."""
-    tensor = read(tensor)
-    return wrap(tensor._data, tensor._node)
+def set_data(tensor: Tensor, data: Data) -> None:
+    """Change what a tensor holds, and let no scope or view know."""
+    tensor._data = data
+
+
+def node_if_any(x: Array) -> TapeTensor | None:
+    return x._node if isinstance(x, Tensor) else None
 
 
 def node_of(tensor: Tensor) -> TapeTensor:
@@ -240,39 +135,6 @@ def node_of(tensor: Tensor) -> TapeTensor:
     return tensor._node
 
 
-def identity_of(tensor: Tensor) -> TapeTensor:
-    """The node that reads of `tensor` have here, without reading it."""
-    for interceptor in current().interceptors:
-        tensor = interceptor.stand_in(tensor)
-    return node_of(tensor)
-
-
-def home_of(x: Any) -> Any:
-    """The custom device of a tensor or of its data, or `None` for the host."""
-    data = x._data if isinstance(x, Tensor) else x
-    return data.home if isinstance(data, Foreign) else None
-
-
-def on_device_of(x: Any, other: Any) -> Any:
-    """`x` on the device of `other`."""
-    if "move" not in HOOKS or home_of(x) is home_of(other):
-        return x
-    return HOOKS["move"](x, home_of(other))
-
-
-def concrete(data: Any, action: str) -> Any:
-    return data.concrete(action) if isinstance(data, Foreign) else data
-
-
-def plain_data(tensor: Tensor, action: str) -> Any:
-    """The tensor's own NumPy data, provided that no derivative is lost by taking it."""
-    tensor = read(tensor)
-    check_escape(tensor._node, action)
-    return concrete(tensor._data, action)
-
-
-def read_only(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array
+def twin(tensor: Tensor) -> Tensor:
+    """Another handle on the value that `tensor` last had, unseen by any scope."""
+    return wrap(tensor._data, tensor._node)

@@ -5,11 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from autotape._core.context import current
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core.foreign import concrete, home_of
+from autotape._core.hooks import hooks, on_device_of
 from autotape._core.links import TapeTensor
+from autotape._core.reading import read, snapshot
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.tensor import Tensor, concrete, home_of, on_device_of, read, snapshot
+from autotape._core.tensor import Tensor
 from autotape._core.views import History, write
 
 
@@ -26,7 +28,7 @@ class Variable(Tensor):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
-        value = initial = HOOKS["operand"](value)
+        value = initial = hooks.operand(value)
         if isinstance(value, Tensor):
             initial = read(value)
             value = initial._data
@@ -49,7 +51,7 @@ class Variable(Tensor):
 
     def assign(self, value: Any) -> Self:
         """Replace the value by one of the same shape, cast to this variable's dtype."""
-        value = HOOKS["operand"](value)
+        value = hooks.operand(value)
         if shape_of(value) != self.shape:
             raise ShapeError(
                 f"cannot assign a value of shape {shape_of(value)} to {self._label()}, "
@@ -60,7 +62,7 @@ class Variable(Tensor):
                 f"cannot assign {dtype_of(value)} values to {self._label()}, which holds "
                 f"{self.dtype}; cast them with .astype, or create the variable from floats"
             )
-        write(self, lambda _: HOOKS["tensor"](value, self.dtype))
+        write(self, lambda _: hooks.tensor(value, self.dtype))
         return self
 
     def assign_add(self, delta: Any) -> Self:

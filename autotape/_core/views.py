@@ -8,17 +8,17 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
-from autotape._core.context import Context, current, using
+from autotape._core.context import Context, Recorder, current, using
 from autotape._core.errors import WriteError, warn
 from autotape._core.execute import execute
-from autotape._core.following import Absent, is_followed, links_of
-from autotape._core.op import OPS, Op, Params
+from autotape._core.following import is_followed, links_of
+from autotape._core.op import Op, Params
+from autotape._core.reading import refreshed, snapshot
 from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, snapshot, wrap
+from autotape._core.tensor import Tensor, twin
 
 Read = Callable[[Array], Array]  # parent -> view
 Write = Callable[[Array, Array], Array]  # parent, new view -> new parent
@@ -36,21 +36,24 @@ _WATCHED_BASE = (
 class History:
     """What the views of a root need to know about it."""
 
-    __slots__ = ("context", "lock", "version", "watched_views", "writes")
+    __slots__ = ("context", "last_slice", "lock", "swap", "version", "watched_views", "writes")
 
     def __init__(self, lock: str | None = None) -> None:
         self.lock = lock  # why it cannot be written
         self.version = self.writes = 0
         self.context: Context | None = None  # where it last changed
+        self.last_slice: object = None  # these two are for `numpy/_swaps.py`
+        self.swap: object = None
         self.watched_views: list[weakref.ref[Tensor]] = []
 
 
 class View:
-    __slots__ = ("history", "parent", "read", "version", "watched_at", "write", "writes")
+    __slots__ = ("history", "index", "parent", "read", "version", "watched_at", "write", "writes")
 
-    def __init__(self, parent: Tensor, read: Read, write: Write | None) -> None:
+    def __init__(self, parent: Tensor, read: Read, write: Write | None, index: object) -> None:
         self.parent, self.read, self.write = parent, read, write
         self.history = history_of(parent)
+        self.index = self.history.last_slice = index  # the basic index that it reads, if any
         self.version, self.writes = self.history.version, self.history.writes
         self.watched_at = -1
 
@@ -79,8 +82,8 @@ class View:
 def _with_followers(context: Context, tensor: Tensor) -> Context:
     """A view that is read again only for a new watcher stays known to recorders that closed."""
     links = [link for link in links_of(tensor._node) if link.recorder.follows(link)]
-    closed = [r for link in links if not (r := link.recorder).open and r not in context.entered]
-    closed = [recorder for recorder in closed if type(recorder) is not Absent]
+    recorders = [link.recorder for link in links if isinstance(link.recorder, Recorder)]
+    closed = [r for r in recorders if not r.open and r not in context.entered]
     return Context((*closed, *context.active), (*closed, *context.entered))
 
 
@@ -92,15 +95,31 @@ def history_of(tensor: Tensor) -> History:
     return tensor._history
 
 
-def view(parent: Array, read: Read, write: Write | None = None, result: Array = None) -> Array:
+def view(
+    parent: Array,
+    read: Read,
+    write: Write | None = None,
+    result: Array = None,
+    index: object = None,
+) -> Array:
     """`read(parent)`, kept in step with `parent`. Without `write` it is read-only."""
     if result is None:
         result = read(parent)
     if type(parent) is Tensor:
-        result._view = View(parent, read, write)
+        result._view = View(parent, read, write, index)
     elif isinstance(parent, Tensor):
-        result._history = History(_VARIABLE_VIEW)
+        as_array(result, _VARIABLE_VIEW)
     return result
+
+
+def view_of(x: Array) -> View | None:
+    return x._view if isinstance(x, Tensor) else None
+
+
+def as_array(tensor: Tensor, lock: str | None = None) -> Tensor:
+    """Make a new tensor an array even if it is 0-d, so that `+=` writes. A `lock` refuses that."""
+    tensor._history = History(lock)
+    return tensor
 
 
 def is_scalar(tensor: Tensor) -> bool:
@@ -128,7 +147,7 @@ def note_watched(tensor: Tensor) -> None:
         tensor._history.context = current()
 
 
-def _lineage(tensor: Tensor) -> list[Tensor]:
+def lineage(tensor: Tensor) -> list[Tensor]:
     """`tensor`, what it is a view of, and so on up to the root."""
     chain = [tensor]
     while (step := chain[-1]._view) is not None:
@@ -136,15 +155,27 @@ def _lineage(tensor: Tensor) -> list[Tensor]:
     return chain
 
 
+def is_read_only(tensor: Tensor) -> bool:
+    while (step := tensor._view) is not None and step.write is not None:
+        tensor = step.parent
+    return step is not None
+
+
+def as_view(tensor: Tensor, root: Array) -> Array:
+    """What `tensor` shows of its root, taken from the stand-in `root` instead."""
+    for child in reversed(lineage(tensor)[:-1]):
+        root = child._view.read(root)
+    return root
+
+
 def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     """Replace the value of `target`, and so of its aliases, by `change(target)`."""
     history = history_of(target)
     if history.lock:
         raise WriteError(history.lock)
-    chain = _lineage(target)
-    for child in chain[:-1]:
-        if child._view.write is None:  # type: ignore[union-attr]
-            raise WriteError("assignment destination is read-only, as in NumPy; write to a .copy()")
+    chain = lineage(target)
+    if is_read_only(target):
+        raise WriteError("assignment destination is read-only, as in NumPy; write to a .copy()")
     context = current()
     for interceptor in context.interceptors:
         interceptor.before_write(chain[-1])
@@ -152,9 +183,10 @@ def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
         _merge_watched_views(history, target)
     value = change(target)
     for child in chain[:-1]:
-        value = child._view.write(child._view.parent, value)  # type: ignore[union-attr,misc]
+        value = child._view.write(child._view.parent, value)
     if len(chain) > 1 and _is_laid_out_otherwise(value, chain[-1]):
-        value = OPS["setitem"](chain[-1], value, index=(...,))
+        value, rearranged = snapshot(chain[-1]), value
+        value[...] = rearranged
     chain[-1]._rebind(snapshot(value))
     history.version += 1
     history.writes += 1
@@ -170,27 +202,27 @@ def _is_laid_out_otherwise(new: Tensor, old: Tensor) -> bool:
 def _merge_watched_views(history: History, target: Tensor) -> None:
     """Views are about to be read again from their root, so it must depend on those watched."""
     refs, history.watched_views = history.watched_views, []
-    views = [(v, wrap(v._data, v._node)) for ref in refs if (v := ref()) is not None]
+    views = [(v, twin(v)) for ref in refs if (v := ref()) is not None]
     for watched, value in views:
         if is_followed(value._node):
-            if any(base is target for base in _lineage(watched)[1:]):
+            if any(base is target for base in lineage(watched)[1:]):
                 warn(_WATCHED_BASE)
             write(watched, lambda _, value=value: value)  # type: ignore[misc]
 
 
-def _references(holder: Any) -> int:
-    return sys.getrefcount(holder._data)
+def _references(holder: object, field: str) -> int:
+    return sys.getrefcount(getattr(holder, field))
 
 
-_SOLE_REFERENCE = _references(SimpleNamespace(_data=np.empty(1)))
+_SOLE_REFERENCE = _references(SimpleNamespace(array=np.empty(1)), "array")
 
 
-def owns_buffer(holder: Any) -> bool:
-    """Whether nothing but `holder._data` can see that array's memory."""
+def owns_buffer(holder: object, field: str = "_data") -> bool:
+    """Whether nothing but a tensor, or this field of some holder, can see its array's memory."""
     return (
-        type(holder._data) is np.ndarray
-        and holder._data.base is None
-        and _references(holder) == _SOLE_REFERENCE
+        type(getattr(holder, field)) is np.ndarray
+        and getattr(holder, field).base is None
+        and _references(holder, field) == _SOLE_REFERENCE
     )
 
 
@@ -198,6 +230,5 @@ def update(op: Op, target: Array, others: Sequence[Array], params: Params) -> Ar
     """`op(target, *others)` for a caller that is done with the old value of `target`."""
     if not isinstance(target, Tensor):
         return op(target, *others, **params)
-    if target._view is not None:
-        target._view.refresh(target)
-    return execute(op, (target, *others), params, op.in_place if owns_buffer(target) else None)
+    kernel = op.in_place if owns_buffer(refreshed(target)) else None
+    return execute(op, (target, *others), params, kernel)

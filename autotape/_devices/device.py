@@ -1,19 +1,30 @@
 """`Device`: what a user writes to decide how ops are computed, and the registry of names."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from autotape._core.dispatch import HOOKS
-from autotape._core.errors import ArgumentError
-from autotape._core.op import Op
-from autotape._core.shapes import Array
+from autotape._compiler.graph import evaluate
+from autotape._compiler.specs import result_specs, typed
+from autotape._core.context import no_scopes
+from autotape._core.errors import ArgumentError, AutotapeError
+from autotape._core.foreign import Foreign, concrete, settled
+from autotape._core.hooks import hooks
+from autotape._core.op import Op, Params, Result
+from autotape._core.shapes import Array, Data, NDArray, Shaped, read_only
 
 HOST = "cpu"
 
+Payload: TypeAlias = Any  # a value in the form that its device chooses
+
+PARALLEL_DEVICES: set[int] = set()  # the ids of all that exist; with none, calls skip some work
 _REGISTERED: dict[str, "Device"] = {}
+
+
+class DeviceError(AutotapeError, RuntimeError):
+    """Values are on devices that do not go together, or a device broke its contract."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +32,13 @@ class Operation:
     """An op as a device receives it. Call it on NumPy arrays to get NumPy's result."""
 
     _op: Op
-    params: Mapping[str, Any]
+    params: Params
 
     @property
     def name(self) -> str:
         return self._op.name
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: NDArray) -> Result:
         return self._op.kernel(*[x if x.ndim else x[()] for x in arrays], **self.params)
 
 
@@ -42,20 +53,22 @@ class Device:
     whole_calls = True
     """Whether a compiled call arrives as the one op `call`, rather than op by op."""
 
+    _mirrors_host = False  # its values count as the host's, and it only keeps copies of them
+
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or name == HOST:
             raise ArgumentError(f"a device needs a string other than {HOST!r} for a name")
         self.name = name
 
-    def copy_in(self, array: np.ndarray[Any, Any]) -> Any:
+    def copy_in(self, array: NDArray) -> Payload:
         """The payload for a read-only NumPy array."""
         return array
 
-    def copy_out(self, payload: Any) -> Any:
+    def copy_out(self, payload: Payload) -> Data:
         """The NumPy array for a payload."""
         return payload
 
-    def execute(self, op: Operation, *payloads: Any) -> Any:
+    def execute(self, op: Operation, *payloads: Payload) -> Payload:
         """The payload of the op's result, or a tuple of them if it has several.
 
         `op` has a `name` and static `params`, and `op(*arrays)` computes it with NumPy. By default
@@ -69,13 +82,27 @@ class Device:
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
-    def _contents(self, payload: Any) -> list[Any]:
+    def _run(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+        if "program" in params and not self.whole_calls:
+            graph = params["program"].graph
+            results = evaluate(graph, values, lambda node, xs: self._run(node.op, xs, node.params))
+            return tuple([placed(x, self) for x in results])
+        values = typed(op, values)
+        specs = result_specs(op, values, params)
+        result = self.execute(Operation(op, params), *[placed(x, self).payload for x in values])
+        if type(specs) is not tuple:
+            return Placed(result, specs, self)
+        if not isinstance(result, tuple | list) or len(result) != len(specs):
+            raise DeviceError(f"{self} must return a tuple of {len(specs)} results for {op.name}")
+        return tuple([Placed(payload, spec, self) for payload, spec in zip(result, specs)])
+
+    def _contents(self, payload: Payload) -> list[Data]:
         """The arrays that a payload stands for."""
         return [self.copy_out(payload)]
 
     def _fetch(self, x: Array) -> Array:
         """A tensor of this device as one on the host."""
-        return HOOKS["copy_out"](x, self)
+        return hooks.transfers.fetch(x, self)
 
     def _fetch_shared(self, x: Array) -> Array:
         """As `_fetch`, for a result that is known to be one array."""
@@ -84,6 +111,53 @@ class Device:
     def _fetch_gradient(self, g: Array) -> Array:
         """The transpose of copying in."""
         return self._fetch(g)
+
+
+class Placed(Foreign):
+    """Tensor data that a device holds."""
+
+    __slots__ = ("device", "dtype", "home", "payload", "shape")
+
+    def __init__(self, payload: Payload, like: Shaped, device: Device) -> None:
+        self.payload, self.shape, self.dtype, self.device = payload, like.shape, like.dtype, device
+        self.home = None if device._mirrors_host else device
+
+    @property
+    def stays(self) -> bool:
+        return id(self.home) in PARALLEL_DEVICES
+
+    def compute(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+        with no_scopes():
+            values = list(map(settled, values))
+            if op.transfers:
+                return op.kernel(*values, **params)
+            return self.device._run(op, values, params)
+
+    def concrete(self, action: str) -> Data:
+        with no_scopes():
+            array = np.asarray(self.device.copy_out(self.payload), self.dtype)
+        if array.shape != self.shape:
+            raise DeviceError(
+                f"{self.device} gave an array of shape {array.shape} for a value of shape "
+                f"{self.shape}; check what its execute and copy_out return"
+            )
+        return read_only(array)[()]
+
+    def shown(self) -> Data:
+        try:
+            return self.concrete("printing")
+        except DeviceError:  # its components differ
+            return self
+
+    def __str__(self) -> str:
+        return f"<{self.device.name}: {', '.join(map(str, self.device._contents(self.payload)))}>"
+
+
+def placed(x: Data, target: Device) -> Placed:
+    if type(x) is Placed and x.device is target:
+        return x
+    array = read_only(np.asarray(concrete(x, f"Copying to {target}")))
+    return Placed(target.copy_in(array), array, target)
 
 
 D = TypeVar("D", bound=Device)

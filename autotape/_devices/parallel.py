@@ -12,18 +12,18 @@ from typing import Any, Self
 import numpy as np
 
 from autotape._compiler.origins import require_eager
+from autotape._compiler.tracing import Trace
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.execute import execute
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, Spec, spec_of
-from autotape._core.tensor import Tensor, concrete, read_only
-from autotape._devices.device import Device, Operation
-from autotape._devices.placement import TRANSFERS, DeviceError, Placed, move
-from autotape._devices.split_tracing import PARALLEL_DEVICES
+from autotape._core.foreign import concrete
+from autotape._core.op import Params, declare, save_nothing
+from autotape._core.shapes import Array, Data, NDArray, Spec, read_only, spec_of
+from autotape._core.tensor import Tensor
+from autotape._devices.device import PARALLEL_DEVICES, Device, DeviceError, Operation, Placed
+from autotape._devices.placement import move, transfer
 from autotape._devices.workers import Workers
-from autotape._ops.families import batch_all, save_nothing
-from autotape._ops.structure import zeros
+from autotape._ops.linear import batch_all, zeros
 from autotape.numpy._conversion import as_tensor
 
 _PATIENCE = 1.0  # seconds to wait for a running op after Ctrl-C
@@ -85,7 +85,7 @@ class ParallelDevice(Device):
         """
         return nests.map_leaves(lambda leaf: _reduced(leaf, self), x)
 
-    def copy_in(self, array: np.ndarray[Any, Any]) -> Any:
+    def copy_in(self, array: NDArray) -> Any:
         """Give every component the array."""
         return [array] * self.size
 
@@ -101,7 +101,7 @@ class ParallelDevice(Device):
 
     def execute(self, op: Operation, *payloads: Any) -> Any:
         """Run the op for each component on its thread."""
-        if op.name == "call":
+        if "program" in op.params:
             _ = op.params["program"].run  # compiled once, not by each thread
         results = self._workers.run(op, [[x[i] for x in payloads] for i in range(self.size)])
         return tuple(map(list, zip(*results))) if type(results[0]) is tuple else results
@@ -114,6 +114,10 @@ class ParallelDevice(Device):
 
     def _fetch_gradient(self, g: Array) -> Array:
         return _summed(g, self)
+
+    def _fetch_in_graph(self, trace: Trace, g: Array) -> Data:
+        """`_fetch_gradient` in a graph that each component runs."""
+        return Trace.run(trace, all_reduce, [g], {"device": self})
 
     def _fetch_shared(self, x: Array) -> Array:
         return _unpacked(x, self)[0]
@@ -161,41 +165,36 @@ def _unpack(x: Placed, source: ParallelDevice, agreed: bool) -> tuple[Any, ...]:
     return tuple([read_only(np.asarray(part))[()] for part in x.payload])
 
 
-pack: Op = Op(
+pack = declare(
     "pack",
     _pack,
-    _infer_pack,
-    lambda mapped, *parts, target: _packed(batch_all(mapped, parts), target),
-    _pack_vjp,
-    lambda tangents, out, inputs, params: _packed(_filled(tangents, out), params["target"]),
-    save_nothing,
+    None,
+    infer=_infer_pack,
+    batch=lambda op, mapped, *parts, target: _packed(batch_all(mapped, parts), target),
+    vjp=_pack_vjp,
+    jvp=lambda tangents, out, inputs, params: _packed(_filled(tangents, out), params["target"]),
+    saves=save_nothing,
+    transfers=True,
 )
-unpack: Op = Op(
+unpack = transfer(
     "unpack",
     _unpack,
-    lambda x, source, agreed: (x,) * source.size,
-    lambda mapped, x, source, agreed: _unpacked(x, source, agreed),
-    lambda g, wanted, out, inputs, params: [_packed(_filled(g, inputs[0]), params["source"])],
-    lambda tangents, out, inputs, params: _unpacked(tangents[0], params["source"]),
-    save_nothing,
+    _unpacked,
+    lambda g, x, source, agreed: _packed(_filled(g, x), source),
+    infer=lambda x, source, agreed: (x,) * source.size,
+    jvp=lambda tangents, out, inputs, params: _unpacked(tangents[0], params["source"]),
 )
-sum_out: Op = Op(
+sum_out = transfer(
     "sum_out",
     lambda x, source: reduce(np.add, x.payload)[()],
-    lambda x, source: x,
-    lambda mapped, x, source: _summed(x, source),
-    lambda g, wanted, out, inputs, params: [move(g, params["source"])],
-    lambda tangents, out, inputs, params: _summed(tangents[0], params["source"]),
-    save_nothing,
+    _summed,
+    lambda g, x, source: move(g, source),
 )
-all_reduce: Op = Op(
+all_reduce = transfer(
     "parallel_all_reduce",
     lambda x, device: device._workers.total(x),
-    lambda x, device: x,
-    lambda mapped, x, device: _reduced(x, device),
-    lambda g, wanted, out, inputs, params: [_reduced(g, params["device"])],
-    lambda tangents, out, inputs, params: _reduced(tangents[0], params["device"]),
-    save_nothing,
+    _reduced,
+    lambda g, x, device: _reduced(g, device),
+    transfers=False,
     effect=True,
 )
-TRANSFERS.update([pack, unpack, sum_out])

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.tracing import Symbol
 from autotape._core.context import Placement, Scope, current
-from autotape._core.op import OPS, Op, Params
+from autotape._core.foreign import home_of
+from autotape._core.op import Op, Params
 from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, home_of
-
-PARALLEL_DEVICES: set[int] = set()  # the ids of all that exist; with none, calls skip all this
+from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._devices.device import PARALLEL_DEVICES
 
 
 def split_home(x: Any) -> Any:
@@ -73,20 +73,20 @@ class SplitTrace(GuardedTrace):
 
     def argument(self, spec: Any, weak: bool = False) -> Tensor:
         home, tensor = self._homes[len(self.arguments)], super().argument(spec, weak)
-        tensor._data = _SplitSymbol(tensor._data, home)
+        set_data(tensor, _SplitSymbol(data_of(tensor), home))
         return tensor
 
     def read(self, tensor: Tensor) -> Tensor:
         seen = super().read(tensor)
         if seen is not tensor:
-            seen._data = _SplitSymbol(seen._data, split_home(tensor))
+            set_data(seen, _SplitSymbol(data_of(seen), split_home(tensor)))
         return seen
 
     def run(self, op: Op, operands: Sequence[Array], params: Params) -> Any:
-        if op.name == "copy_in":
-            return _SplitSymbol(operands[0]._data, params["target"])
-        if op.name == "sum_out":
-            return super().run(OPS["parallel_all_reduce"], operands, {"device": params["source"]})
+        if op.transfers and "target" in params:
+            return _SplitSymbol(data_of(operands[0]), params["target"])
+        if op.transfers:
+            return params["source"]._fetch_in_graph(self, operands[0])
         home = next(filter(None, map(home_of, operands)), None)
         result = super().run(op, operands, params)
         if type(result) is tuple:

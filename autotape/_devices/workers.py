@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import StateError
-from autotape._devices.placement import DeviceError
+from autotape._devices.device import DeviceError
 
 Mail = list[list["SimpleQueue[Any]"]]  # [receiver][sender]
 

@@ -16,8 +16,8 @@ from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
 from autotape._core import counters, nests
 from autotape._core.context import Scope, current
 from autotape._core.errors import ArgumentError, warn
-from autotape._core.tensor import Tensor, snapshot
-from autotape._core.variable import Variable
+from autotape._core.reading import snapshot
+from autotape._core.tensor import Tensor, data_of, set_data
 from autotape._function import signatures
 from autotape._function.signatures import Arguments, is_traced, leaf_key
 from autotape._function.variants import NeedsPython, Variant, locked, traced
@@ -31,15 +31,15 @@ class _Transaction(Scope):
     """Undoes the assignments of an eager call that fails."""
 
     def __init__(self) -> None:
-        self.before: dict[Variable, Any] = {}
+        self.before: dict[Tensor, Any] = {}
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
-        self.before.setdefault(variable, variable._data)
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
+        self.before.setdefault(variable, data_of(variable))
         return False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         for variable, data in self.before.items() if error else ():
-            variable._data = data
+            set_data(variable, data)
         super().__exit__(kind, error, traceback)
 
 

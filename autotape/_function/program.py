@@ -15,7 +15,7 @@ from autotape._compiler.origins import Origin
 from autotape._compiler.pipeline import Pipeline, optimise
 from autotape._compiler.tracing import trace_flat
 from autotape._core import counters
-from autotape._core.op import Op, Params
+from autotape._core.op import Op, Params, declare
 from autotape._core.shapes import Array, spec_of
 from autotape._ops.cotangents import Masked
 
@@ -96,7 +96,7 @@ def _jvp(tangents: Sequence[Array], out: Any, inputs: Sequence[Array], params: P
     return tuple(program.call_derived("jvp", forward, [*inputs, *tangents]))
 
 
-def _batch(mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
+def _batch(op: Op, mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
     key, count = ("vmap", *mapped), len(program.graph.outputs)
 
     def batched(*xs: Array) -> list[Array]:
@@ -110,13 +110,14 @@ def _batch(mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
     return tuple([Shared(y) if x is None else x for x, y in zip(results, results[count:])])
 
 
-call = Op(
+call = declare(
     "call",
     lambda *arrays, program: program.run(*arrays),
-    lambda *specs, program: tuple(value.spec for value in program.graph.outputs),
-    _batch,
-    _vjp,
-    _jvp,
-    lambda wanted: (-1, False),
+    None,
+    infer=lambda *specs, program: tuple(value.spec for value in program.graph.outputs),
+    batch=_batch,
+    vjp=_vjp,
+    jvp=_jvp,
+    saves=lambda wanted: (-1, False),
     takes_masks=True,
 )

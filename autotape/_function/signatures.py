@@ -8,7 +8,8 @@ import numpy as np
 
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import DType
+from autotape._core.tensor import Tensor, data_of
 from autotape._core.variable import Variable
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
@@ -37,7 +38,7 @@ def leaf_key(x: Any) -> Any:
     """What a trace assumes of a leaf. An object that has no value to go by is known by its id."""
     kind: Any = type(x)
     if kind is Tensor:
-        return x._data.shape, x._data.dtype
+        return (data := data_of(x)).shape, data.dtype
     if kind is float:
         return float
     if kind.__hash__ is object.__hash__:
@@ -86,7 +87,7 @@ class Expected(NamedTuple):
     """One entry of an `input_signature`."""
 
     shape: tuple[int | None, ...]
-    dtype: np.dtype[Any] | None
+    dtype: DType | None
 
     def conform(self, x: Any) -> Any:
         if not isinstance(x, Tensor | np.ndarray | np.generic):

@@ -20,14 +20,18 @@ from autotape._compiler.pipeline import Pipeline
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
 from autotape._core import counters, nests
 from autotape._core.context import current
-from autotape._core.errors import ShapeError, line_of
+from autotape._core.errors import ShapeError
 from autotape._core.execute import RAW_TYPES, execute
-from autotape._core.following import absent_followers, check_escape
+from autotape._core.following import check_escape, unseen_by
+from autotape._core.foreign import concrete, home_of, owner_of
+from autotape._core.library import line_of
+from autotape._core.reading import read, refreshed
 from autotape._core.shapes import Array, Spec, spec_of
-from autotape._core.tensor import Tensor, concrete, home_of, read, wrap
+from autotape._core.tensor import Tensor, data_of, node_if_any, set_data, wrap
 from autotape._core.variable import Variable
-from autotape._core.views import History, is_scalar, update, write
-from autotape._devices.split_tracing import PARALLEL_DEVICES, new_trace, split_of
+from autotape._core.views import as_array, is_scalar, update, write
+from autotape._devices.device import PARALLEL_DEVICES
+from autotape._devices.split_tracing import new_trace, split_of
 from autotape._function.environment import Environment
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
@@ -45,7 +49,7 @@ def locked(handle: Tensor, original: Any) -> Tensor:
     if isinstance(original, np.ndarray) or (
         isinstance(original, Tensor) and not is_scalar(original)
     ):
-        handle._history = History(_ARGUMENT_LOCK)
+        as_array(handle, _ARGUMENT_LOCK)
     return handle
 
 
@@ -185,7 +189,9 @@ class Variant:
         arrays = _unseen_data(given + self.captured)
         if arrays is None:
             for tensor in self.revealed:
-                check_escape(read(tensor)._node, "Taking a plain value in a compiled function")
+                check_escape(
+                    node_if_any(read(tensor)), "Taking a plain value in a compiled function"
+                )
             outputs = execute(call, self._operands(leaves) + self.captured, {"program": program})
             self._assign(outputs)
             for i, output in zip(self.places, outputs):
@@ -200,7 +206,7 @@ class Variant:
             self._assign(list(map(wrap, outputs)))
         else:
             for variable, place, _ in self.assignments:
-                variable._data = outputs[place.start]
+                set_data(variable, outputs[place.start])
         as_tensors = self.gives_tensors or Tensor in map(type, given)
         for i, x in zip(self.places, outputs):
             results[i] = wrap(x) if as_tensors else x if type(x) in RAW_TYPES else wrap(x).numpy()
@@ -209,8 +215,8 @@ class Variant:
     def _assign(self, outputs: Sequence[Tensor]) -> None:
         for variable, place, index in self.assignments:  # all that can fail comes first
             for x in outputs[place]:
-                if getattr(x._data, "owner", None):
-                    concrete(x._data, "Assigning to a variable")
+                if owner_of(x):
+                    concrete(x, "Assigning to a variable")
             if index is not None and (arrays := tuple(x.numpy() for x in outputs[place][1:])):
                 np.broadcast_to(False, variable.shape[: len(arrays)])[arrays]
         for variable, place, index in self.assignments:
@@ -239,11 +245,9 @@ def _unseen_data(operands: Sequence[Any]) -> list[Any] | None:
         if type(x) is float:
             x = np.float64(x)
         elif isinstance(x, Tensor):
-            if x._view is not None:
-                x._view.refresh(x)
-            if (node := x._node) and node._link and absent_followers([node], context):
+            if (node := node_if_any(refreshed(x))) and node._link and unseen_by([node], context):
                 return None
-            x = x._data
+            x = data_of(x)
         if type(x) not in RAW_TYPES:
             return None
         arrays.append(x)
@@ -253,7 +257,7 @@ def _unseen_data(operands: Sequence[Any]) -> list[Any] | None:
 def _hides_symbol(x: Any, trace: Trace, depth: int = 4) -> bool:
     """Whether a result that is no nest, such as a dataclass, holds values of the trace."""
     if isinstance(x, Tensor):
-        return getattr(x._data, "owner", None) is trace
+        return owner_of(x) is trace
     if not depth or isinstance(x, type | ModuleType):
         return False
     # A function refers to its globals too, which are not its own.

@@ -9,7 +9,7 @@ import importlib
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
+from autotape._core.shapes import DType
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _FUNCTION = ctypes.CFUNCTYPE(None)
@@ -66,7 +66,7 @@ def _scipy_symbol(name: str) -> int:
 
 
 @cache
-def routine(name: str, dtype: np.dtype[Any]) -> Routine:
+def routine(name: str, dtype: DType) -> Routine:
     """The routine, such as "gemm", for a single or double, real or complex dtype."""
     name = _PREFIXES[dtype.char] + name
     for symbol in (f"scipy_{name}_64_", f"{name}_64_", f"{name}$NEWLAPACK$ILP64"):

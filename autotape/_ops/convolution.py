@@ -1,14 +1,16 @@
 """Convolutions of two arrays over their last axes; other axes broadcast."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes
-from autotape._ops.families import bilinear, over_leading_axes
-from autotape._ops.indexing import flip
+from autotape._core.op import Params
+from autotape._core.shapes import Array, NDArray, Shape, Shaped, Spec, broadcast_shapes
+from autotape._ops.families import bilinear
+from autotape._ops.linear import over_leading_axes
 from autotape._ops.matrices import flipped, window
+from autotape._ops.parameters import SHAPE, WHOLE, among, each, takes
 
 _FFT_FROM = 100  # products per element, below which a direct sum is as fast
 
@@ -18,11 +20,27 @@ def _infer(x: Spec, y: Spec, starts: Shape, lengths: Shape, method: str) -> Spec
     return Spec((*lead, *lengths), np.result_type(x.dtype, y.dtype))
 
 
+def _full(x: NDArray, y: NDArray) -> tuple[Shape, Shape]:
+    return (0,), (x.shape[-1] + y.shape[-1] - 1,)
+
+
+def _each_row(x: NDArray, y: NDArray, mode: Literal["full", "valid"], spec: Spec) -> NDArray:
+    if spec.ndim == 1:
+        return np.convolve(x, y, mode)
+    result, stack = np.empty(*spec), spec.shape[:-1]
+    xs, ys = (np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y))
+    for row in np.ndindex(stack):
+        result[row] = np.convolve(xs[row], ys[row], mode)
+    return result
+
+
 def _convolve(x: Any, y: Any, starts: Shape, lengths: Shape, method: str) -> Any:
     count, (shape, dtype) = len(lengths), _infer(x, y, starts, lengths, method)
     if math.prod(x.shape[-count:]) < math.prod(y.shape[-count:]):
         x, y = y, x
     taps, axes = y.shape[-count:], tuple(range(-count, 0))
+    if method == "direct" and count == 1 and (starts, lengths) == _full(x, y):
+        return _each_row(x, y, "full", Spec(shape, dtype))  # zeros around `x` would spread a NaN
     spans = tuple(length + n - 1 for length, n in zip(lengths, taps))
     x = window(x.astype(dtype, copy=False), tuple(s - n + 1 for s, n in zip(starts, taps)), spans)
     y = y.astype(dtype, copy=False)
@@ -34,8 +52,8 @@ def _convolve(x: Any, y: Any, starts: Shape, lengths: Shape, method: str) -> Any
         x, y = np.array(x, copy=None, ndmin=len(shape)), np.array(y, copy=None, ndmin=len(shape))
         valid = tuple(slice(n - 1, span) for n, span in zip(taps, spans))
         return fftconvolve(x, y, axes=axes)[..., *valid].astype(dtype)
-    if len(shape) == 1:
-        return np.convolve(x, y, "valid")
+    if count == 1 and math.prod(shape[:-1]) <= taps[0]:
+        return _each_row(x, y, "valid", Spec(shape, dtype))
     patches, y = np.lib.stride_tricks.sliding_window_view(x, taps, axes), flipped(y, count)
     if math.prod(taps) < math.prod(lengths):  # einsum is slow when its inner loop is short
         total = np.zeros(shape, dtype)
@@ -47,7 +65,7 @@ def _convolve(x: Any, y: Any, starts: Shape, lengths: Shape, method: str) -> Any
 
 
 def _transpose(
-    g: Array, like: Any, other: Array, starts: Shape, lengths: Shape, method: str
+    g: Array, like: Shaped, other: Array, starts: Shape, lengths: Shape, method: str
 ) -> Array:
     count = len(lengths)
     starts = tuple(int(n) - 1 - start for n, start in zip(other.shape[-count:], starts))
@@ -55,50 +73,22 @@ def _transpose(
     return convolve(g, flipped(other, count), starts=starts, lengths=lengths, method=method)
 
 
+def numpy_mode(x: Shaped, y: Shaped, mode: str) -> Params:
+    """The parameters for the "full" or "valid" mode of `np.convolve`, where `x` is the longer."""
+    overlap = int(y.shape[-1]) - 1
+    start = {"full": 0, "valid": overlap}[mode]
+    length = int(x.shape[-1]) + overlap - 2 * start
+    return {"starts": (start,), "lengths": (length,), "method": "direct"}
+
+
 # The part of the full convolution that `starts` and `lengths` mark out.
 convolve = bilinear(
     "convolve_nd",
     _convolve,
+    takes(1, 1, starts=each(WHOLE), lengths=SHAPE, method=among("auto", "direct", "fft")),
     infer=_infer,
-    batch=over_leading_axes("convolve_nd"),
-    x=lambda g, x, y, **params: _transpose(g, x, y, **params),
-    y=lambda g, x, y, **params: _transpose(g, y, x, **params),
-)
-
-
-def _infer_rows(x: Spec, y: Spec, mode: str) -> Spec:
-    length = x.shape[-1] + (y.shape[-1] - 1) * (1 if mode == "full" else -1)
-    shape = (*broadcast_shapes(x.shape[:-1], y.shape[:-1]), length)
-    return Spec(shape, np.result_type(x.dtype, y.dtype))
-
-
-def _convolve_rows(x: Any, y: Any, mode: Any) -> Any:
-    if x.ndim == 1 == y.ndim:
-        return np.convolve(x, y, mode)
-    result = np.empty(*_infer_rows(x, y, mode))
-    stack = result.shape[:-1]
-    xs, ys = (np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y))
-    for row in np.ndindex(stack):
-        result[row] = np.convolve(xs[row], ys[row], mode)
-    return result
-
-
-def _transpose_x(g: Array, y: Array, mode: str) -> Array:
-    return convolve_rows(g, flip(y), mode="valid" if mode == "full" else "full")
-
-
-def _transpose_y(g: Array, x: Array, mode: str) -> Array:
-    operands = (g, flip(x)) if mode == "full" else (flip(x), g)
-    return convolve_rows(*operands, mode="valid")
-
-
-# Along the last axis. `mode` is "full", or "valid" where `x` is at least as long as `y`.
-# Unlike `convolve` it never pads, and its rule for one operand saves only the other.
-convolve_rows = bilinear(
-    "convolve",
-    _convolve_rows,
-    infer=_infer_rows,
-    batch=over_leading_axes("convolve"),
-    x=_transpose_x,
-    y=_transpose_y,
+    batch=over_leading_axes,
+    x=lambda g, x_like, y, **params: _transpose(g, x_like, y, **params),
+    y=lambda g, x, y_like, **params: _transpose(g, y_like, x, **params),
+    formerly={"convolve": numpy_mode},
 )

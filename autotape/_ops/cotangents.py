@@ -1,17 +1,18 @@
 """Cotangents that a rule returns unfinished, because the sweep can finish them better."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from autotape._core.shapes import Array
+from autotape._core.op import Cotangent
+from autotape._core.shapes import Array, Index
 
 
 @dataclass(slots=True)
 class Masked:
     """`value` where `mask` holds and exactly zero elsewhere, even if `value` is NaN there."""
 
-    value: Array
-    mask: Array
+    value: Cotangent
+    mask: Cotangent
+    is_zeroed: bool = False  # `value` is already zero outside the mask
 
 
 @dataclass(slots=True)
@@ -20,13 +21,13 @@ class Scattered:
 
     value: Array
     arrays: tuple[Array, ...]
-    index: tuple[Any, ...]
+    index: Index
 
 
 @dataclass(slots=True)
 class Cleared:
-    """`_data` with zero at an index."""
+    """`value` with zero at an index."""
 
-    _data: Array
+    value: Array
     arrays: tuple[Array, ...]
-    index: tuple[Any, ...]
+    index: Index

@@ -17,6 +17,7 @@ from autotape._ops.matrices import (
     matrix_sums,
     real_dtype,
 )
+from autotape._ops.parameters import takes
 from autotape._ops.scans import products_of_others
 from autotape._ops.solves import inv
 from autotape._ops.structure import swap_last
@@ -72,6 +73,7 @@ def _varied(position: int, change: Array, a: Array, *directions: Array) -> Array
 cofactors = general(
     "cofactors",
     _cofactors,
+    takes(2, ...),
     infer=_infer_cofactors,
     jvp=lambda tangents, out, *inputs: sum(
         _varied(i, t, *inputs) for i, t in enumerate(tangents) if t is not None
@@ -90,6 +92,7 @@ def _infer_det(a: Spec) -> Spec:
 det = general(
     "det",
     np.linalg.det,
+    takes(2),
     infer=_infer_det,
     jvp=lambda tangents, out, a: matrix_sums(cofactors(a) * tangents[0]),
     vjp=lambda g, wanted, out, a: (cofactors(a) * as_matrix(g),),
@@ -111,6 +114,7 @@ def _slogdet_vjp(g: Any, wanted: Any, out: Any, a: Array) -> Any:
 slogdet = general(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
+    takes(2),
     infer=lambda a: (_infer_det(a), Spec(a.shape[:-2], real_dtype(a.dtype))),
     jvp=_slogdet_jvp,
     vjp=_slogdet_vjp,

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.op import Op
+from autotape._core.op import Flags, Op, declare
 from autotape._core.shapes import Array, Shape, Spec
-from autotape._ops.structure import join, reshape
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape
+from autotape._ops.parameters import DTYPE, SHAPE, TEXT, each, of, takes
 
 _DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
     "uniform": lambda source, shape, dtype: source.random(shape, dtype),
@@ -23,9 +25,15 @@ def _draw(state: Any, distribution: str, shape: Shape, dtype: Any, bounds: tuple
     return _DISTRIBUTIONS[distribution](source, shape, dtype, *bounds)[()]
 
 
-def _batch(mapped: Any, states: Array, **params: Any) -> Array:
+def _batch(op: Op, mapped: Flags, states: Array, **params: Any) -> Array:
     shape = (1, *params["shape"])
     return join([reshape(draw(state, **params), shape=shape) for state in states], 0)
 
 
-draw = Op("draw", _draw, lambda state, shape, dtype, **params: Spec(shape, dtype), _batch)
+draw = declare(
+    "draw",
+    _draw,
+    takes(1, distribution=TEXT, shape=SHAPE, dtype=DTYPE, bounds=each(of(int))),
+    infer=lambda state, shape, dtype, **params: Spec(shape, dtype),
+    batch=_batch,
+)

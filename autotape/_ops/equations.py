@@ -7,6 +7,8 @@ import numpy as np
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Array, Spec, broadcast_shapes
 from autotape._ops.families import general
+from autotape._ops.joining import join
+from autotape._ops.linear import zeros
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -18,8 +20,9 @@ from autotape._ops.matrices import (
     window,
     with_scipy,
 )
+from autotape._ops.parameters import FLAG, SIZE, takes
 from autotape._ops.solves import inv, solve
-from autotape._ops.structure import join, swap_last, zeros
+from autotape._ops.structure import swap_last
 
 
 def _like_last(*operands: Spec, **params: Any) -> Spec:
@@ -54,6 +57,7 @@ def _sylvester_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array, q: Array
 sylvester = general(
     "sylvester",
     lambda *operands: with_scipy("solve_sylvester", _infer_sylvester(*operands), *operands),
+    takes(2, 2, 2),
     infer=_infer_sylvester,
     jvp=_sylvester_jvp,
     vjp=_sylvester_vjp,
@@ -91,7 +95,13 @@ def _riccati_jvp(tangents: Any, x: Array, *inputs: Array, discrete: bool, balanc
     return stein(loop, forcing) if discrete else lyapunov(loop, -forcing)
 
 
-riccati = general("riccati", _riccati, infer=_infer_riccati, jvp=_riccati_jvp)
+riccati = general(
+    "riccati",
+    _riccati,
+    takes(2, 2, 2, 2, discrete=FLAG, balanced=FLAG),
+    infer=_infer_riccati,
+    jvp=_riccati_jvp,
+)
 
 
 def _shifted(x: Array, by: int) -> Array:
@@ -144,5 +154,10 @@ def _banded_vjp(g: Array, wanted: Any, x: Array, band: Array, b: Array, upper: i
 
 # `band` holds a diagonal in each row, as LAPACK stores them, with `upper` above the main one.
 solve_banded = general(
-    "solve_banded", _solve_banded, infer=_infer_banded, jvp=_banded_jvp, vjp=_banded_vjp
+    "solve_banded",
+    _solve_banded,
+    takes(2, 2, upper=SIZE),
+    infer=_infer_banded,
+    jvp=_banded_jvp,
+    vjp=_banded_vjp,
 )

@@ -9,6 +9,7 @@ from autotape._core.shapes import Array, Spec
 from autotape._kernels.blas import routine
 from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
+from autotape._ops.joining import join
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -26,8 +27,9 @@ from autotape._ops.matrices import (
     triangle,
     with_scipy,
 )
+from autotape._ops.parameters import FLAG, SIZE, takes
 from autotape._ops.solves import infer_square, inv, lower_half, solve, solve_triangular
-from autotape._ops.structure import cast, join, swap_last
+from autotape._ops.structure import cast, swap_last
 
 _DEPENDENT = (
     "the leading columns of the matrix are linearly dependent, so its triangular factorisation "
@@ -78,6 +80,7 @@ def _qr_jvp(tangents: Any, out: Any, a: Array, full: bool) -> Any:
 qr = general(
     "qr",
     lambda a, full: tuple(np.linalg.qr(a, "complete" if full else "reduced")),
+    takes(2, full=FLAG),
     infer=_infer_qr,
     jvp=_qr_jvp,
 )
@@ -92,7 +95,7 @@ def _infer_column_order(a: Spec) -> Spec:
     return Spec((*a.shape[:-2], a.shape[-1]), np.dtype(np.int32))
 
 
-column_order = general("column_order", _column_order, infer=_infer_column_order)
+column_order = general("column_order", _column_order, takes(2), infer=_infer_column_order)
 
 
 def _infer_lu(a: Spec) -> tuple[Spec, Spec]:
@@ -124,6 +127,7 @@ def _row_order(swaps: Any, size: int) -> Any:
 row_order = general(
     "row_order",
     _row_order,
+    takes(1, size=SIZE),
     infer=lambda swaps, size: Spec((*swaps.shape[:-1], size), np.dtype(np.int32)),
 )
 
@@ -151,7 +155,7 @@ def _lu_jvp(tangents: Any, out: Any, a: Array) -> Any:
 
 
 # Both factors in one matrix, and the row that each row was swapped with.
-lu = general("lu", _lu, infer=_infer_lu, jvp=_lu_jvp)
+lu = general("lu", _lu, takes(2), infer=_infer_lu, jvp=_lu_jvp)
 
 
 def _infer_ldl(a: Spec, **params: Any) -> tuple[Spec, Spec, Spec]:
@@ -177,6 +181,7 @@ def _ldl_jvp(tangents: Any, out: Any, a: Array, lower: bool, hermitian: bool) ->
 ldl = general(
     "ldl",
     lambda a, **params: with_scipy("ldl", _infer_ldl(a), a, **params),
+    takes(2, lower=FLAG, hermitian=FLAG),
     infer=_infer_ldl,
     jvp=_ldl_jvp,
 )

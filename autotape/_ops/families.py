@@ -2,9 +2,12 @@
 
 A rule here names what it needs. Its first parameter is the incoming tangent or cotangent; the rest
 are picked by name from the op's inputs and `out`, and only those are saved for the backward pass.
-The op's static parameters follow them.
+`x_like` is the input `x` for its shape and dtype alone. The op's static parameters follow them.
+
+Each constructor also takes any field of `Op`, such as a trait, in place of what it would derive.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from inspect import CO_VARKEYWORDS
@@ -12,12 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.dispatch import FUNCTIONS
 from autotape._core.errors import NoRuleError
-from autotape._core.op import OPS, Op, Params, Saves
-from autotape._core.shapes import Array, Spec, broadcast_shapes, dtype_of, shape_of
+from autotape._core.hooks import FUNCTIONS
+from autotape._core.op import Kernel, Op, Params, Rule, Saves, Takes, declare
+from autotape._core.shapes import Array, DType, Spec, broadcast_shapes, dtype_of
+from autotape._ops.large import sparing_passes
+from autotape._ops.linear import over_leading_axes
+from autotape._ops.parameters import takes
 
-Rule = Callable[..., Any]
+_FIELDS = frozenset(field.name for field in dataclasses.fields(Op))
 
 
 def zero(g: Array) -> None:
@@ -36,11 +42,12 @@ def _dispatcher(signatures: tuple[tuple[str, ...], ...]) -> Callable[..., Rule]:
     return eval(f"lambda {', '.join(rules)}: {vjp}")
 
 
-class _Rules:
+class Rules:
     """A rule for each input, called with the values that its parameters name."""
 
     def __init__(self, name: str, rules: dict[str, Rule | None]) -> None:
         available = {"out": "out"} | {x: f"inputs[{i}]" for i, x in enumerate(rules)}
+        available |= {f"{x}_like": available[x] for x in rules}
         functions = [rule or _refusal(name, argument) for argument, rule in rules.items()]
         self.inputs, self.needs, signatures = list(rules), [], []
         for code in (function.__code__ for function in functions):
@@ -76,38 +83,8 @@ def _refusal(name: str, argument: str) -> Rule:
     return refuse
 
 
-def with_rank(x: Array, ndim: int) -> Array:
-    """A batched `x` with unit axes after the batch axis, so that each example has `ndim` axes."""
-    missing = ndim + 1 - x.ndim
-    return OPS["reshape"](x, shape=(x.shape[0], *[1] * missing, *x.shape[1:])) if missing else x
-
-
-def align(mapped: Sequence[bool], operands: Sequence[Array]) -> list[Array]:
-    """Reshape the batched operands so that broadcasting keeps the batch axis first."""
-    ndim = max(len(shape_of(x)) - is_mapped for x, is_mapped in zip(operands, mapped))
-    return [with_rank(x, ndim) if is_mapped else x for x, is_mapped in zip(operands, mapped)]
-
-
-def batch_all(mapped: Sequence[bool], operands: Sequence[Array]) -> list[Array]:
-    """The operands, with a batch axis broadcast onto those that have none."""
-    size = operands[list(mapped).index(True)].shape[0]
-    return [
-        x if is_mapped else OPS["broadcast_to"](x, shape=(size, *shape_of(x)))
-        for x, is_mapped in zip(operands, mapped)
-    ]
-
-
-def over_leading_axes(name: str) -> Rule:
-    """The batching rule of an op that broadcasts over all but its last few axes."""
-
-    def batch(mapped: Sequence[bool], *operands: Array, **params: Any) -> Any:
-        return OPS[name](*align(mapped, operands), **params)
-
-    return batch
-
-
 @cache
-def _result_dtype(kernel: Rule, *dtypes: Any, **params: Any) -> np.dtype[Any]:
+def _result_dtype(kernel: Rule, *dtypes: Any, **params: Any) -> DType:
     with np.errstate(all="ignore"):
         return dtype_of(kernel(*[np.ones(1, dtype) for dtype in dtypes], **params))
 
@@ -117,78 +94,65 @@ def _infer_elementwise(kernel: Rule, *specs: Spec, **params: Any) -> Spec:
     return Spec(broadcast_shapes(*[spec.shape for spec in specs]), dtype)
 
 
-def elementwise(function: Any, kernel: Rule | None = None, /, **partials: Rule | None) -> Op:
+def elementwise(
+    function: Any, kernel: Kernel | None = None, operands: Takes | None = None, /, **given: Any
+) -> Op:
     """An op that broadcasts its inputs and works on each element alone.
 
     `function` is the ufunc that the op implements, or a name for `kernel`. Each keyword names an
     input, in order, and gives `g` times the partial derivative; that one rule serves both modes.
-    `None` makes differentiating that input an error. With no keyword, it is piecewise constant.
+    `None` makes differentiating that input an error. With no input named, it is piecewise constant.
+    `operands` is what it takes, if that is more than those inputs.
     """
     ufunc = None if isinstance(function, str) else function
     name, kernel = getattr(function, "__name__", function), kernel or function
-    op = Op(name, kernel, partial(_infer_elementwise, kernel), over_leading_axes(name), ufunc=ufunc)
-    op.layout = "elementwise"
+    fields = {field: given.pop(field) for field in _FIELDS & given.keys()}
+    derived: dict[str, Any] = {"infer": partial(_infer_elementwise, kernel), "jumps": not given}
+    if given:
+        rules = Rules(name, given)
+        vjp = sparing_passes(rules.each, rules.saves, ufunc) if ufunc else rules.each
+        derived.update(vjp=vjp, jvp=rules.total, saves=rules.saves)
+    operands = operands or takes(*[0] * (ufunc.nin if ufunc else len(given) or 1))
+    derived.update(batch=over_leading_axes, elementwise=True, ufunc=ufunc, allocates=bool(ufunc))
+    op = declare(name, kernel, operands, **derived | fields)
     if ufunc:
         FUNCTIONS[ufunc] = op
-    if partials:
-        rules = _Rules(name, partials)
-        op.vjp, op.jvp, op.saves = rules.each, rules.total, rules.saves
     return op
 
 
-def linear(
-    name: str, kernel: Rule, *, transpose: Rule, infer: Rule, batch: Rule, **more: Any
-) -> Op:
-    """An op that is linear in its one input.
-
-    `transpose(g, x, **params)` may use only the shape and dtype of `x`; `batch(x, **params)` has
-    the batch axis first.
-    """
-
-    def vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
-        return (transpose(g, inputs[0], **params),)
-
-    def jvp(tangents: Sequence[Any], out: Any, inputs: Sequence[Any], params: Params) -> Any:
-        return OPS[name](tangents[0], **params)
-
-    return Op(name, kernel, infer, _unary(batch), vjp, jvp, save_nothing, **more)
-
-
-def _unary(batch: Rule) -> Rule:
-    return lambda mapped, x, **params: batch(x, **params)
-
-
-@cache
-def save_nothing(wanted: int) -> Saves:
-    return 0, False
-
-
 def bilinear(
-    name: str, kernel: Rule, *, infer: Rule, batch: Rule, x: Rule, y: Rule, apply: Any = None
+    name: str,
+    kernel: Kernel,
+    takes: Takes,
+    *,
+    x: Rule,
+    y: Rule,
+    apply: Rule | None = None,
+    **fields: Any,
 ) -> Op:
     """An op that is linear in each of its inputs `x` and `y`, given the transpose for each.
 
     Tangents go through `apply`, if the op is not to be called directly.
     """
-    transposes = _Rules(name, {"x": x, "y": y})
-    op = Op(name, kernel, infer, batch, transposes.each, saves=transposes.saves)
-    apply = apply or op
-    tangents: dict[str, Any] = {
-        "x": lambda t, y, **params: apply(t, y, **params),
-        "y": lambda t, x, **params: apply(x, t, **params),
+    transposes = Rules(name, {"x": x, "y": y})
+    tangents: dict[str, Rule | None] = {
+        "x": lambda t, y, **params: (apply or op)(t, y, **params),
+        "y": lambda t, x, **params: (apply or op)(x, t, **params),
     }
-    op.jvp = _Rules(name, tangents).total
+    fields.update(vjp=transposes.each, jvp=Rules(name, tangents).total, saves=transposes.saves)
+    op: Op = declare(name, kernel, takes, **fields)
     return op
 
 
 def general(
     name: str,
-    kernel: Rule,
+    kernel: Kernel,
+    takes: Takes | None,
     *,
-    infer: Rule,
     jvp: Rule | None = None,
     vjp: Rule | None = None,
-    batch: Rule | None = None,
+    batch: Rule = over_leading_axes,
+    **fields: Any,
 ) -> Op:
     """Any other op, with one result or a tuple of them. All its inputs and results are saved.
 
@@ -197,11 +161,10 @@ def general(
     cotangent for each, and with several results has `None` in `g` for those not used. Either rule
     is enough. By default the op is batched by broadcasting over its leading axes.
     """
-    op = Op(name, kernel, infer, batch or over_leading_axes(name))
     if jvp:
-        op.jvp = lambda tangents, out, inputs, params: jvp(tangents, out, *inputs, **params)
+        fields["jvp"] = lambda tangents, out, inputs, params: jvp(tangents, out, *inputs, **params)
     if vjp:
-        op.vjp = lambda g, wanted, out, inputs, params: vjp(
+        fields["vjp"] = lambda g, wanted, out, inputs, params: vjp(
             g, [bool(wanted >> i & 1) for i in range(len(inputs))], out, *inputs, **params
         )
-    return op
+    return declare(name, kernel, takes, batch=batch, **fields)

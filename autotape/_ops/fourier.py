@@ -1,14 +1,16 @@
 """Fourier transforms of length `n` along one axis, which is negative so that it batches as is."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from autotape._core.op import OPS, Op
+from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec
 from autotape._ops.elementwise import conj
-from autotape._ops.families import linear
+from autotape._ops.linear import linear, over_leading_axes
 from autotape._ops.matrices import resized
+from autotape._ops.parameters import AXIS_FROM_END, among, between, takes
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -23,9 +25,10 @@ def _transform(name: str, transpose: Any, is_half: bool = False, is_real: bool =
     return linear(
         name,
         getattr(np.fft, name),
+        takes(1, n=between(1, math.inf), axis=AXIS_FROM_END, norm=among(*OPPOSITE_NORM)),
         transpose=lambda g, x, n, axis, norm: resized(transpose(g, n, axis, norm), *x.shape[axis:]),
         infer=infer,
-        batch=lambda x, **params: OPS[name](x, **params),
+        batch=over_leading_axes,
     )
 
 
@@ -77,7 +80,8 @@ def _trigonometric_transpose(g: Array, x: Array, kind: str, type: int, axis: int
 trigonometric = linear(
     "trigonometric_transform",
     _trigonometric,
+    takes(1, kind=among("dct", "dst"), type=between(1, 4), axis=AXIS_FROM_END),
     transpose=_trigonometric_transpose,
     infer=lambda x, **params: x,
-    batch=lambda x, **params: trigonometric(x, **params),
+    batch=over_leading_axes,
 )

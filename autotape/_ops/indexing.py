@@ -13,16 +13,12 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import ShapeError
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, Shape, Spec, broadcast_shapes, shape_of
+from autotape._core.op import Op, Params, declare
+from autotape._core.shapes import Array, Index, Shape, Spec, broadcast_shapes, shape_of
 from autotape._core.tensor import Tensor
-from autotape._ops.cotangents import Cleared, Scattered
-from autotape._ops.elementwise import where
-from autotape._ops.families import batch_all, with_rank
-from autotape._ops.large_loops import is_worth_sharing, new_zeros, shared
-from autotape._ops.structure import expand, reshape, zeros
-
-Index = tuple[Any, ...]
+from autotape._ops.cotangents import Cleared, Masked, Scattered
+from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
+from autotape._ops.parameters import SIZE, WHOLE, each, takes
 
 
 def spell_out(index: Index, ndim: int) -> Index:
@@ -76,7 +72,7 @@ def _save_arrays(first: int) -> Any:
     return cache(lambda wanted: (-1 << first, False))
 
 
-def _getitem_batch(mapped: Sequence[bool], x: Array, *arrays: Array, index: Index) -> Array:
+def _getitem_batch(op: Op, mapped: Sequence[bool], x: Array, *arrays: Array, index: Index) -> Array:
     if not arrays:
         return getitem(x, index=(slice(None), *index))
     size = (x, *arrays)[list(mapped).index(True)].shape[0]
@@ -90,14 +86,27 @@ def _getitem(x: Any, *arrays: Any, index: Index) -> Any:
     return x[arrays or index]
 
 
-getitem = Op(
+def _is_index_item(x: object, operands: Sequence[Spec]) -> bool:
+    if type(x) is slice:
+        return all(part is None or WHOLE(part, operands) for part in (x.start, x.stop, x.step))
+    return x is None or x is ... or type(x) is int
+
+
+def _can_index(x: Spec, *arrays: Spec, index: Index) -> bool:
+    are_integers = all(array.dtype.kind in "iu" for array in arrays)
+    return are_integers and len(arrays) <= x.ndim and not (arrays and index)
+
+
+getitem = declare(
     "getitem",
     _getitem,
-    lambda x, *arrays, index: Spec(indexed_shape(x.shape, arrays, index), x.dtype),
-    _getitem_batch,
-    lambda g, wanted, out, inputs, params: (Scattered(g, tuple(inputs[1:]), params["index"]),),
-    lambda tangents, out, inputs, params: getitem(tangents[0], *inputs[1:], **params),
-    _save_arrays(1),
+    takes(0, ..., index=each(_is_index_item), fits=_can_index),
+    infer=lambda x, *arrays, index: Spec(indexed_shape(x.shape, arrays, index), x.dtype),
+    batch=_getitem_batch,
+    vjp=lambda g, wanted, out, inputs, params: (Scattered(g, tuple(inputs[1:]), params["index"]),),
+    jvp=lambda tangents, out, inputs, params: getitem(tangents[0], *inputs[1:], **params),
+    saves=_save_arrays(1),
+    rearranges=True,
 )
 
 
@@ -112,14 +121,18 @@ def _infer_write(x: Spec, value: Spec, *arrays: Spec, index: Index) -> Spec:
     return Spec(x.shape, x.dtype)
 
 
+def _can_write(x: Spec, value: Spec, *arrays: Spec, index: Index) -> bool:
+    return value.dtype == x.dtype and _can_index(x, *arrays, index=index)
+
+
 def _writer(name: str, in_place: Any, vjp: Any) -> Op:
     def kernel(x: Any, *others: Any, index: Index) -> Any:
         x = np.asarray(x)
         if x.size > 1 and not any(x.strides) and not x.flat[0].tobytes().strip(b"\0"):
-            return in_place(new_zeros(x.shape, x.dtype), *others, index=index)
+            return in_place(np.zeros(x.shape, x.dtype), *others, index=index)
         return in_place(x.copy("C" if 0 in x.strides else "K"), *others, index=index)
 
-    def batch(mapped: Sequence[bool], *operands: Array, index: Index) -> Array:
+    def batch(op: Op, mapped: Sequence[bool], *operands: Array, index: Index) -> Array:
         x, value, *arrays = batch_all(mapped, operands)[0], *operands[1:]
         if arrays:
             arrays = _batch_arrays(mapped[2:], arrays, x.shape[0])
@@ -134,7 +147,19 @@ def _writer(name: str, in_place: Any, vjp: Any) -> Op:
         value = out.dtype.type(0) if tangents[1] is None else tangents[1]
         return op(x, value, *inputs[2:], **params)
 
-    op = Op(name, kernel, _infer_write, batch, vjp, jvp, _save_arrays(2), in_place=in_place)
+    op: Op = declare(
+        name,
+        kernel,
+        takes(0, 0, ..., index=each(_is_index_item), fits=_can_write),
+        infer=_infer_write,
+        batch=batch,
+        vjp=vjp,
+        jvp=jvp,
+        saves=_save_arrays(2),
+        in_place=in_place,
+        routes=True,
+        allocates=True,
+    )
     return op
 
 
@@ -157,7 +182,7 @@ def _setitem_vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params:
     if wanted & 2:
         written = getitem(g, *arrays, **params)
         if any(map(shape_of, arrays)):
-            written = where(_surviving_writes(g.shape, arrays), written, 0)
+            written = Masked(written, _surviving_writes(g.shape, arrays))
         elif not isinstance(written, Tensor):
             written = written.copy()  # a view would stop `g` from being cleared in place
     return Cleared(g, arrays, params["index"]) if wanted & 1 else None, written
@@ -172,9 +197,7 @@ def _flat_rows(arrays: Sequence[Any], shape: Shape) -> Any:
 
 
 def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
-    if not arrays and is_worth_sharing(np.add, value) and not np.may_share_memory(x, value):
-        shared(np.add, region := x[index], value, out=region)
-    elif not arrays:
+    if not arrays:
         x[index] += value
     elif not any(map(shape_of, arrays)):
         x[*map(int, arrays)] += value
@@ -203,12 +226,18 @@ def _infer_nonzero(mask: Spec, count: int) -> tuple[Spec, ...]:
     return (Spec((count,), np.dtype(np.intp)),) * mask.ndim
 
 
-def _nonzero_batch(mapped: Sequence[bool], mask: Array, count: int) -> tuple[Array, ...]:
+def _nonzero_batch(op: Op, mapped: Sequence[bool], mask: Array, count: int) -> tuple[Array, ...]:
     size = mask.shape[0]
     return tuple(reshape(i, shape=(size, count)) for i in nonzero(mask, count=size * count)[1:])
 
 
 # A shape may not depend on data, so the caller counts first, which in a trace is a guard.
-nonzero = Op("nonzero", lambda mask, count: np.nonzero(mask), _infer_nonzero, _nonzero_batch)
+nonzero = declare(
+    "nonzero",
+    lambda mask, count: np.nonzero(mask),
+    takes(1, count=SIZE),
+    infer=_infer_nonzero,
+    batch=_nonzero_batch,
+)
 setitem = _writer("setitem", _set, _setitem_vjp)
 add_at = _writer("add_at", _add, _add_at_vjp)

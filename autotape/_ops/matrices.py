@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.execute import outputs_of
-from autotape._core.shapes import Array, Shape, Spec
+from autotape._core.op import outputs_of
+from autotape._core.shapes import Array, DType, Shape, Spec
 from autotape._ops.elementwise import conj, where
 from autotape._ops.indexing import getitem, setitem
+from autotape._ops.linear import reshape, zeros
 from autotape._ops.reductions import reduce_max, reduce_sum
-from autotape._ops.structure import reshape, stop_gradient, swap_last, zeros
+from autotape._ops.structure import stop_gradient, swap_last
 
 
 def adjoint(x: Array) -> Array:
     return conj(swap_last(x))
 
 
-def linalg_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+def linalg_dtype(*dtypes: DType) -> DType:
     """The dtype in which `np.linalg` answers."""
     return np.result_type(*[dtype if dtype.kind in "fc" else float for dtype in dtypes])
 
 
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def real_dtype(dtype: DType) -> DType:
     return np.finfo(linalg_dtype(dtype)).dtype
 
 

@@ -8,10 +8,13 @@ from autotape._core.shapes import Array, Spec, broadcast_shapes
 from autotape._ops.elementwise import nonzero_or_one, warn_where
 from autotape._ops.equations import sylvester
 from autotape._ops.families import general
+from autotape._ops.joining import join
+from autotape._ops.linear import expand, zeros
 from autotape._ops.matrices import adjoint, as_row, column_sums, hermitian_part, largest, with_scipy
+from autotape._ops.parameters import REAL, among, optional, takes
 from autotape._ops.solves import infer_square, solve
 from autotape._ops.spectra import rounding, svd
-from autotape._ops.structure import expand, join, stop_gradient, swap_last, zeros
+from autotape._ops.structure import stop_gradient, swap_last
 
 _DEFICIENT = (
     "the matrix has too low a rank to determine its polar factor, so the derivative of that "
@@ -60,6 +63,7 @@ def _derivative(a: Array, out: Array, direction: Array, name: str, **options: An
 matrix_function = general(
     "matrix_function",
     _kernel,
+    takes(2, name=among("expm", "logm", "sqrtm", "fractional_matrix_power"), t=optional(REAL)),
     infer=_infer,
     jvp=lambda tangents, out, a, **params: _derivative(a, out, tangents[0], **params),
     vjp=lambda g, wanted, out, a, **params: (
@@ -86,4 +90,4 @@ def _polar_jvp(tangents: Any, u: Array, a: Array) -> Array:
 
 
 # The nearest matrix with orthonormal columns to a tall `a`.
-polar = general("polar", _polar, infer=lambda a: a, jvp=_polar_jvp)
+polar = general("polar", _polar, takes(2), infer=lambda a: a, jvp=_polar_jvp)

@@ -7,7 +7,8 @@ import numpy as np
 from autotape._core.shapes import Array, Axes, Spec, reduced_shape
 from autotape._ops.elementwise import conj, kinked, nonzero_or_one
 from autotape._ops.families import general
-from autotape._ops.reductions import keep_dims, reduce_sum, shift_axes
+from autotape._ops.linear import shifting_axis
+from autotape._ops.reductions import REDUCES, keep_dims, reduce_sum
 
 
 def _norm(x: Any, axis: Axes, keepdims: bool) -> Any:
@@ -44,8 +45,9 @@ def _infer(x: Spec, axis: Axes, keepdims: bool) -> Spec:
 euclidean_norm = general(
     "euclidean_norm",
     _norm,
+    REDUCES,
     infer=_infer,
     jvp=_jvp,
     vjp=_vjp,
-    batch=lambda mapped, x, **params: shift_axes("euclidean_norm")(x, **params),
+    batch=shifting_axis,
 )

@@ -8,6 +8,7 @@ from autotape._core.shapes import Array, Spec
 from autotape._ops.elementwise import warn_where
 from autotape._ops.families import general
 from autotape._ops.matrices import epsilon, magnitude, reciprocal_unless
+from autotape._ops.parameters import SIZE, takes
 
 _REPEATED = (
     "the polynomial has a repeated root, or nearly so, which has no derivative; the result is "
@@ -46,4 +47,4 @@ def _jvp(tangents: Any, out: Array, p: Array, count: int) -> Array:
     return warn_where(change, is_repeated, message=_REPEATED)
 
 
-roots = general("roots", _roots, infer=_infer, jvp=_jvp)
+roots = general("roots", _roots, takes(1, count=SIZE), infer=_infer, jvp=_jvp)

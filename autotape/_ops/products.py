@@ -11,10 +11,13 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.errors import ShapeError
+from autotape._core.reading import read
 from autotape._core.shapes import Array, Spec, broadcast_shapes, is_one
-from autotape._core.tensor import Tensor, read
-from autotape._ops.families import align, bilinear
-from autotape._ops.structure import reshape, swap_last
+from autotape._core.tensor import Tensor, data_of
+from autotape._ops.families import bilinear
+from autotape._ops.linear import align, reshape
+from autotape._ops.parameters import takes
+from autotape._ops.structure import swap_last
 
 _LONG = 10_000  # from this length on, OpenBLAS shares a dot product between threads
 _TINY, _MANY = 3, 256  # NumPy calls BLAS for each matrix of a stack, however small
@@ -94,8 +97,7 @@ def product(x: Array, y: Array) -> Array:
 
 
 def _is_on_host(x: Array) -> bool:
-    data = read(x)._data if type(x) is Tensor else getattr(x, "_data", x)
-    return type(data) is np.ndarray
+    return type(data_of(read(x) if type(x) is Tensor else x)) is np.ndarray
 
 
 def _with_vector(x: Array, y: Array) -> Array:
@@ -110,9 +112,11 @@ def _with_vector(x: Array, y: Array) -> Array:
 matmul = bilinear(
     "matmul",
     _matmul,
+    takes(2, 2),
     infer=_infer,
-    batch=lambda mapped, *operands: product(*align(mapped, operands)),
+    batch=lambda op, mapped, *operands: product(*align(mapped, operands)),
     x=_left_transpose,
     y=_right_transpose,
     apply=product,
+    allocates=True,
 )

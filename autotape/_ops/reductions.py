@@ -1,27 +1,32 @@
 """Reductions. `axis` is a sorted tuple of non-negative axes, or one such axis for `arg*`."""
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from autotape._core.errors import ShapeError
-from autotape._core.op import OPS, Op
+from autotape._core.op import Op
 from autotape._core.shapes import (
     Array,
     Axes,
     Shape,
     Spec,
     is_known,
-    is_one,
     reduced_shape,
     same_shape,
+    stretched_axes,
 )
 from autotape._kernels import reductions as kernels
-from autotape._ops.elementwise import real
-from autotape._ops.families import general, linear
-from autotape._ops.structure import cast, expand, reshape
+from autotape._kernels.elementwise import LARGE
+from autotape._ops.cotangents import Scattered
+from autotape._ops.elementwise import real, where
+from autotape._ops.families import general
+from autotape._ops.linear import expand, linear, reshape, shifting_axis
+from autotape._ops.parameters import AXES, AXIS, FLAG, takes
+from autotape._ops.structure import cast
+
+REDUCES = takes(0, axis=AXES, keepdims=FLAG)
 
 
 def _infer_sum(x: Spec, axis: Axes, keepdims: bool) -> Spec:
@@ -36,17 +41,15 @@ def keep_dims(reduced: Array, shape: Shape, axis: Axes, keepdims: bool) -> Array
     return reshape(reduced, shape=reduced_shape(shape, axis, True))
 
 
-def shift_axes(name: str) -> Callable[..., Array]:
-    """The batching rule of a reduction, given its operands."""
-    return lambda x, axis, **params: OPS[name](x, axis=tuple(i + 1 for i in axis), **params)
-
-
 reduce_sum = linear(
     "sum",
     kernels.total,
+    REDUCES,
     transpose=lambda g, x, axis, keepdims: expand(keep_dims(g, x.shape, axis, keepdims), x.shape),
     infer=_infer_sum,
-    batch=shift_axes("sum"),
+    batch=shifting_axis,
+    routes=True,
+    allocates=True,
 )
 
 
@@ -63,24 +66,32 @@ def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, A
 
 
 def _extreme_vjp(g: Array, wanted: Any, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
+    if type(x) is np.ndarray and x.ndim > 1 and x.size >= max(LARGE, 32 * out.size):
+        is_chosen = x == keep_dims(out, x.shape, axis, keepdims)
+        if np.count_nonzero(is_chosen) == out.size and not np.isnan(out).any():  # there is no tie
+            places = np.unravel_index(np.flatnonzero(is_chosen), x.shape)
+            shares = expand(keep_dims(g, x.shape, axis, keepdims), x.shape)[places]
+            return (Scattered(shares, places, ()),)
     chosen, count = _weights(out, x, axis, keepdims)
     return (chosen * keep_dims(g / count, x.shape, axis, keepdims),)
 
 
 def _extreme_jvp(tangents: Any, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     chosen, count = _weights(out, x, axis, keepdims)
-    picked = OPS["where"](chosen != 0, tangents[0], 0)
+    picked = where(chosen != 0, tangents[0], 0)
     return reduce_sum(picked, axis=axis, keepdims=keepdims) / count
 
 
-def _extreme(name: str, ufunc: Any) -> Op:
+def _extreme(name: str, ufunc: np.ufunc) -> Op:
     return general(
         name,
         partial(kernels.extreme, ufunc),
+        REDUCES,
         infer=_infer_extreme,
         jvp=_extreme_jvp,
         vjp=_extreme_vjp,
-        batch=lambda mapped, x, **params: shift_axes(name)(x, **params),
+        batch=shifting_axis,
+        allocates=True,
     )
 
 
@@ -91,22 +102,13 @@ def _position(name: str) -> Op:
     return general(
         name,
         lambda x, axis: getattr(x, name)(axis),
+        takes(1, axis=AXIS),
         infer=lambda x, axis: Spec(_infer_extreme(x, (axis,), False).shape, np.dtype(np.intp)),
-        batch=lambda mapped, x, axis: OPS[name](x, axis=axis + 1),
+        batch=shifting_axis,
     )
 
 
 argmax, argmin = _position("argmax"), _position("argmin")
-
-
-def stretched_axes(shape: Shape, target: Shape) -> Axes:
-    """The axes of `shape` that broadcasting from `target` would have added or stretched."""
-    extra = len(shape) - len(target)
-    return tuple(
-        i
-        for i, dim in enumerate(shape)
-        if i < extra or (not is_one(dim) and not same_shape((dim,), (target[i - extra],)))
-    )
 
 
 def _fitting(shape: Shape, target: Shape) -> tuple[Axes, bool, Shape | None, bool]:

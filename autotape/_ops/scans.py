@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import Array, Spec, broadcast_shapes
-from autotape._ops.families import general, linear
+from autotape._ops.families import general
 from autotape._ops.indexing import flip, getitem
+from autotape._ops.joining import join
+from autotape._ops.linear import full, linear, shifting_axis
+from autotape._ops.parameters import AXIS, takes
 from autotape._ops.reductions import reduce_sum
-from autotape._ops.structure import full, join, roll
+from autotape._ops.structure import roll
 
 
 def _delayed(x: Array, first: int) -> Array:
@@ -20,9 +23,10 @@ def _delayed(x: Array, first: int) -> Array:
 cumsum = linear(
     "cumsum",
     lambda x, axis: np.add.accumulate(x, axis, x.dtype),
+    takes(1, axis=AXIS),
     transpose=lambda g, x, axis: flip(cumsum(flip(g, axis), axis=axis), axis),
     infer=lambda x, axis: Spec(x.shape, x.dtype),
-    batch=lambda x, axis: cumsum(x, axis=axis + 1),
+    batch=shifting_axis,
 )
 
 
@@ -65,6 +69,7 @@ def _recurrence_vjp(g: Array, wanted: Any, out: Array, a: Array, b: Array) -> An
 recurrence = general(
     "linear_recurrence",
     _recurrence,
+    takes(0, 0),
     infer=lambda a, b: Spec(broadcast_shapes(a.shape, b.shape), np.result_type(a.dtype, b.dtype)),
     jvp=_recurrence_jvp,
     vjp=_recurrence_vjp,
@@ -73,6 +78,7 @@ recurrence = general(
 cumprod = general(
     "cumprod",
     lambda x: np.multiply.accumulate(x, -1, x.dtype),
+    takes(1),
     infer=lambda x: Spec(x.shape, x.dtype),
     jvp=lambda tangents, out, x: recurrence(x, tangents[0] * _delayed(out, 1)),
     vjp=lambda g, wanted, out, x: (_backwards(x, g) * _delayed(out, 1),),
@@ -87,6 +93,7 @@ def products_of_others(x: Array) -> Array:
 prod = general(
     "prod",
     lambda x: np.multiply.reduce(x, -1, x.dtype),
+    takes(1),
     infer=lambda x: Spec(x.shape[:-1], x.dtype),
     jvp=lambda t, out, x: reduce_sum(
         t[0] * products_of_others(x), axis=(x.ndim - 1,), keepdims=False

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core.shapes import Array, DType, Spec, broadcast_shapes
 from autotape._kernels.blas import routine
 from autotape._ops.elementwise import conj
 from autotape._ops.families import general
+from autotape._ops.joining import join
+from autotape._ops.linear import zeros
 from autotape._ops.matrices import adjoint, check_square, linalg_dtype, triangle
+from autotape._ops.parameters import FLAG, takes
 from autotape._ops.products import product
-from autotape._ops.structure import join, swap_last, zeros
+from autotape._ops.structure import swap_last
 
 _BLOCK = 96  # smaller matrices gain nothing from the Cholesky rule's blocks
 
@@ -37,6 +40,7 @@ def _solve_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array) -> Any:
 solve = general(
     "solve",
     np.linalg.solve,
+    takes(2, 2),
     infer=infer_solve,
     jvp=lambda tangents, x, a, b: solve(a, _residual(tangents[0], tangents[1], x)),
     vjp=_solve_vjp,
@@ -90,6 +94,7 @@ def _factored_vjp(
 solve_factored = general(
     "solve_factored",
     _solve_factored,
+    takes(2, 2, 2, 2, transposed=FLAG),
     infer=_infer_factored,
     jvp=_factored_jvp,
     vjp=_factored_vjp,
@@ -104,6 +109,7 @@ def infer_square(a: Spec) -> Spec:
 inv = general(
     "inv",
     np.linalg.inv,
+    takes(2),
     infer=infer_square,
     jvp=lambda tangents, out, a: -product(out, product(tangents[0], out)),
     vjp=lambda g, wanted, out, a: (-product(swap_last(out), product(g, swap_last(out))),),
@@ -142,6 +148,7 @@ def _triangular_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array, lower: 
 solve_triangular = general(
     "solve_triangular",
     _solve_triangular,
+    takes(2, 2, lower=FLAG),
     infer=infer_solve,
     jvp=_triangular_jvp,
     vjp=_triangular_vjp,
@@ -149,7 +156,7 @@ solve_triangular = general(
 
 
 @lru_cache(maxsize=4)
-def _half_weights(n: int, dtype: np.dtype[Any]) -> Any:
+def _half_weights(n: int, dtype: DType) -> Any:
     return np.tri(n, dtype=dtype) - np.eye(n, dtype=dtype) / 2
 
 
@@ -196,6 +203,7 @@ def _cholesky_pullback(g: Array, factor: Array) -> Array:
 cholesky = general(
     "cholesky",
     _cholesky,
+    takes(2),
     infer=infer_square,
     jvp=lambda tangents, out, a: product(out, _sandwich(out, lower_half(tangents[0]), lower=True)),
     vjp=lambda g, wanted, out, a: (_cholesky_pullback(g, out),),

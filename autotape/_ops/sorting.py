@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.op import Op
+from autotape._core.op import Kernel, Op, ParamTest
 from autotape._core.shapes import Array, Spec, broadcast_shapes
 from autotape._ops.families import general
 from autotape._ops.indexing import getitem
+from autotape._ops.parameters import WHOLE, among, each, takes
 
 _POSITION = np.dtype(np.intp)
 
@@ -19,8 +20,10 @@ def pick(x: Array, positions: Array) -> Array:
     return getitem(x, *rows, positions, index=())
 
 
-def _permutation(name: str, kernel: Any) -> Op:
-    return general(name, kernel, infer=lambda x, **params: Spec(x.shape, _POSITION))
+def _permutation(name: str, kernel: Kernel, **params: ParamTest) -> Op:
+    return general(
+        name, kernel, takes(1, **params), infer=lambda x, **params: Spec(x.shape, _POSITION)
+    )
 
 
 def _partition_order(x: Any, kth: tuple[int, ...]) -> Any:
@@ -31,9 +34,11 @@ def _partition_order(x: Any, kth: tuple[int, ...]) -> Any:
     return order
 
 
-argsort = _permutation("argsort", lambda x, stable: np.argsort(x, stable=stable))
-argpartition = _permutation("argpartition", lambda x, kth: np.argpartition(x, kth))
-partition_order = _permutation("partition_order", _partition_order)
+argsort = _permutation(
+    "argsort", lambda x, stable: np.argsort(x, stable=stable), stable=among(False, True, None)
+)
+argpartition = _permutation("argpartition", lambda x, kth: np.argpartition(x, kth), kth=each(WHOLE))
+partition_order = _permutation("partition_order", _partition_order, kth=each(WHOLE))
 
 
 def _infer_search(table: Any, values: Any, side: str) -> Spec:
@@ -52,4 +57,6 @@ def _search(table: Any, values: Any, side: Any) -> Any:
     return found
 
 
-searchsorted = general("searchsorted", _search, infer=_infer_search)
+searchsorted = general(
+    "searchsorted", _search, takes(1, 1, side=among("left", "right")), infer=_infer_search
+)

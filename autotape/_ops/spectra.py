@@ -1,7 +1,7 @@
 """Eigenvalues, singular values and their vectors, on stacks of matrices.
 
 The derivative of a vector leaves out the terms that would divide by the gap between tied values.
-Callers mark such vectors as `doubted`, and so do the rules, for the sake of higher orders.
+Callers mark such vectors as `ambiguous`, and so do the rules, for the sake of higher orders.
 """
 
 import math
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import Array, Spec
-from autotape._ops.ambiguity import doubted, warn_if_ambiguous
+from autotape._ops.ambiguity import ambiguous, warn_if_ambiguous
 from autotape._ops.elementwise import conj, imag, kinked, minimum, real, warn_where, where
 from autotape._ops.families import general
+from autotape._ops.joining import join
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -32,10 +33,11 @@ from autotape._ops.matrices import (
     resized,
     with_scipy,
 )
+from autotape._ops.parameters import FLAG, among, takes
 from autotape._ops.products import product
 from autotape._ops.reductions import argmax
 from autotape._ops.solves import inv
-from autotape._ops.structure import cast, join, swap_last
+from autotape._ops.structure import cast, swap_last
 
 _DEFECTIVE = (
     "the matrix is defective, or nearly so: its eigenvectors are parallel, and its eigenvalues "
@@ -63,8 +65,8 @@ def _inverse_gaps(values: Array) -> Array:
 
 
 def eigenvectors(v: Array, w: Array) -> Array:
-    """`v`, with the vectors of tied values doubted."""
-    return doubted(v, tied(as_row(w)), np.False_)
+    """`v`, with the vectors of tied values marked as ambiguous."""
+    return ambiguous(v, tied(as_row(w)), np.False_)
 
 
 def _phase_drift(element: Array, tangent: Array) -> Array:
@@ -98,6 +100,7 @@ def _eigh_jvp(tangents: Any, out: Any, a: Array, lower: bool, driver: str | None
 eigh = general(
     "eigh",
     _eigh,
+    takes(2, lower=FLAG, driver=among(None, "ev", "evd", "evr", "evx")),
     infer=_infer_eigh,
     jvp=_eigh_jvp,
 )
@@ -133,7 +136,7 @@ def _eig_jvp(tangents: Any, out: Any, a: Array, *pencil: Array) -> Any:
 
 
 # If `a` is `solve(b, c)`, the constant pencil `c, b` may follow, to get the order that SciPy gives.
-eig = general("eig", _eig, infer=_infer_eig, jvp=_eig_jvp)
+eig = general("eig", _eig, takes(2, ...), infer=_infer_eig, jvp=_eig_jvp)
 
 
 def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
@@ -159,6 +162,7 @@ def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
 schur = general(
     "schur",
     lambda a: with_scipy("schur", (Spec(a.shape, a.dtype),) * 2, a),
+    takes(2),
     infer=lambda a: (a, a),
     jvp=_schur_jvp,
 )
@@ -176,14 +180,14 @@ def _infer_svd(a: Spec, full: bool) -> tuple[Spec, Spec, Spec]:
 
 
 def singular_vectors(u: Array, s: Array) -> Array:
-    """The columns of `u` or `v`, with those that the matrix does not determine doubted."""
+    """The columns of `u` or `v`, marked as ambiguous where the matrix does not determine them."""
     s, (size, count), k = as_row(s), map(int, u.shape[-2:]), int(s.shape[-1])
     has_phase = u.dtype.kind == "c"
     ties = tied(s)
     if size > k or has_phase:
         ties = ties | (s <= rounding(s))
     spare = (np.arange(count) >= k) & bool(k and (has_phase or count > k + 1))
-    return doubted(u, resized(ties, count), spare)
+    return ambiguous(u, resized(ties, count), spare)
 
 
 def _completed(du: Array, u: Array) -> Array:
@@ -215,7 +219,13 @@ def _svd_jvp(tangents: Any, out: Any, a: Array, full: bool) -> Any:
     return _completed(du, whole_u), diagonal(rotated), adjoint(_completed(dv, whole_v))
 
 
-svd = general("svd", lambda a, full: tuple(np.linalg.svd(a, full)), infer=_infer_svd, jvp=_svd_jvp)
+svd = general(
+    "svd",
+    lambda a, full: tuple(np.linalg.svd(a, full)),
+    takes(2, full=FLAG),
+    infer=_infer_svd,
+    jvp=_svd_jvp,
+)
 
 
 def _value_factors(values: Array, u: Array, v: Array, *, singular: bool) -> tuple[Array, Array]:
@@ -242,6 +252,7 @@ def _spectrum_vjp(g: Array, wanted: Any, out: Array, *inputs: Array, singular: b
 _spectrum = general(
     "spectrum",
     lambda a, values, u, v, singular: values,
+    takes(2, 2, 2, 2, singular=FLAG),
     infer=lambda a, values, u, v, singular: values,
     jvp=_spectrum_jvp,
     vjp=_spectrum_vjp,
@@ -287,4 +298,6 @@ def _infer_pinv(a: Spec, u: Spec, s: Spec, v: Spec, kept: Spec, truncates: bool)
 
 
 # The pseudo-inverse of a tall `a` from its SVD, with a rule that holds at tied values.
-pinv = general("pinv", _pinv, infer=_infer_pinv, jvp=_pinv_jvp)
+pinv = general(
+    "pinv", _pinv, takes(2, 2, 2, 2, 2, truncates=FLAG), infer=_infer_pinv, jvp=_pinv_jvp
+)

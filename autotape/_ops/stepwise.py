@@ -6,24 +6,37 @@ import numpy as np
 
 from autotape._ops.elementwise import kinked, sign, where
 from autotape._ops.families import elementwise, zero
+from autotape._ops.parameters import FLAG, between, takes
 
 rint, trunc = elementwise(np.rint), elementwise(np.trunc)
-round_decimals = elementwise("round", lambda x, decimals: np.round(x, decimals))
-floor_divide = elementwise(np.floor_divide)
+round_decimals = elementwise(
+    "round", lambda x, decimals: np.round(x, decimals), takes(0, decimals=between(-400, 400))
+)
+floor_divide = elementwise(np.floor_divide, keeps_weak=True)
 signbit, spacing = elementwise(np.signbit), elementwise(np.spacing)
 exponent = elementwise("binary_exponent", lambda x: np.frexp(x)[1])
 left_shift, right_shift = elementwise(np.left_shift), elementwise(np.right_shift)
 gcd, lcm = elementwise(np.gcd), elementwise(np.lcm)
 bitwise_count, logical_xor = elementwise(np.bitwise_count), elementwise(np.logical_xor)
-isclose = elementwise("isclose", np.isclose)
+isclose = elementwise("isclose", np.isclose, takes(0, 0, 0, 0, equal_nan=FLAG))
 
-remainder = elementwise(np.remainder, x=lambda g: g, y=lambda g, x, y: -(g * floor_divide(x, y)))
+remainder = elementwise(
+    np.remainder,
+    x=lambda g: g,
+    y=lambda g, x, y: -(g * floor_divide(x, y)),
+    jumps=True,
+    keeps_weak=True,
+)
 # trunc(x / y) would be one too many where the quotient rounds up to a whole number.
-fmod = elementwise(np.fmod, x=lambda g: g, y=lambda g, out, x, y: g * rint((out - x) / y))
+fmod = elementwise(
+    np.fmod, x=lambda g: g, y=lambda g, out, x, y: g * rint((out - x) / y), jumps=True
+)
 ldexp = elementwise(np.ldexp, x=lambda g, n: ldexp(g, n), n=zero)
 nextafter = elementwise(np.nextafter, x=lambda g: g, toward=zero)
-heaviside = elementwise(np.heaviside, x=zero, at_zero=lambda g, x: where(x == 0, g, 0))
-copysign = elementwise(np.copysign, x=lambda g, out, x: g * kinked(sign(x) * sign(out), x), y=zero)
+heaviside = elementwise(np.heaviside, x=zero, at_zero=lambda g, x: where(x == 0, g, 0), jumps=True)
+copysign = elementwise(
+    np.copysign, x=lambda g, out, x: g * kinked(sign(x) * sign(out), x), y=zero, jumps=True
+)
 
 
 def _from_parts(x: Any, y: Any) -> Any:

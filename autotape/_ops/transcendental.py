@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from autotape._core.shapes import Array
-from autotape._ops.elementwise import kinked, nonzero_or_one, rests_at_its_edge, sech_squared, sqrt
+from autotape._ops.elementwise import kinked, nonzero_or_one, sech_squared, sqrt, with_edge
 from autotape._ops.families import elementwise, zero
+from autotape._ops.parameters import ORDER, REAL, takes
 
 _LOG_2 = math.log(2)
 
@@ -78,10 +79,8 @@ def _arctan_rule(g: Array, x: Array) -> Array:
     return g / length / length
 
 
-arcsin = elementwise(np.arcsin, x=lambda g, x: g * arcsin_slope(x))
-arccos = elementwise(np.arccos, x=lambda g, x: -(g * arcsin_slope(x)))
-rests_at_its_edge(arcsin, lambda x: (x == 1) | (x == -1))
-rests_at_its_edge(arccos, lambda x: (x == 1) | (x == -1))
+arcsin = with_edge(np.arcsin, lambda x: (x == 1) | (x == -1), x=lambda g, x: g * arcsin_slope(x))
+arccos = with_edge(np.arccos, lambda x: (x == 1) | (x == -1), x=lambda g, x: -(g * arcsin_slope(x)))
 arctan = elementwise(np.arctan, x=_arctan_rule)
 arcsinh = elementwise(
     np.arcsinh, x=lambda g, x: g * arcsin_slope(x * 1j) if _is_complex(x) else g / hypot(x, 1)
@@ -102,6 +101,7 @@ def _soft_share(x: Any, y: Any, rate: float) -> Any:
 soft_share = elementwise(
     "soft_share",
     _soft_share,
+    takes(0, 0, rate=REAL),
     x=lambda g, out, x, y, rate: g * out * soft_share(y, x, rate=rate) * rate,
     y=lambda g, out, x, y, rate: g * out * soft_share(y, x, rate=rate) * -rate,
 )
@@ -145,6 +145,14 @@ def _i0_derivative(x: Any, order: int) -> Any:
 
 # Each is the derivative of the given order, 0 for the function itself.
 sinc = elementwise(
-    "sinc_derivative", _sinc_derivative, x=lambda g, x, order: g * sinc(x, order=order + 1)
+    "sinc_derivative",
+    _sinc_derivative,
+    takes(0, order=ORDER),
+    x=lambda g, x, order: g * sinc(x, order=order + 1),
 )
-i0 = elementwise("i0_derivative", _i0_derivative, x=lambda g, x, order: g * i0(x, order=order + 1))
+i0 = elementwise(
+    "i0_derivative",
+    _i0_derivative,
+    takes(0, order=ORDER),
+    x=lambda g, x, order: g * i0(x, order=order + 1),
+)

@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Spec
-from autotape._ops.families import linear
+from autotape._ops.linear import linear, shifting_axis
+from autotape._ops.parameters import AXIS, SIZE, takes
 
 
 def _infer_windows(x: Spec, size: int, axis: int) -> Spec:
@@ -41,14 +42,16 @@ def _overlap_add(x: Any, axis: int) -> Any:
 windows = linear(
     "windows",
     _windows,
+    takes(1, size=SIZE, axis=AXIS),
     transpose=lambda g, x, size, axis: overlap_add(g, axis=axis),
     infer=_infer_windows,
-    batch=lambda x, size, axis: windows(x, size=size, axis=axis + 1),
+    batch=shifting_axis,
 )
 overlap_add = linear(
     "overlap_add",
     _overlap_add,
+    takes(2, axis=AXIS, fits=lambda x, axis: axis < x.ndim - 1),
     transpose=lambda g, x, axis: windows(g, size=x.shape[-1], axis=axis),
     infer=_infer_overlap_add,
-    batch=lambda x, axis: overlap_add(x, axis=axis + 1),
+    batch=shifting_axis,
 )

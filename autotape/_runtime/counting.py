@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from autotape._autodiff.recording import RECORDINGS
-from autotape._autodiff.steps import Step
+from autotape._autodiff.recording import RECORDINGS, Step
 from autotape._core.counters import COUNTERS, Counter, Totals
-from autotape._core.execute import outputs_of
 from autotape._core.links import TapeTensor, find
+from autotape._core.op import outputs_of
 from autotape._core.shapes import size_in_bytes
 
 
@@ -24,14 +23,15 @@ class _SavedBytes(Counter):
         for tape in filter(None, [ref() for ref in tuple(RECORDINGS)]):
             for node in tape.linked_nodes():
                 step = find(node, tape)
-                if type(step) is not Step or (op := step.op) is None:
+                if type(step) is not Step or not step.wanted:
                     continue
-                for value in map(_memory, (*(step.inputs or ()), *outputs_of(step.out))):
+                for value in map(_memory, (*step.inputs, *outputs_of(step.out))):
                     is_data = hasattr(value, "dtype") and type(value) is not TapeTensor
                     is_traced = getattr(value, "owner", None) is not None
                     if is_data and not is_traced and id(value) not in seen:
                         seen[id(value)] = value
-                        totals[op.name,] = totals.get((op.name,), 0) + size_in_bytes(value)
+                        key = (step.op.name,)
+                        totals[key] = totals.get(key, 0) + size_in_bytes(value)
         return totals
 
 

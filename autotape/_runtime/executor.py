@@ -5,39 +5,20 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from autotape._compiler.origins import ORIGIN, Origin, Watching, origin, unseen
+from autotape._compiler.origins import ORIGIN, Origin, Watching, origin
 from autotape._compiler.specs import result_specs, typed
-from autotape._core.context import Compute, Context, current, set_context
-from autotape._core.errors import ArgumentError, AutotapeError, StateError
-from autotape._core.execute import outputs_of
-from autotape._core.op import Op, Params
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.context import Compute, Context, current, no_scopes, set_context
+from autotape._core.errors import ArgumentError, StateError
+from autotape._core.foreign import settled
+from autotape._core.op import Op, Params, outputs_of
+from autotape._core.tensor import Tensor, data_of, set_data
 from autotape._devices.placement import home_of_result
 from autotape._function.program import call
-from autotape._runtime.pending import Pending, settled
+from autotape._runtime.pending import Failure, Pending
 
 _PATIENCE = 1.0  # seconds to wait for a running op, after Ctrl-C or as the interpreter exits
-
-
-class AsyncError(AutotapeError, RuntimeError):
-    """An op failed on the worker of an `AsyncExecutor`. `__cause__` is the op's own error."""
-
-
-@dataclass
-class Failure:
-    what: str
-    cause: BaseException
-    is_reported: bool = False
-
-    def error(self, consequence: str) -> AsyncError:
-        self.is_reported = True
-        error = AsyncError(f"{self.what} ({type(self.cause).__name__}: {self.cause}) {consequence}")
-        error.__cause__ = self.cause
-        return error
 
 
 _STOPPED = "The ops queued after it were dropped; call clear_error() on the executor to go on."
@@ -80,19 +61,19 @@ class Queue(Watching):
         self.changed = threading.Condition()
         self.failure: Failure | None = None
         self.worker: threading.Thread | None = None  # a thread stops once this is not itself
-        self.earlier: dict[Variable, deque[Any]] = {}  # the values to go back to after a failure
+        self.earlier: dict[Tensor, deque[Any]] = {}  # the values to go back to after a failure
 
     def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
         if _steers_python(op, params):
             self.drain()
-            with unseen():
+            with no_scopes():
                 return proceed(op, list(map(settled, values)), params)
         self._check()
         for value in filter(_is_poisoned, values):
             raise value.failure.error(_POISONED)
         specs = result_specs(op, typed(op, values), params)
         home = home_of_result(op, values, params)
-        outputs = tuple([Pending(spec, self, home) for spec in outputs_of(specs)])
+        outputs = tuple([Pending(spec, self, self.wait_for, home) for spec in outputs_of(specs)])
         job = _Job(op, values, params, proceed, outputs, origin(), contextvars.copy_context())
         with self.changed:
             while len(self.jobs) >= self.limit:
@@ -108,10 +89,10 @@ class Queue(Watching):
         if (failure := self.failure) is not None:
             raise failure.error(_STOPPED)
 
-    def assign(self, variable: Variable, value: Tensor) -> bool:
+    def assign(self, variable: Tensor, value: Tensor) -> bool:
         with self.changed:
             earlier = self.earlier.setdefault(variable, deque())
-            earlier.append(variable._data)
+            earlier.append(data_of(variable))
             while len(earlier) > 1 and (
                 type(earlier[1]) is not Pending or earlier[1].data is not None
             ):
@@ -120,8 +101,8 @@ class Queue(Watching):
 
     def _restore_variables(self) -> None:
         for variable, earlier in self.earlier.items():
-            while earlier and _is_poisoned(variable._data):
-                variable._data = earlier.pop()
+            while earlier and _is_poisoned(data_of(variable)):
+                set_data(variable, earlier.pop())
 
     def _work(self) -> None:
         thread = threading.current_thread()

@@ -4,6 +4,7 @@ A rule may pass through an infinity on its way to a finite derivative, and a gra
 it. So a rule or a compiled call is judged by its results, and only then searched for the cause.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial, reduce
@@ -13,22 +14,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._autodiff.batching import Batched
+from autotape._autodiff.masks import unmasked
 from autotape._autodiff.totals import dense
 from autotape._compiler.control_ops import with_length
-from autotape._compiler.graph import Graph, Node, Value, step
+from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.guards import communicates
-from autotape._compiler.origins import Origin, Watching, origin, unseen
+from autotape._compiler.origins import Origin, Watching, origin
 from autotape._compiler.tracing import GuardFailed
-from autotape._core.context import Compute, Rule
+from autotape._core.context import BoundRule, Compute, no_scopes
 from autotape._core.errors import AutotapeError
+from autotape._core.foreign import concrete, settled
 from autotape._core.links import TapeTensor
-from autotape._core.op import Op, Params
-from autotape._core.shapes import dtype_of
-from autotape._core.tensor import Tensor, concrete
-from autotape._devices.placement import Placed
+from autotape._core.op import Op, Params, Result, outputs_of
+from autotape._core.shapes import Data, dtype_of
+from autotape._core.tensor import Tensor, data_of
+from autotape._devices.device import Placed
 from autotape._function.program import Program, call
 from autotape._ops.cotangents import Cleared, Masked, Scattered
-from autotape._runtime.pending import settled
 
 
 class NumericsError(AutotapeError, FloatingPointError):
@@ -40,17 +42,17 @@ def _arrays(x: Any) -> list[Any]:
     if isinstance(x, tuple | list):
         return [array for item in x for array in _arrays(item)]
     if isinstance(x, Masked):
-        return [] if _is_finite(x.value) else _arrays(dense(x))
-    if isinstance(x, Scattered):
+        return [] if _is_finite(x.value) else _arrays(unmasked(x))
+    if isinstance(x, Scattered | Cleared):
         return _arrays(x.value)
-    if isinstance(x, Tensor | Cleared):
-        return _arrays(x._data)
+    if isinstance(x, Tensor):
+        return _arrays(data_of(x))
     if isinstance(x, Batched):
         return _arrays(x.whole)
     if x is None or dtype_of(x).kind not in "fc":
         return []
     x = settled(x)
-    return x.home._contents(x.payload) if type(x) is Placed else [concrete(x, "check_numerics")]
+    return x.device._contents(x.payload) if type(x) is Placed else [concrete(x, "check_numerics")]
 
 
 def _is_finite(x: Any) -> bool:
@@ -84,19 +86,21 @@ class _Fault(NamedTuple):
 
 def _replay(graph: Graph, values: Sequence[Any], apply: Compute) -> tuple[Any, _Fault | None]:
     """The graph's results, and the first op whose NaN or infinity reaches one of them."""
-    known = dict(zip(graph.inputs, values))
     faults: dict[Value, _Fault] = {}
-    for position, node in enumerate(graph.nodes):
-        step(node, known, apply)
-        operands = [known.get(x, x.data) for x in node.inputs]
-        spoilt = [y for y in node.outputs if not _is_finite(known[y])]
+    positions = itertools.count()
+
+    def examine(node: Node, operands: list[Data]) -> Result:
+        position, results = next(positions), outputs_of(apply(node.op, operands, node.params))
+        spoilt = {y: x for y, x in zip(node.outputs, results) if not _is_finite(x)}
         causes = [faults[x] for x in node.inputs if x in faults]
-        if what := _made([known[y] for y in spoilt], operands, node.op.layout == "elementwise"):
+        if what := _made(list(spoilt.values()), operands, node.op.elementwise):
             causes.append(_Fault(position, node, operands, what))
         if causes:
             faults.update(dict.fromkeys(spoilt, min(causes, key=lambda fault: fault.position)))
+        return results
+
+    results = tuple(evaluate(graph, values, examine))
     found = [faults[y] for y in graph.outputs if y in faults]
-    results = tuple([known.get(y, y.data) for y in graph.outputs])
     return results, min(found, key=lambda fault: fault.position, default=None)
 
 
@@ -150,21 +154,21 @@ class _Checker(Watching):
 
     def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
         source = origin()
-        with unseen():
+        with no_scopes():
             result = proceed(op, values, params)
             if (source.rule is not None and op is not call) or _is_finite(result):
                 return result
             if op is call and _is_explained(params["program"], values, proceed, source):
                 return result
-            if what := _made(result, values, op.layout == "elementwise"):
+            if what := _made(result, values, op.elementwise):
                 raise _error(source.describe(op.name), what, source)
         return result
 
-    def backward(self, op: Op, node: TapeTensor, rule: Rule) -> Rule:
+    def backward(self, op: Op, node: TapeTensor, rule: BoundRule) -> BoundRule:
         is_nested = origin().rule is not None  # the outer rule may yet discard the result
         return super().backward(op, node, rule if is_nested else partial(_checked, rule, ()))
 
-    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: Rule) -> Rule:
+    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: BoundRule) -> BoundRule:
         return super().tangent(op, outputs, partial(_checked, rule, outputs))
 
 

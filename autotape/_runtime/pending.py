@@ -1,27 +1,51 @@
 """Tensor data that an executor has yet to compute."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from autotape._core.context import current
+from autotape._core.context import Scope, current
+from autotape._core.errors import AutotapeError
 from autotape._core.execute import compute_op
+from autotape._core.foreign import Foreign, concrete, settled
 from autotape._core.op import Op, Params
-from autotape._core.shapes import Spec
-from autotape._core.tensor import Foreign, concrete
+from autotape._core.shapes import Data, Home, Spec
 
-if TYPE_CHECKING:
-    from autotape._runtime.executor import Failure, Queue
+
+class AsyncError(AutotapeError, RuntimeError):
+    """An op failed on the worker of an `AsyncExecutor`. `__cause__` is the op's own error."""
+
+
+@dataclass
+class Failure:
+    what: str
+    cause: BaseException
+    is_reported: bool = False
+
+    def error(self, consequence: str) -> AsyncError:
+        self.is_reported = True
+        error = AsyncError(f"{self.what} ({type(self.cause).__name__}: {self.cause}) {consequence}")
+        error.__cause__ = self.cause
+        return error
 
 
 class Pending(Foreign):
     """In the end it has either `data` or the `failure` that it was dropped for."""
 
-    __slots__ = ("data", "dtype", "failure", "home", "queue", "shape")
+    __slots__ = ("data", "dtype", "failure", "home", "queue", "shape", "wait")
 
-    def __init__(self, spec: Spec, queue: "Queue", home: Any) -> None:
-        self.shape, self.dtype, self.queue, self.home = spec.shape, spec.dtype, queue, home
-        self.data: Any = None
+    def __init__(
+        self, spec: Spec, queue: Scope, wait: "Callable[[Pending], None]", home: Home
+    ) -> None:
+        self.shape, self.dtype, self.home = spec.shape, spec.dtype, home
+        self.queue, self.wait = queue, wait
+        self.data: Data = None
         self.failure: Failure | None = None
+
+    def settled(self) -> Data:
+        if self.data is None:
+            self.wait(self)
+        return self.data
 
     @property
     def stays(self) -> bool:
@@ -36,12 +60,3 @@ class Pending(Foreign):
     def shown(self) -> Any:
         data = settled(self)
         return data.shown() if isinstance(data, Foreign) else data
-
-
-def settled(x: Any) -> Any:
-    """`x`, or if it is pending, its data once that is there."""
-    if type(x) is not Pending:
-        return x
-    if x.data is None:
-        x.queue.wait_for(x)
-    return x.data

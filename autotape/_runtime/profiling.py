@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, Self
 
 from autotape._backends import timed
 from autotape._compiler.graph import Graph, Value
-from autotape._compiler.origins import Origin, Watching, origin, unseen
-from autotape._core.context import Compute, Rule
-from autotape._core.execute import outputs_of
+from autotape._compiler.origins import Origin, Watching, origin
+from autotape._core.context import BoundRule, Compute, no_scopes
 from autotape._core.links import TapeTensor
-from autotape._core.op import Op, Params
+from autotape._core.op import Op, Params, outputs_of
 from autotape._core.shapes import size_in_bytes
 from autotape._core.tensor import Tensor
 from autotape._function.program import Program, call
@@ -81,7 +80,7 @@ class _Profiler(Watching):
 
     def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
         source = origin()
-        with unseen():
+        with no_scopes():
             if op is call:
                 params = {"program": self._timed(params["program"], source)}
             start = perf_counter_ns()
@@ -92,13 +91,13 @@ class _Profiler(Watching):
         self._note(self.ops, op.name, key, source.rule is None, start, stop, size)
         return result
 
-    def backward(self, op: Op, node: TapeTensor, rule: Rule) -> Rule:
+    def backward(self, op: Op, node: TapeTensor, rule: BoundRule) -> BoundRule:
         return super().backward(op, node, partial(self._counted, rule))
 
-    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: Rule) -> Rule:
+    def tangent(self, op: Op, outputs: Sequence[Tensor], rule: BoundRule) -> BoundRule:
         return super().tangent(op, outputs, partial(self._counted, rule))
 
-    def _counted(self, rule: Rule, derivative: Any) -> Any:
+    def _counted(self, rule: BoundRule, derivative: Any) -> Any:
         line, phase, name = origin()
         self._add(self.ops, (str(name), phase, line), 1)
         return rule(derivative)

@@ -13,7 +13,9 @@ from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
 from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec
 from autotape._core.variable import Variable
-from autotape._ops.structure import cast, join, reshape, zeros
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape, zeros
+from autotape._ops.structure import cast
 from autotape.distributed import _ops as ops
 from autotape.distributed._world import size
 

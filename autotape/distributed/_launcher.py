@@ -1,11 +1,10 @@
 """What `mpiexec` tells a process before MPI starts, and how that process ends the job."""
 
 import os
-import signal
+import stat
 import sys
 import time
-from functools import cache
-from typing import Any
+from types import ModuleType, TracebackType
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK")
@@ -19,33 +18,29 @@ def is_one_of_several() -> bool:
     return any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
 
 
-def is_the_rank_itself() -> bool:
-    """A rank's children inherit its environment, so the first process to ask leaves its mark."""
-    pid = str(os.getpid())
-    return os.environ.setdefault("_AUTOTAPE_RANK_PID", pid) == pid
+def is_awaited() -> bool:
+    """Whether the other ranks would wait for ever if this process ended without starting MPI.
+
+    MPICH's launcher hands each rank a socket, which a rank's children inherit the number of only.
+    """
+    try:
+        return stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
+    except (KeyError, ValueError, OSError):
+        return False
 
 
-@cache
-def end_the_job_on_an_error() -> None:
+def abort_on_an_error(mpi: ModuleType) -> None:
+    """Let an uncaught error end the job, whatever the other ranks and threads are waiting for."""
     report = sys.excepthook
 
-    def abort(*error: Any) -> None:
+    def abort(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         try:
-            report(*error)
+            report(kind, error, trace)
             sys.stdout.flush()
             sys.stderr.flush()
             time.sleep(1)  # an abort discards the output that mpiexec has not passed on yet
         finally:
-            mpi = sys.modules.get("mpi4py.MPI")
-            if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+            if not mpi.Is_finalized():
                 mpi.COMM_WORLD.Abort(1)
-            # Before MPI starts, mpiexec ignores an exit status and reacts only to a signal.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
 
     sys.excepthook = abort
-
-
-if is_one_of_several():
-    is_the_rank_itself()  # before any child can ask
-    end_the_job_on_an_error()

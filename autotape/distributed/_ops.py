@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import StateError
-from autotape._core.op import OPS, Op, Params
+from autotape._core.op import Op, Params, declare
 from autotape._core.shapes import Array, Spec
-from autotape._ops.families import batch_all
+from autotape._ops.elementwise import where
 from autotape._ops.indexing import getitem
-from autotape._ops.structure import move_axis, zeros
+from autotape._ops.linear import batch_all, zeros
+from autotape._ops.structure import move_axis
 from autotape.distributed._world import agree, rank, size, world
 
 _BUCKET_BYTES = 1 << 20  # above this, a message of its own costs less than packing would
@@ -87,7 +88,7 @@ def _collective(name: str, send: Any, own_part: Callable[..., Array], stacks: bo
     def infer(*specs: Spec, ranks: int, **params: Any) -> tuple[Spec, ...]:
         return tuple(Spec((ranks, *x.shape), x.dtype) for x in specs) if stacks else specs
 
-    def batch(mapped: Sequence[bool], *operands: Array, **params: Any) -> tuple[Array, ...]:
+    def batch(op: Op, mapped: Sequence[bool], *operands: Array, **params: Any) -> tuple[Array, ...]:
         results = op(*batch_all(mapped, operands), **params)
         return tuple(move_axis(x, 1, 0) for x in results) if stacks else results
 
@@ -100,17 +101,27 @@ def _collective(name: str, send: Any, own_part: Callable[..., Array], stacks: bo
     def vjp(g: Any, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
         filled = [zeros(y) if term is None else term for term, y in zip(g, out)]
         what = f"the gradient of {params['what']}"
-        totals = OPS["all_reduce"](*filled, what=what, ranks=params["ranks"])
+        totals = all_reduce(*filled, what=what, ranks=params["ranks"])
         return [own_part(x, params) if wanted >> i & 1 else None for i, x in enumerate(totals)]
 
-    op = Op(name, _kernel(send), infer, batch, vjp, jvp, lambda wanted: (0, True), effect=True)
+    op: Op = declare(
+        name,
+        _kernel(send),
+        None,
+        infer=infer,
+        batch=batch,
+        vjp=vjp,
+        jvp=jvp,
+        saves=lambda wanted: (0, True),
+        effect=True,
+    )
     return op
 
 
 all_reduce = _collective("all_reduce", _sum, lambda x, params: x)
 # The other ranks get zeros rather than nothing, so that all take the same path from here on.
 broadcast = _collective(
-    "broadcast", _share, lambda x, params: OPS["where"](rank() == params["root"], x, 0)
+    "broadcast", _share, lambda x, params: where(rank() == params["root"], x, 0)
 )
 all_gather = _collective(
     "all_gather", _stack, lambda x, params: getitem(x, index=(rank(),)), stacks=True

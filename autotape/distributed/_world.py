@@ -32,7 +32,7 @@ def world() -> Any:
                 "MPI library than the one that mpi4py loaded. Use the matching mpiexec."
             )
         return None
-    launcher.end_the_job_on_an_error()
+    launcher.abort_on_an_error(mpi)
     if not launcher.is_one_of_several():  # another launcher, which only MPI could tell us of
         atexit.register(_leave)
     return mpi.COMM_WORLD.Dup()
@@ -72,12 +72,12 @@ def _leave() -> None:
     """
     mpi = sys.modules.get("mpi4py.MPI")
     has_joined = world.cache_info().currsize > 0
-    if (mpi and mpi.Is_finalized()) or not (has_joined or launcher.is_the_rank_itself()):
+    if (mpi and mpi.Is_finalized()) or not (has_joined or launcher.is_awaited()):
         return
     with suppress(AutotapeError):  # without a working MPI, nobody waits
         while world() is not None and _disagreement(_FINISHED):
             pass
 
 
-if launcher.is_one_of_several():
+if launcher.is_one_of_several():  # importing this package is how a rank joins the job
     atexit.register(_leave)

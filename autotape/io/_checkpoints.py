@@ -9,8 +9,10 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.errors import ArgumentError, StateError
+from autotape._core.foreign import concrete
+from autotape._core.reading import read
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.tensor import Tensor, concrete, read
+from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
 from autotape._storage import Location, read_file, write_file
 from autotape.io._format import Arrays, CheckpointError, decode, encode
@@ -40,7 +42,7 @@ def _reading(url: Location) -> Iterator[None]:
 def _value(name: str, leaf: Any) -> Any:
     if isinstance(leaf, np.ma.MaskedArray):
         raise CheckpointError(f"{name!r} is a masked array; save its .data and its .mask apart")
-    return np.asarray(concrete(read(leaf)._data, "Saving") if isinstance(leaf, Tensor) else leaf)
+    return np.asarray(concrete(read(leaf), "Saving") if isinstance(leaf, Tensor) else leaf)
 
 
 def save(url: Location, nest: Any, *, storage_options: dict[str, Any] | None = None) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import ArgumentError, AutotapeError, require
+from autotape._core.shapes import NDArray
 
-Arrays = dict[str, np.ndarray[Any, Any]]
+Arrays = dict[str, NDArray]
 
 _VERSION = "1"
 _DTYPES = {

@@ -12,8 +12,10 @@ import numpy as np
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
 from autotape._ops.indexing import getitem
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape
 from autotape._ops.products import product
-from autotape._ops.structure import cast, join, reshape
+from autotape._ops.structure import cast
 from autotape.nn._activations import floats, widened
 
 

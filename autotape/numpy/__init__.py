@@ -18,6 +18,7 @@ from autotape.numpy import (  # noqa: F401 (each registers its functions)
     _histograms,
     _inspecting,
     _joining,
+    _leaving,
     _methods,
     _namespace,
     _nan_reductions,

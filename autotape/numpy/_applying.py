@@ -8,7 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Array
-from autotape._ops.structure import cast, reshape
+from autotape._ops.linear import reshape
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._joining import stack

@@ -5,6 +5,7 @@ booleans that `autotape.numpy` leaves as ndarrays are tensors here.
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from autotape import numpy as _mirror
 from autotape._core.shapes import Array
 from autotape.numpy._conversion import tensor
+from autotape.numpy._methods import method
 from autotape.numpy._namespace import map_results
 
 __array_api_version__ = np.__array_api_version__
@@ -44,6 +46,12 @@ def _extension(name: str) -> ModuleType:
     module = ModuleType(f"{__name__}.{name}")
     vars(module)["__getattr__"] = _finder(getattr(_mirror, name))
     return module
+
+
+@method
+def __array_namespace__(self: Array, *, api_version: Any = None) -> ModuleType:
+    np.empty(0).__array_namespace__(api_version=api_version)  # checks it
+    return sys.modules[__name__]
 
 
 __getattr__ = _finder(_mirror)

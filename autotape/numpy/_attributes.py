@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, plain_data, read_only
-from autotape._core.views import is_scalar, view
-from autotape._ops import structure
+from autotape._core.foreign import home_of
+from autotape._core.hooks import hooks
+from autotape._core.reading import plain_data
+from autotape._core.shapes import Array, read_only
+from autotape._core.tensor import Tensor
+from autotape._core.views import is_read_only, is_scalar, view, view_of
+from autotape._ops import linear, structure
 from autotape._ops.elementwise import imag, real
 from autotape._ops.stepwise import from_parts
 from autotape.numpy._conversion import Deferred, check_cast, tensor
@@ -80,7 +82,7 @@ def _recast(x: Array) -> Array:
     """Complex numbers as pairs of reals along the last axis, or the reverse."""
     if x.dtype.kind == "c":
         pairs = stack([real(x), imag(x)], -1)
-        return structure.reshape(pairs, shape=(*x.shape[:-1], 2 * x.shape[-1]))
+        return linear.reshape(pairs, shape=(*x.shape[:-1], 2 * x.shape[-1]))
     if x.shape[-1] % 2:
         raise ShapeError(f"the last axis of shape {x.shape} does not hold pairs")
     return from_parts(x[..., ::2], x[..., 1::2])
@@ -142,9 +144,9 @@ def _to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
     """A differentiable copy on a device of `at.runtime`; the tensor itself if it is there."""
     if device == self.device:
         return self
-    if "to_device" not in HOOKS:
+    if not hasattr(hooks, "transfers"):
         raise ArgumentError(f"there is no device {device!r}; see at.runtime.register_device")
-    return HOOKS["to_device"](self, device)
+    return hooks.transfers.to_device(self, device)
 
 
 class Flat(Deferred):
@@ -198,10 +200,8 @@ for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
 
 
 def _flags(self: Tensor) -> Any:
-    strided, x = layout(self).view(), self
-    while x._view is not None and x._view.write is not None:
-        x = x._view.parent
-    return (strided if x._view is None else read_only(strided)).flags
+    strided = layout(self).view()
+    return (read_only(strided) if is_read_only(self) else strided).flags
 
 
 def _part(function: Any) -> property:
@@ -209,8 +209,8 @@ def _part(function: Any) -> property:
 
 
 for _name, _attribute in {
-    "base": property(lambda self: None if self._view is None else root_of(self)),
-    "device": property(lambda self: getattr(self._data, "device", "cpu")),
+    "base": property(lambda self: None if view_of(self) is None else root_of(self)),
+    "device": property(lambda self: getattr(home_of(self), "name", "cpu")),
     "flags": property(_flags),
     "flat": property(Flat, lambda self, values: Flat(self).__setitem__(..., values)),
     "imag": _part(np.imag),
@@ -248,14 +248,6 @@ def _is_integer(self: Tensor) -> bool:
 @method
 def __contains__(self: Tensor, value: Any) -> bool:
     return bool(np.any(self == value))
-
-
-@method
-def __array_namespace__(self: Tensor, *, api_version: str | None = None) -> Any:
-    from autotape.numpy import _array_api
-
-    np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]  # checks it
-    return _array_api
 
 
 @method

@@ -7,9 +7,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
-from autotape._ops.convolution import convolve_rows
+from autotape._ops import convolution
 from autotape._ops.elementwise import conj, isfinite, isinf, nonzero_or_one, where
-from autotape._ops.structure import cast, expand, join, on_axis, stop_gradient
+from autotape._ops.joining import join
+from autotape._ops.linear import expand
+from autotape._ops.structure import cast, on_axis, stop_gradient
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._elementwise import inexact
@@ -148,7 +150,8 @@ def _convolved(a: Array, v: Array, mode: str, leans_right: bool = False) -> Arra
     if mode not in ("full", "same", "valid"):
         raise ArgumentError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
     longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
-    result = convolve_rows(longer, shorter, mode="valid" if mode == "valid" else "full")
+    part = convolution.numpy_mode(longer, shorter, "valid" if mode == "valid" else "full")
+    result = convolution.convolve(longer, shorter, **part)
     if mode != "same":
         return result
     start = (len(shorter) - 1 + leans_right) // 2

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from autotape._core.context import current
-from autotape._core.dispatch import HOOKS
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.execute import RAW_TYPES, execute
+from autotape._core.foreign import is_weak
+from autotape._core.hooks import hooks
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.nests import map_leaves
 from autotape._core.shapes import Array, Spec, UnknownDimension
-from autotape._core.tensor import Tensor, wrap
-from autotape._core.views import History
-from autotape._ops import structure
+from autotape._core.tensor import Tensor, data_of, wrap
+from autotape._core.views import as_array
+from autotape._ops import joining, linear, structure
 from autotape._ops.indexing import add_at
 
 
@@ -40,7 +41,7 @@ def operand(x: Any) -> Array:
     if isinstance(x, UnknownDimension | Deferred):
         return x.as_operand()
     if isinstance(x, IndexedSlices):
-        empty = structure.zeros(Spec(x.shape, x.dtype))
+        empty = linear.zeros(Spec(x.shape, x.dtype))
         return add_at(empty, x.values, x.indices, index=())
     if holds_tensor(x):
         return _stacked([array(item) for item in x])
@@ -51,10 +52,10 @@ def operand(x: Any) -> Array:
 
 def array(x: Any) -> Array:
     """An operand that has `shape`, `ndim` and `dtype`."""
-    if type(x) is Tensor and type(x._data) is np.ndarray:
+    if type(x) is Tensor and type(data_of(x)) is np.ndarray:
         return x
     x = operand(x)
-    if type(x) is Tensor and not x._data.shape and getattr(x._data, "weak", False):
+    if type(x) is Tensor and is_weak(x):
         return structure.identity(x)  # a traced Python number gets a dtype of its own too
     return x if hasattr(x, "dtype") else np.asarray(x)[()]
 
@@ -70,7 +71,7 @@ def _stacked(parts: list[Array]) -> Array:
     if any(part.shape != parts[0].shape for part in parts):
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ShapeError(f"a list of tensors must be rectangular, but its shapes are {shapes}")
-    return structure.join([structure.reshape(part, shape=(1, *part.shape)) for part in parts], 0)
+    return joining.join([linear.reshape(part, shape=(1, *part.shape)) for part in parts], 0)
 
 
 def constant(data: Any) -> Tensor:
@@ -103,9 +104,7 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
 
 def as_mutable(result: Tensor) -> Tensor:
     """Make a 0-d tensor act as a 0-d array, whose aliases see `+=`, rather than as a scalar."""
-    if not result.shape:
-        result._history = History()
-    return result
+    return result if result.shape else as_array(result)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -117,4 +116,4 @@ def as_tensor(x: Any) -> Tensor:
     return x if isinstance(x, Tensor) else tensor(x)
 
 
-HOOKS.update(operand=operand, tensor=tensor)
+hooks.operand, hooks.tensor = operand, tensor

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array, dtype_of
+from autotape._core.shapes import Array, DType, dtype_of
 from autotape._core.tensor import Tensor
 from autotape._core.views import view
+from autotape._ops import linear
 from autotape._ops import structure as ops
 from autotape._ops.elementwise import refuse_where, where
 from autotape.numpy import _conversion
@@ -91,7 +92,7 @@ def full(
     if not _is_numeric(dtype := dtype_of(value) if dtype is None else dtype):
         return np.full(shape, fill_value, dtype, as_order(order))  # type: ignore[call-overload]
     value = as_tensor(ops.cast(value, dtype))
-    return as_mutable(ops.copy(ops.expand(value, shape), order=as_order(order)))
+    return as_mutable(ops.copy(linear.expand(value, shape), order=as_order(order)))
 
 
 @implements(np.full_like)
@@ -154,7 +155,7 @@ def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) ->
     return ops.cast(np.arange(max(int(np.ceil((stop - start) / step)), 0)) * step + start, dtype)
 
 
-def _floating(*values: Any) -> np.dtype[Any]:
+def _floating(*values: Any) -> DType:
     return np.result_type(*values, 1.0)
 
 

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Array, Spec
 from autotape._core.views import view
+from autotape._ops import linear
 from autotape._ops import structure as ops
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import add_at, getitem, setitem
@@ -60,7 +61,7 @@ def diag(v: Any, k: int = 0) -> Array:
     if v.ndim != 1:
         raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}")
     n = len(v) + abs(k)
-    return add_at(ops.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
+    return add_at(linear.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
 
 
 @implements(np.diagflat)

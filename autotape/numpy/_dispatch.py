@@ -14,16 +14,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autotape._core.dispatch import FUNCTIONS, LAZY_FUNCTIONS
 from autotape._core.errors import EscapeError, NoRuleError, ShapeError
 from autotape._core.execute import execute
+from autotape._core.hooks import FUNCTIONS, LAZY_FUNCTIONS
 from autotape._core.op import Op
-from autotape._core.shapes import Array, broadcast_shapes, dtype_of, shape_of
-from autotape._core.tensor import Tensor, plain_data, read_only
-from autotape._core.views import write
+from autotape._core.reading import plain_data
+from autotape._core.shapes import Array, broadcast_shapes, dtype_of, read_only, shape_of
+from autotape._core.tensor import Tensor, data_of
+from autotape._core.views import view_of, write
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import setitem
-from autotape._ops.structure import cast, expand
+from autotape._ops.linear import expand
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import operand
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -201,8 +203,8 @@ def store(target: Any, value: Array, casting: Any = "same_kind") -> Any:
 def _laid_out_like(old: Tensor, value: Array) -> Array:
     """A write keeps the memory order, which decides whether a later reshape is a view."""
     if isinstance(value, Tensor):
-        strides = [getattr(x._data, "strides", None) for x in (old, value)]
-        if old._view is not None or None in strides or strides[0] == strides[1]:
+        strides = [getattr(data_of(x), "strides", None) for x in (old, value)]
+        if view_of(old) or None in strides or strides[0] == strides[1]:
             return value if value.shape == old.shape else expand(value, old.shape)
     return setitem(old, value, index=(...,))
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array, broadcast_shapes
+from autotape._ops.linear import reshape
 from autotape._ops.products import product
 from autotape._ops.reductions import reduce_sum
-from autotape._ops.structure import cast, copy, reshape, swap_last
+from autotape._ops.structure import cast, copy, swap_last
 from autotape.numpy._conversion import array, check_cast
 from autotape.numpy._diagonals import diagonal_view
 from autotape.numpy._dispatch import implements

@@ -12,7 +12,8 @@ from autotape._core.views import is_scalar, view
 from autotape._ops import elementwise as ops
 from autotape._ops import stepwise, transcendental
 from autotape._ops.indexing import setitem
-from autotape._ops.structure import cast, expand, identity, reshape, stop_gradient, zeros
+from autotape._ops.linear import expand, reshape, zeros
+from autotape._ops.structure import cast, identity, stop_gradient
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements, promoted, store
 from autotape.numpy._indexing import changed_at, get_item, nonzero

@@ -12,7 +12,8 @@ from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import refuse_where, where
 from autotape._ops.indexing import add_at
-from autotape._ops.structure import cast, expand, identity, on_axis, reshape
+from autotape._ops.linear import expand, reshape
+from autotape._ops.structure import cast, identity, on_axis
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact

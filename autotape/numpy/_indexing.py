@@ -1,10 +1,7 @@
 """Every form of NumPy index, reduced to a basic index followed by arrays on the leading axes."""
 
-import dis
 import operator
-import sys
 from functools import partial
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +9,19 @@ import numpy as np
 from autotape._core.context import current
 from autotape._core.errors import ShapeError
 from autotape._core.execute import execute
+from autotape._core.foreign import is_foreign
 from autotape._core.op import Op
-from autotape._core.shapes import Array, UnknownDimension, broadcast_shapes, is_one, shape_of
-from autotape._core.tensor import Foreign, Tensor, snapshot, wrap
+from autotape._core.reading import snapshot
+from autotape._core.shapes import Array, Index, UnknownDimension, broadcast_shapes, is_one, shape_of
+from autotape._core.tensor import Tensor, data_of, set_data
 from autotape._core.views import update, view, was_written, write
 from autotape._ops import indexing as ops
 from autotape._ops.elementwise import where
-from autotape._ops.indexing import Index, getitem, setitem
-from autotape._ops.structure import cast, inverse_permutation, reshape, transpose
+from autotape._ops.indexing import getitem, setitem
+from autotape._ops.linear import reshape
+from autotape._ops.structure import cast, inverse_permutation, transpose
 from autotape.numpy._conversion import array, operand
+from autotape.numpy._swaps import value_to_write
 
 _WHOLE = slice(None)
 _STATIC = frozenset({int, type(None), type(...)})
@@ -44,7 +45,7 @@ def _item(item: Any) -> Any:
         raise IndexError(f"an index must hold integers or booleans, not {item.dtype}")
     if not isinstance(item, Tensor):
         return item
-    is_known = not isinstance(item._data, Foreign) and not current().interceptors
+    is_known = not is_foreign(item) and not current().interceptors
     return int(item) if is_known and not item.shape and item.dtype != bool else snapshot(item)
 
 
@@ -159,9 +160,9 @@ def _slice(index: Index, x: Array) -> Array:
         return x[index]
     result = execute(getitem, (x,), {"index": index})
     if type(x) is not Tensor or was_written(x):
-        data = result._data
+        data = data_of(result)
         if type(data) is np.ndarray and 4 * data.size <= getattr(data.base, "size", 0):
-            result._data = data.copy()  # so that the next write finds the buffer unshared
+            set_data(result, data.copy())  # so that the next write finds the buffer unshared
     return result
 
 
@@ -174,7 +175,7 @@ def get_item(x: Array, key: Any) -> Array:
     if not result.shape and type(...) not in map(type, items):
         return result
     read = partial(_slice if is_basic else _gather_again, items)
-    return view(x, read, partial(_write_back, items, is_basic), result)
+    return view(x, read, partial(_write_back, items, is_basic), result, items if is_basic else None)
 
 
 def _gather_again(items: Index, parent: Array) -> Array:
@@ -200,22 +201,10 @@ def changed_at(op: Op, x: Array, key: Any, value: Any) -> Array:
     return _changed(op, x, *_parse(key), cast(operand(value), x.dtype))
 
 
-def _is_shuffling(frame: FrameType) -> bool:
-    """Whether a write comes from NumPy's `shuffle`, which is compiled and has no frame to show."""
-    code = frame.f_code
-    return "shuffle" in code.co_names and dis.opname[code.co_code[frame.f_lasti]].startswith(
-        ("CALL", "PRECALL")
-    )
-
-
 def set_item(x: Tensor, key: Any, value: Any, op: Op = setitem) -> None:
     """`x[key] = value`; with `add_at`, `np.add.at(x, key, value)`."""
     items, is_basic = _parse(key)
-    row = value._view if type(value) is Tensor else None
-    if row is not None and row.parent is x and _is_shuffling(sys._getframe(1)):
-        # It swaps rows as it would items of a list, so the second must not see the first write.
-        value = wrap(value._data, value._node)
-    value = cast(operand(value), x.dtype)
+    value = cast(operand(value_to_write(x, items, value) if is_basic else value), x.dtype)
     if value is x:
         value = snapshot(x)
     write(x, lambda old: _changed(op, old, items, is_basic, value))

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.tensor import Foreign, Tensor
+from autotape._core.foreign import Foreign, is_weak
+from autotape._core.tensor import Tensor
+from autotape._core.views import as_view, lineage
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
+from autotape.numpy._leaving import shown
 
 implements(np.shape)(lambda a: array(a).shape)
 implements(np.ndim)(lambda a: array(a).ndim)
@@ -40,7 +43,7 @@ def _blank(x: Tensor) -> Any:
 
 def _type_for_promotion(x: Tensor) -> Any:
     """In a trace, a weak tensor stands for a Python number."""
-    return x.dtype.type(0).item() if getattr(x._data, "weak", False) else x.dtype
+    return x.dtype.type(0).item() if is_weak(x) else x.dtype
 
 
 _answer_with(_type_for_promotion, np.result_type)
@@ -50,10 +53,8 @@ _answer_with(_blank, np.diag_indices_from, np.tril_indices_from, np.triu_indices
 
 
 def _text(function: Any, x: Tensor, /, *args: Any, **kwargs: Any) -> str:
-    shown = x._shown()
-    return (
-        str(shown) if isinstance(shown, Foreign) else function(np.asarray(shown), *args, **kwargs)
-    )
+    data = shown(x)
+    return str(data) if isinstance(data, Foreign) else function(np.asarray(data), *args, **kwargs)
 
 
 for _function in (np.array2string, np.array_repr, np.array_str):
@@ -62,23 +63,16 @@ for _function in (np.array2string, np.array_repr, np.array_str):
 
 def root_of(x: Tensor) -> Tensor:
     """The tensor that `x` is a view of, or `x` itself."""
-    while x._view is not None:
-        x = x._view.parent
-    return x
+    return lineage(x)[-1]
 
 
 def _addresses(x: Tensor) -> Any:
     """A number for each real element of the root that `x` shows."""
-    reads = []
-    while x._view is not None:
-        reads.append(x._view.read)
-        x = x._view.parent
-    is_complex = x.dtype.kind == "c"
-    numbers = np.arange(x.size * (1 + is_complex), dtype=float)
-    shown = numbers.view(complex if is_complex else float).reshape(x.shape)
-    for read in reversed(reads):
-        shown = read(shown)
-    return np.ravel(shown).view(float)
+    root = root_of(x)
+    is_complex = root.dtype.kind == "c"
+    numbers = np.arange(root.size * (1 + is_complex), dtype=float)
+    whole = numbers.view(complex if is_complex else float).reshape(root.shape)
+    return np.ravel(as_view(x, whole)).view(float)
 
 
 @implements(np.may_share_memory)

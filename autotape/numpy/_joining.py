@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
+from autotape._ops import joining, linear
 from autotape._ops import structure as ops
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
@@ -32,14 +33,14 @@ def concatenate(
     if dtype is not None or casting != "same_kind":
         dtype = np.result_type(*parts) if dtype is None else dtype
         parts = [ops.cast(check_cast(part, dtype, casting), dtype) for part in parts]
-    return ops.join(parts, normalize_axis_index(axis or 0, parts[0].ndim))
+    return joining.join(parts, normalize_axis_index(axis or 0, parts[0].ndim))
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _some(arrays)
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    parts = [ops.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    parts = [linear.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
     return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.dispatch import FUNCTIONS
 from autotape._core.execute import RAW_TYPES, execute
+from autotape._core.hooks import FUNCTIONS
 from autotape._core.op import Op
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core.context import current
-from autotape._core.dispatch import FUNCTIONS
+from autotape._core.hooks import FUNCTIONS
 from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
 from autotape.numpy._dispatch import array_ufunc, call, lookup
 

@@ -9,8 +9,9 @@ from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array, Axes, normalize_axes, reduced_shape
 from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import isfinite, where
+from autotape._ops.linear import reshape
 from autotape._ops.norms import euclidean_norm
-from autotape._ops.structure import cast, reshape, stop_gradient, transpose
+from autotape._ops.structure import cast, stop_gradient, transpose
 from autotape.numpy import _reductions
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact

@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
+from autotape._ops import joining, linear
 from autotape._ops import structure as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
@@ -124,8 +125,8 @@ def pad(x: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array
             if len(offsets):
                 values = ops.cast(border(x, axis, offsets, settings[axis][side]), x.dtype)
                 shape = (*x.shape[:axis], len(offsets), *x.shape[axis + 1 :])
-                parts.insert(2 * side, ops.expand(values, shape))
-        x = ops.join(parts, axis)
+                parts.insert(2 * side, linear.expand(values, shape))
+        x = joining.join(parts, axis)
     return ops.copy(x, order="A")
 
 

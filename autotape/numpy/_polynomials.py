@@ -8,11 +8,14 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.following import is_followed
+from autotape._core.foreign import is_foreign
+from autotape._core.reading import read
 from autotape._core.shapes import Array
-from autotape._core.tensor import Foreign, Tensor, read
+from autotape._core.tensor import Tensor, node_if_any
 from autotape._ops import polynomials as ops
 from autotape._ops.elementwise import conj, real
-from autotape._ops.structure import cast, join
+from autotape._ops.joining import join
+from autotape._ops.structure import cast
 from autotape.numpy._calculus import convolve
 from autotape.numpy._conversion import array, as_tensor
 from autotape.numpy._dispatch import implements
@@ -30,7 +33,7 @@ def _vector(x: Any, what: str) -> Array:
 
 def _trimmed(p: Array, tolerance: float = 0) -> Array:
     """`p` without leading zeros, unless they may have a derivative."""
-    if isinstance(p, Tensor) and (isinstance(read(p)._data, Foreign) or is_followed(read(p)._node)):
+    if isinstance(p, Tensor) and (is_foreign(read(p)) or is_followed(node_if_any(read(p)))):
         return p
     while len(p) > 1 and abs(p[0]) <= tolerance:
         p = p[1:]

@@ -9,9 +9,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import conj
+from autotape._ops.linear import reshape
 from autotape._ops.products import matmul as matrix_product
 from autotape._ops.products import product
-from autotape._ops.structure import reshape, swap_last
+from autotape._ops.structure import swap_last
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._einsum import contract, einsum

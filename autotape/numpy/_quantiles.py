@@ -7,8 +7,9 @@ import numpy as np
 from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array, Spec, dtype_of, normalize_axes
 from autotape._ops.elementwise import isnan, refuse_where, where
+from autotape._ops.linear import expand, full, reshape
 from autotape._ops.sorting import argsort, pick
-from autotape._ops.structure import cast, expand, full, move_axis, reshape
+from autotape._ops.structure import cast, move_axis
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core.foreign import is_foreign
 from autotape._core.shapes import (
     Array,
     Shape,
@@ -20,8 +21,9 @@ from autotape._core.shapes import (
     normalize_axes,
     same_shape,
 )
-from autotape._core.tensor import Foreign, Tensor
-from autotape._core.views import view, was_written
+from autotape._core.tensor import Tensor, data_of
+from autotape._core.views import as_view, lineage, view, was_written
+from autotape._ops import linear
 from autotape._ops import structure as ops
 from autotape._ops.windows import windows
 from autotape.numpy._conversion import array, operand
@@ -43,24 +45,22 @@ def layout(x: Array) -> Any:
     """An ndarray with the strides that `x` would have in NumPy, or `None` if they are unknown."""
     if not isinstance(x, Tensor):
         return np.asarray(x)
-    if not isinstance(x._data, Foreign) and not was_written(x):
-        return np.asarray(x._data)
-    reads = []
-    while x._view is not None:
-        reads.append(x._view.read)
-        x = x._view.parent
-    if not is_known(x.shape):
-        return None if reads else np.empty(0)
-    result = np.empty(x.shape, x.dtype) if isinstance(x._data, Foreign) else x._data
-    for read in reversed(reads):
-        result = read(result)
-    return np.asarray(result)
+    if not is_foreign(x) and not was_written(x):
+        return np.asarray(data_of(x))
+    root = lineage(x)[-1]
+    if not is_known(root.shape):
+        return np.empty(0) if root is x else None
+    whole = np.empty(root.shape, root.dtype) if is_foreign(root) else data_of(root)
+    return np.asarray(as_view(x, whole))
 
 
 def _reshaped_view(a: Array, shape: Shape, result: Array = None) -> Array:
     old = a.shape
     return view(
-        a, lambda x: ops.reshape(x, shape=shape), lambda _, new: ops.reshape(new, shape=old), result
+        a,
+        lambda x: linear.reshape(x, shape=shape),
+        lambda _, new: linear.reshape(new, shape=old),
+        result,
     )
 
 
@@ -101,15 +101,19 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     shape = _resolve(as_shape(shape), a.shape)
     if is_fortran(a, order):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
-    result = ops.reshape(a, shape=shape)
+    result = linear.reshape(a, shape=shape)
     if copy:
         return ops.copy(result, order="C")
     strided = layout(a)
     if strided is None:
-        return view(a, lambda x: ops.reshape(x, shape=shape), None, result)
+        return view(a, lambda x: linear.reshape(x, shape=shape), None, result)
     if not strided.flags.c_contiguous:
-        computed = isinstance(a, Tensor) and strided is a._data and hasattr(result._data, "base")
-        if not np.may_share_memory(strided, result._data if computed else strided.reshape(shape)):
+        computed = (
+            isinstance(a, Tensor) and strided is data_of(a) and hasattr(data_of(result), "base")
+        )
+        if not np.may_share_memory(
+            strided, data_of(result) if computed else strided.reshape(shape)
+        ):
             if copy is False:
                 raise ArgumentError("unable to avoid a copy while reshaping")
             return result
@@ -184,14 +188,14 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     dims = as_shape(shape)
-    return view(operand(array), lambda x: ops.expand(x, dims))
+    return view(operand(array), lambda x: linear.expand(x, dims))
 
 
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = array(a)
     if axis is None:
-        return ops.reshape(roll(ravel(a), shift, 0), shape=a.shape)
+        return linear.reshape(roll(ravel(a), shift, 0), shape=a.shape)
     pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(shift, axis)
     for step, along in pairs:
         a = ops.roll(a, shift=int(step), axis=normalize_axis_index(int(along), a.ndim))
@@ -210,7 +214,7 @@ def with_axis(a: Any, axis: int | None) -> tuple[Array, int]:
     """An array and one non-negative axis of it; `None` flattens it."""
     a = array(a)
     if axis is None or not a.ndim:
-        a = ops.reshape(a, shape=(a.size,))
+        a = linear.reshape(a, shape=(a.size,))
     return a, normalize_axis_index(axis or 0, a.ndim)
 
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from autotape._core.errors import ArgumentError
 from autotape._core.op import Op
-from autotape._core.shapes import Array, Axes, Spec, normalize_axes, reduced_shape
-from autotape._ops import elementwise, scans, structure
+from autotape._core.shapes import Array, Axes, DType, Spec, normalize_axes, reduced_shape
+from autotape._ops import elementwise, linear, scans, structure
 from autotape._ops import reductions as ops
-from autotape._ops.structure import cast, expand, full, join, move_axis
+from autotape._ops.joining import join
+from autotape._ops.linear import expand, full
+from autotape._ops.structure import cast, move_axis
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
@@ -29,7 +31,7 @@ def as_rows(a: Array, axes: Axes, keepdims: bool = False) -> Array:
     shape = (*reduced_shape(a.shape, axes, keepdims), math.prod([a.shape[i] for i in axes]))
     if list(order) != sorted(order):
         a = structure.transpose(a, axes=order)
-    return a if a.shape == shape else structure.reshape(a, shape=shape)
+    return a if a.shape == shape else linear.reshape(a, shape=shape)
 
 
 def selection(where: Any, a: Array) -> Array:
@@ -107,7 +109,7 @@ def mean(
     )
 
 
-def farthest(dtype: np.dtype[Any], sign: int) -> Any:
+def farthest(dtype: DType, sign: int) -> Any:
     """The greatest value of a dtype, or with a negative `sign` the least."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min

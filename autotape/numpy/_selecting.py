@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array, normalize_axes
 from autotape._core.tensor import Tensor
+from autotape._ops import joining, linear
 from autotape._ops import structure as ops
 from autotape._ops.elementwise import refuse_where
 from autotape._ops.indexing import getitem, setitem
@@ -23,7 +24,7 @@ from autotape.numpy._rearranging import along, as_shape, at_least, moveaxis, rav
 
 def _packed(x: Array, shape: Any) -> Array:
     """A new array of `shape` in C order, so that reshaping it gives a view as it does in NumPy."""
-    x = ops.reshape(x, shape=tuple(shape))
+    x = linear.reshape(x, shape=tuple(shape))
     return ops.copy(x, order="C") if isinstance(x, Tensor) else x.copy()
 
 
@@ -124,8 +125,8 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
         raise ShapeError(f"repeats must be one count or {length} of them, and none negative")
     if counts.size == 1:
         count = int(counts.reshape(()))
-        spaced = ops.reshape(a, shape=(*before, length, 1, *after))
-        spread = ops.expand(spaced, (*before, length, count, *after))
+        spaced = linear.reshape(a, shape=(*before, length, 1, *after))
+        spread = linear.expand(spaced, (*before, length, count, *after))
         return _packed(spread, (*before, length * count, *after))
     if not isinstance(counts, Tensor):
         return take(a, np.repeat(np.arange(int(length)), counts), axis)
@@ -137,8 +138,8 @@ def tile(A: Any, reps: Any) -> Array:
     counts = as_shape(reps)
     a = at_least(A, len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape))
-    spaced = ops.reshape(a, shape=tuple(n for dim in a.shape for n in (1, dim)))
-    spread = ops.expand(spaced, tuple(n for pair in pairs for n in pair))
+    spaced = linear.reshape(a, shape=tuple(n for dim in a.shape for n in (1, dim)))
+    spread = linear.expand(spaced, tuple(n for pair in pairs for n in pair))
     return _packed(spread, [count * dim for count, dim in pairs])
 
 
@@ -182,11 +183,13 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     new = at_least(ops.cast(array(values), arr.dtype), arr.ndim)
     new = new if places.ndim else moveaxis(new, 0, axis)
     count = new.shape[axis] if places.size == 1 else places.size
-    new = ops.expand(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    new = linear.expand(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
     if places.size == 1 and -length <= (at := operator.index(places.item())) <= length:
-        return ops.join([along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis)
+        return joining.join(
+            [along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis
+        )
     order = np.insert(np.arange(length), places.tolist(), length + np.arange(count))
-    return take(ops.join([arr, new], axis), order, axis)
+    return take(joining.join([arr, new], axis), order, axis)
 
 
 def _within(i: Array, length: Any) -> Array:

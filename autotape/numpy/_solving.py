@@ -10,6 +10,7 @@ from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array
 from autotape._ops import determinants, factors
 from autotape._ops import solves as ops
+from autotape._ops.linear import expand, reshape
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -20,7 +21,7 @@ from autotape._ops.matrices import (
     linalg_dtype,
 )
 from autotape._ops.products import product
-from autotape._ops.structure import cast, expand, identity, reshape, stop_gradient, transpose
+from autotape._ops.structure import cast, identity, stop_gradient, transpose
 from autotape.numpy._conversion import array, constant
 from autotape.numpy._dispatch import implements, without_rule
 

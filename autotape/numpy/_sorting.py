@@ -11,8 +11,10 @@ from autotape._core.tensor import Tensor
 from autotape._ops import sorting as ops
 from autotape._ops.elementwise import isnan, minimum, where
 from autotape._ops.indexing import getitem, setitem
+from autotape._ops.joining import join
+from autotape._ops.linear import reshape, zeros
 from autotape._ops.sorting import pick
-from autotape._ops.structure import cast, join, move_axis, reshape, zeros
+from autotape._ops.structure import cast, move_axis
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import nonzero

@@ -9,6 +9,7 @@ from autotape._core.shapes import Array, Spec
 from autotape._core.tensor import Tensor
 from autotape._ops import spectra as ops
 from autotape._ops.elementwise import conj, nonzero_or_one, real, where
+from autotape._ops.linear import zeros
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -23,7 +24,7 @@ from autotape._ops.matrices import (
     real_dtype,
 )
 from autotape._ops.solves import inv
-from autotape._ops.structure import cast, identity, stop_gradient, swap_last, zeros
+from autotape._ops.structure import cast, identity, stop_gradient, swap_last
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._solving import matrices, square
@@ -48,7 +49,7 @@ def _is_lower(uplo: str) -> bool:
 
 
 def hermitian_eig(a: Any, lower: bool, driver: str | None = None) -> tuple[Array, Array]:
-    """The values, and the vectors, which the caller is to doubt."""
+    """The values, and the vectors, whose ambiguity the caller is to mark."""
     a = hermitian_from(square(a), lower)
     w, v = ops.eigh(a, lower=lower, driver=driver)
     return ops.eigenvalues(a, w, v), v

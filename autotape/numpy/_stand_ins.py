@@ -7,10 +7,11 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.errors import NoRuleError
-from autotape._core.shapes import Array, broadcast_shapes
+from autotape._core.shapes import Array, NDArray, broadcast_shapes
 from autotape._core.tensor import Tensor
 from autotape._core.views import is_scalar
-from autotape._ops.structure import cast, reshape
+from autotape._ops.linear import reshape
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, holds_tensor, operand, tensor
 from autotape.numpy._creation import arange, linspace, meshgrid
 from autotape.numpy._joining import concatenate, stack
@@ -38,7 +39,7 @@ class _AnyArray(type):
         return adopt(made, []) if made.base is None else made
 
 
-class ndarray(np.ndarray[Any, Any], metaclass=_AnyArray):
+class ndarray(NDArray, metaclass=_AnyArray):
     """As `numpy.ndarray`, but `isinstance` counts tensors too."""
 
 

@@ -9,11 +9,13 @@ from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._ops import elementwise as ops
-from autotape._ops import structure
+from autotape._ops import linear, structure
 from autotape._ops.indexing import getitem
+from autotape._ops.joining import join
+from autotape._ops.linear import expand
 from autotape._ops.norms import euclidean_norm
 from autotape._ops.stepwise import from_parts
-from autotape._ops.structure import cast, expand, join, stop_gradient, swap_last
+from autotape._ops.structure import cast, stop_gradient, swap_last
 from autotape.numpy import _reductions
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
@@ -74,7 +76,7 @@ def aligned_weights(weights: Any, a: Array, axis: Any) -> Array:
     if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
         raise ShapeError(f"weights of shape {weights.shape} do not fit axis {axis} of {a.shape}")
     weights = structure.transpose(weights, axes=structure.inverse_permutation(axes))
-    return structure.reshape(
+    return linear.reshape(
         weights, shape=tuple(n if i in axes else 1 for i, n in enumerate(a.shape))
     )
 
@@ -105,7 +107,7 @@ def _variables(m: Array, rowvar: bool) -> Array:
     if m.ndim > 2:
         raise ShapeError(f"observations have at most 2 dimensions, not shape {m.shape}")
     if m.ndim < 2:
-        return structure.reshape(m, shape=(1, m.size))
+        return linear.reshape(m, shape=(1, m.size))
     return m if rowvar else swap_last(m)
 
 

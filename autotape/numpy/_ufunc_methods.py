@@ -13,7 +13,9 @@ from autotape._core.shapes import Array, Spec, shape_of
 from autotape._core.tensor import Tensor
 from autotape._ops import elementwise
 from autotape._ops.indexing import add_at, getitem, setitem
-from autotape._ops.structure import cast, expand, identity, join, move_axis, reshape, zeros
+from autotape._ops.joining import join
+from autotape._ops.linear import expand, reshape, zeros
+from autotape._ops.structure import cast, identity, move_axis
 from autotape.numpy import _nan_reductions, _reductions
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements, store

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.dispatch import FUNCTIONS
 from autotape._core.errors import ShapeError
+from autotape._core.hooks import FUNCTIONS
+from autotape._core.reading import plain_data
 from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, plain_data
+from autotape._core.tensor import Tensor
 from autotape._ops.elementwise import where as select
 from autotape._ops.indexing import setitem
-from autotape._ops.structure import cast, expand, identity, reshape
+from autotape._ops.linear import expand, reshape
+from autotape._ops.structure import cast, identity
 from autotape.numpy._conversion import array, check_cast, holds_tensor, operand
 from autotape.numpy._dispatch import store
 from autotape.numpy._indexing import changed_at, set_item, without_extra_axes

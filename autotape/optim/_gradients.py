@@ -10,7 +10,8 @@ from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._ops.indexing import add_at
-from autotape._ops.structure import at_least_double, cast, zeros
+from autotape._ops.linear import zeros
+from autotape._ops.structure import at_least_double, cast
 from autotape.numpy._conversion import array
 
 

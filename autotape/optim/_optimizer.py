@@ -8,9 +8,11 @@ import numpy as np
 from autotape._core import nests
 from autotape._core.context import current
 from autotape._core.errors import ArgumentError, ShapeError, warn
+from autotape._core.foreign import Foreign
 from autotape._core.indexed_slices import IndexedSlices
-from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Foreign, Tensor, read, wrap
+from autotape._core.reading import read
+from autotape._core.shapes import Array, DType, same_shape
+from autotape._core.tensor import Tensor, data_of, wrap
 from autotape._core.variable import Variable
 from autotape._core.views import write
 from autotape._ops.indexing import getitem
@@ -31,11 +33,11 @@ def _operand(x: Array) -> Array:
     """The bare array, on which arithmetic is cheaper, if no scope could be watching."""
     if not isinstance(x, Tensor) or current().active:
         return x
-    data = read(x)._data
+    data = data_of(read(x))
     return x if isinstance(data, Foreign) else data
 
 
-def _working_dtype(variable: Variable) -> np.dtype[Any]:
+def _working_dtype(variable: Variable) -> DType:
     return np.result_type(variable.dtype, np.float32)  # half precision cannot hold a moment
 
 
@@ -142,7 +144,7 @@ class Optimizer:
             )
             return
         rate, step = _operand(array(_checked_rate(self.learning_rate))), _operand(self.step) + 1
-        rules: dict[np.dtype[Any], Rule] = {}
+        rules: dict[DType, Rule] = {}
         writes = []
         for variable, gradient in gradients.items():
             real = np.finfo(_working_dtype(variable)).dtype

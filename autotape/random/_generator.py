@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Shape, broadcast_shapes, shape_of
-from autotape._core.tensor import Tensor, snapshot
+from autotape._core.reading import snapshot
+from autotape._core.shapes import DType, Shape, broadcast_shapes, shape_of
+from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
 from autotape._ops.draws import draw
 from autotape._ops.structure import cast
@@ -50,7 +51,7 @@ def _shape_for(shape: Any, *parameters: Any) -> Shape:
     return shape
 
 
-def _float_type(dtype: Any) -> np.dtype[Any]:
+def _float_type(dtype: Any) -> DType:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ArgumentError(f"draw float32 or float64 and cast it, not {np.dtype(dtype)}")
     return np.dtype(dtype)

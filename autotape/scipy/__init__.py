@@ -7,7 +7,7 @@ Names with no derivative to give are SciPy's own. SciPy is imported on first use
 import importlib as _importlib
 from typing import Any as _Any
 
-from autotape._core.dispatch import LAZY_FUNCTIONS as _LAZY_FUNCTIONS
+from autotape._core.hooks import LAZY_FUNCTIONS as _LAZY_FUNCTIONS
 
 __all__ = ["fft", "integrate", "linalg", "optimize", "signal", "special", "stats"]
 

@@ -9,8 +9,8 @@ from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
 from autotape._ops import equations
 from autotape._ops.elementwise import conj, real, where
+from autotape._ops.joining import join
 from autotape._ops.matrices import as_row, resized
-from autotape._ops.structure import join
 from autotape.numpy._conversion import array
 from autotape.numpy._solving import cholesky, matrices
 from autotape.numpy._spectra import hermitian_eig

@@ -10,8 +10,9 @@ from autotape._core.shapes import Array, Shape, normalize_axes
 from autotape._ops import convolution as ops
 from autotape._ops.elementwise import conj, where
 from autotape._ops.equations import solve_banded
+from autotape._ops.linear import expand
 from autotape._ops.matrices import as_column, flipped, linalg_dtype, window
-from autotape._ops.structure import cast, expand, inverse_permutation, move_axis, transpose
+from autotape._ops.structure import cast, inverse_permutation, move_axis, transpose
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 

@@ -8,8 +8,9 @@ from scipy import linalg
 from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array
 from autotape._ops import factors, matrix_functions, solves, spectra
-from autotape._ops.ambiguity import doubted
+from autotape._ops.ambiguity import ambiguous
 from autotape._ops.elementwise import conj, real, sqrt, where
+from autotape._ops.linear import expand
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -24,7 +25,7 @@ from autotape._ops.matrices import (
     real_dtype,
     symmetric_from,
 )
-from autotape._ops.structure import cast, expand, identity, stop_gradient, swap_last
+from autotape._ops.structure import cast, identity, stop_gradient, swap_last
 from autotape.numpy import _spectra
 from autotape.numpy._solving import matrices, square
 from autotape.scipy._binding import stands_for
@@ -105,7 +106,7 @@ def schur(a: Any, output: str = "real") -> tuple[Array, Array]:
     if t.dtype.kind != "c":
         return t, z
     # LAPACK leaves the phases of complex vectors to chance.
-    return doubted(t, np.False_, ~on_diagonal(t)), doubted(z, np.False_, np.True_)
+    return ambiguous(t, np.False_, ~on_diagonal(t)), ambiguous(z, np.False_, np.True_)
 
 
 @stands_for(linalg.svd)
@@ -169,8 +170,8 @@ def selected(w: Array, by_index: Any, by_value: Any) -> slice:
 
 
 def eigenpairs(w: Array, v: Array, part: slice) -> tuple[Array, Array]:
-    """Some values and vectors; a tie among the others casts no doubt on these."""
-    return w[..., part], doubted(v[..., part], spectra.tied(as_row(w))[..., part], np.False_)
+    """Some values and vectors; a tie among the others leaves these determined."""
+    return w[..., part], ambiguous(v[..., part], spectra.tied(as_row(w))[..., part], np.False_)
 
 
 @stands_for(linalg.eigh)
@@ -234,7 +235,7 @@ def eig(a: Any, b: Any = None, right: bool = True) -> Any:
     has_free_phase = np.False_ if b is None else column_sums(v != real(v)) > 0
     if a.dtype.kind != "c" and _spectra.holds(w == real(w), False):
         v = real(v)
-    return w, doubted(v, spectra.tied(as_row(w)), has_free_phase)
+    return w, ambiguous(v, spectra.tied(as_row(w)), has_free_phase)
 
 
 @stands_for(linalg.eigvals)

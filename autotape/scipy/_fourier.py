@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import fft
 
-from autotape._core.dispatch import FUNCTIONS
 from autotape._core.errors import ArgumentError
+from autotape._core.hooks import FUNCTIONS
 from autotape._core.shapes import Array
 from autotape._ops import fourier as ops
 from autotape._ops.matrices import linalg_dtype, resized
@@ -74,9 +74,9 @@ def _register_trigonometric(kind: str, is_inverse: bool) -> None:
         return x
 
 
-for _name in "fft ifft rfft irfft".split():
+for _function in (fft.fft, fft.ifft, fft.rfft, fft.irfft):
     for _suffix in ("", "2", "n"):
-        _register_fourier(_name + _suffix)
+        _register_fourier(_function.__name__ + _suffix)
 for _name in ("hfft", "ihfft"):
     _register_fourier(_name)
 for _name in ("fftshift", "ifftshift"):

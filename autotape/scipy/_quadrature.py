@@ -7,7 +7,8 @@ from scipy import integrate
 
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array
-from autotape._ops.structure import expand, move_axis
+from autotape._ops.linear import expand
+from autotape._ops.structure import move_axis
 from autotape.numpy._calculus import diff, trapezoid
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements

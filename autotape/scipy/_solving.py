@@ -10,6 +10,7 @@ from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array
 from autotape._ops import equations, factors, solves
 from autotape._ops.elementwise import where
+from autotape._ops.linear import reshape
 from autotape._ops.matrices import (
     adjoint,
     as_column,
@@ -21,7 +22,7 @@ from autotape._ops.matrices import (
     symmetric_from,
     triangle,
 )
-from autotape._ops.structure import at_least_double, cast, reshape, swap_last
+from autotape._ops.structure import at_least_double, cast, swap_last
 from autotape.numpy import _solving as dense
 from autotape.numpy._conversion import array
 from autotape.numpy._spectra import least_squares, pseudo_inverse, rounding_level

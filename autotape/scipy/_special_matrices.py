@@ -10,6 +10,8 @@ from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.shapes import Array, broadcast_shapes
 from autotape._ops.convolution import convolve
 from autotape._ops.elementwise import conj, real, where
+from autotape._ops.joining import join
+from autotape._ops.linear import expand, reshape, zeros
 from autotape._ops.matrices import (
     as_column,
     as_row,
@@ -18,15 +20,7 @@ from autotape._ops.matrices import (
     reciprocal_unless,
     window,
 )
-from autotape._ops.structure import (
-    at_least_double,
-    expand,
-    join,
-    move_axis,
-    reshape,
-    swap_last,
-    zeros,
-)
+from autotape._ops.structure import at_least_double, move_axis, swap_last
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._solving import solve_matrices, square

@@ -60,3 +60,11 @@ def test_a_tie_in_one_row_does_not_make_up_for_nan_in_another():
     gradient = at.grad(lambda x: np.sum(np.max(x, 1)))(x)
     assert np.isnan(gradient[0]).all()
     assert gradient[1, 0] == gradient[1, -1] == 0.5
+
+
+def test_the_gradients_of_large_slices():
+    x = np.random.default_rng(0).normal(size=500_001)
+    gradient = at.grad(lambda x: np.sum(x[1:] * x[:-1]))
+    want = np.r_[0, x[:-1]] + np.r_[x[1:], 0]
+    assert_close(gradient(x), want)
+    assert_close(at.function(gradient, backend="numpy")(x), want)

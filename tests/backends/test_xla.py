@@ -7,7 +7,7 @@ import scipy.special
 
 import autotape as at
 from autotape._backends.xla import fusion, stages
-from autotape._backends.xla.arrays import DeviceArray
+from autotape._backends.xla.arrays import is_resident
 from autotape._backends.xla.lowering import LOWERINGS
 from autotape._core.op import OPS
 from tests.oracle import assert_close
@@ -43,11 +43,8 @@ def check(f, *args, rtol=1e-12):
 @pytest.mark.parametrize(("dtype", "rtol"), [("float64", 1e-12), ("float32", 1e-5)])
 def test_elementwise_ops_at_special_points(device_only, dtype, rtol):
     extra = [OPS[name] for name in ("sign", "sech_squared", "arcsin_slope")]
-    left_out = {"floor_divide", "remainder", "fmod", "invert"}
-    ops = [
-        OPS[name] for name in LOWERINGS.keys() - left_out if "bitwise" not in name and name in OPS
-    ]
-    ops = sorted((op for op in ops if op.ufunc), key=repr)
+    lowered = LOWERINGS.keys() - {np.floor_divide, np.remainder, np.fmod, np.invert}
+    ops = [op for name, op in sorted(OPS.items()) if op.ufunc in lowered and "bitwise" not in name]
 
     def f(x, y):
         results = [op(*(x, y)[: op.ufunc.nin]) for op in ops]
@@ -200,8 +197,8 @@ def test_variables_stay_on_the_device():
         return w.sum()
 
     assert [step(np.ones(3)), step(np.ones(3))] == [6, 14]
-    assert type(w._data) is DeviceArray and w._data._host is None
-    assert scale._data._device is not None
+    assert is_resident(w._data) and w._data.payload.numpy is None
+    assert scale._data.payload.jax is not None
     with at.GradientTape() as tape:
         loss = np.sum(w * w) + xla(lambda: np.sum(w * scale))()
     assert_close(tape.gradient(loss, [w, scale]), [np.array([2.0, 16, 16]), np.float64(14)], 1e-15)

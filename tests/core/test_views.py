@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import random
 
 import numpy as np
 import pytest
@@ -225,3 +226,24 @@ def test_watching_a_base_leaves_its_views_known_to_earlier_recorders():
     assert tape.gradient(energy, head).tolist() == [2, 4]
     assert tape.gradient(head, x).tolist() == [1, 1, 0]
     assert forward.jvp(head).tolist() == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_rows_are_shuffled_under_any_name(make):
+    def reorder(x, how):
+        how(x)
+        return x
+
+    rows = np.arange(14.0).reshape(7, 2)
+    order = reorder(list(range(7)), make(3).shuffle)
+    assert reorder(at.tensor(rows), make(3).shuffle).tolist() == rows[order].tolist()
+    gradient = at.grad(lambda x: np.sum(reorder(x * 1, make(3).shuffle) * rows))(rows)
+    assert gradient[order].tolist() == rows.tolist()
+
+
+def test_swapping_rows_through_views_says_that_numpy_differs():
+    x = at.tensor([[1.0], [2.0]])
+    with pytest.warns(at.AutotapeWarning, match="would lose a row"):
+        x[0], x[1] = x[1], x[0]
+    assert x.tolist() == [[2], [1]]

@@ -32,7 +32,10 @@ def test_two_ranks_train_the_weights_that_one_does(tmp_path):
     [
         ("1 / (1 - at.distributed.rank()); at.distributed.barrier()", "ZeroDivisionError"),
         ("1 / (1 - at.distributed.rank()); time.sleep(999)", "ZeroDivisionError"),
-        ("1 / (1 - int(os.environ['PMI_RANK'])); at.distributed.barrier()", "ZeroDivisionError"),
+        (
+            "import autotape.distributed as d; 1 / (1 - int(os.environ['PMI_RANK'])); d.barrier()",
+            "ZeroDivisionError",
+        ),
         (
             "at.distributed.rank() and sys.exit(); at.distributed.barrier()",
             "rank 1 has reached the end of its program",

@@ -7,7 +7,6 @@ import scipy.special
 
 import autotape as at
 from autotape._core.op import OPS
-from autotape.graph._saved.schema import is_saveable
 from tests.fixtures import saved_v1
 from tests.ops.test_samples import Case
 from tests.oracle import assert_close
@@ -40,6 +39,16 @@ def test_a_file_of_version_1_opens(backend):
         assert loaded.variables[1].numpy() == variables[1].numpy()
 
 
+def test_a_file_with_the_former_convolution_opens():
+    def f(x, y):
+        results = [np.convolve(x, y, mode) for mode in ("full", "valid", "same")]
+        return [*results, *at.grad(lambda x, y: np.sum(np.convolve(x, y) ** 2), (0, 1))(x, y)]
+
+    loaded = at.graph.load(Path(saved_v1.__file__).with_name("convolve_v1.atf"))
+    *results, gradients = loaded(x := np.arange(5.0), X[:2])
+    assert_close([*results, *gradients], f(x, X[:2]))
+
+
 def test_another_process_needs_no_source(tmp_path):
     at.graph.save(tmp_path / "f.atf", lambda x: np.sum(scipy.special.erf(x)), (X,))
     code = (
@@ -62,7 +71,7 @@ def test_every_row_of_the_sample_table_and_its_gradient():
             continue
         assert_close(loaded(*case.args), case.everything(*case.args), case.rtol)
     assert {name: x for name, x in refused.items() if "cannot hold the op" not in x} == {}
-    unsaveable = {name for name, op in OPS.items() if not is_saveable(op) and not op.effect}
+    unsaveable = {name for name, op in OPS.items() if op.takes is None and not op.effect}
     assert unsaveable == {"call", "copy_in", "copy_out", "pack", "unpack", "sum_out"}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import autotape as at
-from autotape._core.dispatch import FUNCTIONS
+from autotape._core.hooks import FUNCTIONS
 from autotape._core.op import Op
 from autotape.numpy._dispatch import full_name
 from tests.oracle import OpLog

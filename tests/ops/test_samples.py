@@ -161,4 +161,4 @@ def test_every_op_has_a_row():
                 case.everything(*case.args)
                 if case.is_differentiable:
                     case.derivatives(*case.xs)
-    assert sorted(OPS.keys() - log.names) == []
+    assert sorted({op.name for op in OPS.values()} - log.names) == []

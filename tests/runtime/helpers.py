@@ -7,7 +7,7 @@ import numpy as np
 
 import autotape as at
 from autotape._core.execute import execute
-from autotape._core.op import OPS, Op
+from autotape._core.op import Op
 
 
 def here(offset=0):
@@ -20,8 +20,7 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("autotape")]
 
 
-_hooked = Op("hooked", lambda x, hook: hook(x) or x, lambda x, hook: x, None)
-del OPS["hooked"]
+_hooked = Op("hooked", lambda x, hook: hook(x) or x, None, infer=lambda x, hook: x, batch=None)
 
 
 def hooked(x, hook):

@@ -16,20 +16,21 @@ from autotape._core import nests
 from autotape._core.context import Interpreter, current
 from autotape._core.errors import ArgumentError
 from autotape._core.following import is_followed, links_of
+from autotape._core.foreign import is_foreign
 from autotape._core.shapes import Array
-from autotape._core.tensor import Foreign, Tensor
+from autotape._core.tensor import Tensor, node_if_any
 from autotape._core.variable import Variable
 from autotape._ops.elementwise import conj
-from autotape._ops.structure import zeros
+from autotape._ops.linear import zeros
 
 
 def _is_seen(x: Array) -> bool:
-    return isinstance(x, Tensor) and (isinstance(x._data, Foreign) or is_followed(x._node))
+    return isinstance(x, Tensor) and (is_foreign(x) or is_followed(node_if_any(x)))
 
 
 def _is_on_a_private_tape(y: Any) -> bool:
     """Whether the function recorded `y` itself, so that its rule may ask for the gradient of it."""
-    tapes = [link.recorder for link in links_of(y._node if isinstance(y, Tensor) else None)]
+    tapes = [link.recorder for link in links_of(node_if_any(y))]
     return any(type(t) is Recording and not t.spent and t not in current().entered for t in tapes)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.boundary import as_result, deliver, is_weak
+from autotape._autodiff.boundary import as_result, deliver
 from autotape._autodiff.capture import Capture, Substitution
 from autotape._autodiff.closures import rebound
 from autotape._autodiff.custom.surroundings import Surroundings
@@ -17,9 +17,11 @@ from autotape._core import nests
 from autotape._core.context import using
 from autotape._core.errors import NoRuleError, ShapeError, StateError
 from autotape._core.execute import execute
+from autotape._core.foreign import Foreign, is_weak
 from autotape._core.op import Op
+from autotape._core.reading import snapshot
 from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Foreign, Tensor, snapshot
+from autotape._core.tensor import Tensor, data_of, node_if_any
 from autotape._core.variable import Variable
 from autotape._ops.structure import identity, stop_gradient
 from autotape.numpy._conversion import array, as_tensor, constant
@@ -113,9 +115,9 @@ class CustomCall:
         return {i: x for i, x in self.read_by_function.items() if isinstance(x, Variable)}
 
     def refuse_captured(self, flows: Sequence[bool], covered: Iterable[Variable] = ()) -> None:
-        nodes = {variable._node for variable in covered}  # which their snapshots share
+        nodes = {node_if_any(variable) for variable in covered}  # which their snapshots share
         for i, x in self.read_by_function.items():
-            if flows[i] and x._node not in nodes:
+            if flows[i] and node_if_any(x) not in nodes:
                 kind, cure = (
                     ("variable", self.variable_cure) if isinstance(x, Variable) else ("tensor", "")
                 )
@@ -138,7 +140,7 @@ class CustomCall:
 
 
 def _agree(a: Array, b: Array) -> bool:
-    a, b = (x._data if isinstance(x, Tensor) else x for x in (a, b))
+    a, b = (data_of(x) for x in (a, b))
     if isinstance(a, Foreign) or isinstance(b, Foreign):
         return same_shape(a.shape, b.shape)
     is_equal = np.array_equal(a, b)

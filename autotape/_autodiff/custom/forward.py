@@ -11,7 +11,7 @@ from autotape._autodiff.rules import custom_forward
 from autotape._core import nests
 from autotape._core.errors import ArgumentError, StateError
 from autotape._core.shapes import Array
-from autotape._ops.structure import zeros
+from autotape._ops.linear import zeros
 from autotape.numpy._conversion import array
 
 

@@ -1,8 +1,8 @@
 """The `native` backend: fused, vectorised loops compiled by LLVM.
 
 `lowering` and its `rules` describe each value of the graph as a lazy `sources.Source`, and
-`schedule` gathers the ones that must be stored into loops. `loop_nests` resolves a loop to plain strided
-expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays out the buffers, and
+`schedule` gathers the ones that must be stored into loops. `loop_nests` resolves a loop to plain
+strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays out the buffers, and
 `executable` runs the steps.
 """
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from autotape._backends.native.jit import compile_module
 from autotape._kernels.blas import thread_routines
-from autotape._kernels.threads import MAX_THREADS
 
+MAX_THREADS = 8
 ROW_WIDTH = 5
 FIRST_EXTERNAL_SLOT = 2  # slot 0 is null, for absolute addresses, and slot 1 is the workspace
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._backends.native.functions import FUNCTIONS
+from autotape._backends.native.functions import FUNCTIONS, Key
 from autotape._backends.native.schedule import Fallback, Schedule, Step, Task
 from autotape._backends.native.sources import Computed, Source, Strided, broadcast, constant, fresh
 from autotape._compiler.graph import Graph
+from autotape._ops.structure import astype
 
 
 def is_native(x: Any) -> bool:
@@ -18,14 +19,14 @@ def is_native(x: Any) -> bool:
 
 
 def cast(x: Source, dtype: Any) -> Source:
-    return x if x.dtype == dtype else Computed("astype", [x], np.dtype(dtype))
+    return x if x.dtype == dtype else Computed(astype, [x], np.dtype(dtype))
 
 
-def compute(name: str, x: Source, *others: Any, dtype: Any = None) -> Computed:
+def compute(key: Key, x: Source, *others: Any, dtype: Any = None) -> Computed:
     """An elementwise function of `x`, and of other sources or numbers that broadcast to it."""
     operands = [y if isinstance(y, Source) else constant(x.dtype.type(y)) for y in others]
     operands = [x, *[broadcast(y, x.shape) for y in operands]]
-    return Computed(name, operands, np.dtype(dtype or x.dtype), FUNCTIONS[name].cost)
+    return Computed(key, operands, np.dtype(dtype or x.dtype), FUNCTIONS[key].cost)
 
 
 class Emitter:
@@ -54,7 +55,7 @@ class Emitter:
         return source if isinstance(source, Strided) else self.dense(source)
 
     def assign(
-        self, target: Any, source: Source, combine: str | None = None, alone: bool = True
+        self, target: Any, source: Source, combine: np.ufunc | None = None, alone: bool = True
     ) -> None:
         """Unless it is `alone`, the store may be moved up into an earlier loop."""
         if not is_native(source):

@@ -16,7 +16,7 @@ from autotape._backends.native.schedule import Fallback, Schedule, Step
 from autotape._backends.native.sources import Buffer, Strided
 from autotape._backends.numpy_backend import Report, Runner
 from autotape._compiler.tracing import GuardFailed
-from autotape._core.execute import outputs_of
+from autotape._core.op import outputs_of
 
 _FAILURES = (GuardFailed, IndexError)
 

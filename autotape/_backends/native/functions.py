@@ -1,16 +1,21 @@
 """The elementwise ops that have native code, and the dtypes for which they do."""
 
+import inspect
 import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from autotape._backends.native import vector_math
 from autotape._backends.native.ir import Val
 from autotape._backends.native.vector_math import by_lane
+from autotape._core.op import Op
+from autotape._ops.elementwise import gated, real, real_sign, sech_squared, share, tanh_slope, where
+
+Key: TypeAlias = Op | Callable[..., object]  # an op, its ufunc, or a function that rules share
 
 COSTLY = 20  # from this cost on, a value is worth storing rather than computing twice
 
@@ -37,16 +42,16 @@ def _share(x: Val, y: Val) -> Val:
     return (x > y).select(1, x.compare("eq", y).select(x.like(0.5), 0))
 
 
-def _gap(x: Val, y: Val) -> Val:
+def gap(x: Val, y: Val) -> Val:
     """`x - y`, which is 0 for equal infinities too."""
     return x.compare("eq", y).select(0, x - y)
 
 
 def _logaddexp(x: Val, y: Val) -> Val:
-    return _extreme("gt")(x, y) + vector_math.log1p(vector_math.exp(-_absolute(_gap(x, y))))
+    return _extreme("gt")(x, y) + vector_math.log1p(vector_math.exp(-_absolute(gap(x, y))))
 
 
-def _binade(x: Val) -> Val:
+def binade(x: Val) -> Val:
     """The power of two at or below `x`, kept where it and its reciprocal are normal."""
     tiny = np.finfo(x.dtype).tiny
     x = (x > tiny).select((x < 1 / tiny).select(x, 1 / tiny), tiny)
@@ -68,62 +73,81 @@ def _as_bool(x: Val) -> Val:
     return x.compare("ne", 0)
 
 
-def _transcendental(name: str) -> Function:
-    vector = getattr(vector_math, name)
+def _from_libm(ufunc: np.ufunc) -> Function:
+    symbol = ufunc.__name__.replace("arc", "a").replace("power", "pow")
+    return Function(partial(by_lane, symbol), "f", 2 * COSTLY)
+
+
+def _transcendental(ufunc: np.ufunc) -> Function:
+    vector = getattr(vector_math, name := ufunc.__name__)
     return Function(lambda x: vector(x) if x.lanes > 1 else by_lane(name, x), "f", COSTLY)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "add": Function(operator.add, "fiu"),
-    "subtract": Function(operator.sub, "fiu"),
-    "multiply": Function(operator.mul),
-    "divide": Function(operator.truediv, "f", 3),
-    "reciprocal": Function(lambda x: x.like(1) / x, "f", 3),
-    "negative": Function(operator.neg, "fiu"),
-    "square": Function(lambda x: x * x, "fiu"),
-    "absolute": Function(_absolute, "fiu"),
-    "sign": Function(_sign, "fiu", 3),
-    "maximum": Function(_extreme("gt"), cost=2),
-    "minimum": Function(_extreme("lt"), cost=2),
-    "share": Function(_share, "f", 2),
-    "gated": Function(lambda x, weight: weight.compare("eq", 0).select(0, x * weight), "f", 2),
-    "where": Function(Val.select),
-    "isnan": Function(lambda x: x.compare("ne", x)),
-    "isinf": Function(lambda x: _absolute(x).compare("eq", math.inf), "f"),
-    "isfinite": Function(lambda x: _absolute(x) < math.inf, "f"),
-    "bitwise_and": Function(operator.and_, "iub"),
-    "bitwise_or": Function(operator.or_, "iub"),
-    "bitwise_xor": Function(operator.xor, "iub"),
-    "invert": Function(lambda x: x ^ -1, "iub"),
-    "logical_and": Function(lambda x, y: _as_bool(x) & _as_bool(y)),
-    "logical_or": Function(lambda x, y: _as_bool(x) | _as_bool(y)),
-    "logical_xor": Function(lambda x, y: _as_bool(x) ^ _as_bool(y)),
-    "logical_not": Function(lambda x: x.compare("eq", 0)),
-    "copysign": Function(lambda x, y: x.intrinsic("copysign", y), "f"),
-    "sqrt": Function(lambda x: x.intrinsic("sqrt"), "f", 6),
-    "sech_squared": Function(vector_math.sech_squared, "f", COSTLY),
-    "tanh_slope": Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
-    "logaddexp": Function(_logaddexp, "f", 2 * COSTLY),
-    "floor_divide": Function(lambda x, y: _divmod(x, y)[0], "i", COSTLY),
-    "remainder": Function(lambda x, y: _divmod(x, y)[1], "i", COSTLY),
-    "gap": Function(_gap, "f", 2),
-    "binade": Function(_binade, "f", 3),
-    "expit": Function(vector_math.expit, "f", COSTLY),
+FUNCTIONS: dict[Key, Function] = {
+    np.add: Function(operator.add, "fiu"),
+    np.subtract: Function(operator.sub, "fiu"),
+    np.multiply: Function(operator.mul),
+    np.divide: Function(operator.truediv, "f", 3),
+    np.reciprocal: Function(lambda x: x.like(1) / x, "f", 3),
+    np.negative: Function(operator.neg, "fiu"),
+    np.square: Function(lambda x: x * x, "fiu"),
+    np.absolute: Function(_absolute, "fiu"),
+    real_sign: Function(_sign, "fiu", 3),
+    np.maximum: Function(_extreme("gt"), cost=2),
+    np.minimum: Function(_extreme("lt"), cost=2),
+    share: Function(_share, "f", 2),
+    gated: Function(lambda x, weight: weight.compare("eq", 0).select(0, x * weight), "f", 2),
+    where: Function(Val.select),
+    np.isnan: Function(lambda x: x.compare("ne", x)),
+    np.isinf: Function(lambda x: _absolute(x).compare("eq", math.inf), "f"),
+    np.isfinite: Function(lambda x: _absolute(x) < math.inf, "f"),
+    np.bitwise_and: Function(operator.and_, "iub"),
+    np.bitwise_or: Function(operator.or_, "iub"),
+    np.bitwise_xor: Function(operator.xor, "iub"),
+    np.invert: Function(lambda x: x ^ -1, "iub"),
+    np.logical_and: Function(lambda x, y: _as_bool(x) & _as_bool(y)),
+    np.logical_or: Function(lambda x, y: _as_bool(x) | _as_bool(y)),
+    np.logical_xor: Function(lambda x, y: _as_bool(x) ^ _as_bool(y)),
+    np.logical_not: Function(lambda x: x.compare("eq", 0)),
+    np.copysign: Function(lambda x, y: x.intrinsic("copysign", y), "f"),
+    np.sqrt: Function(lambda x: x.intrinsic("sqrt"), "f", 6),
+    sech_squared: Function(vector_math.sech_squared, "f", COSTLY),
+    tanh_slope: Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
+    np.logaddexp: Function(_logaddexp, "f", 2 * COSTLY),
+    np.floor_divide: Function(lambda x, y: _divmod(x, y)[0], "i", COSTLY),
+    np.remainder: Function(lambda x, y: _divmod(x, y)[1], "i", COSTLY),
+    gap: Function(gap, "f", 2),
+    binade: Function(binade, "f", 3),
+    vector_math.expit: Function(vector_math.expit, "f", COSTLY),
 }
-for _name in ("real", "conjugate"):
-    FUNCTIONS[_name] = Function(lambda x: x, "f")
-for _name in ("floor", "ceil", "trunc", "rint"):
-    FUNCTIONS[_name] = Function(operator.methodcaller("intrinsic", _name), "f")
-for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"):
-    FUNCTIONS[_name] = _transcendental(_name)
-for _name, _relation in {
-    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
-    "greater_equal": "ge",
+FUNCTIONS[real] = FUNCTIONS[np.conjugate] = Function(lambda x: x, "f")
+_ufunc: np.ufunc
+for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
+    FUNCTIONS[_ufunc] = Function(operator.methodcaller("intrinsic", _ufunc.__name__), "f")
+for _ufunc in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos):
+    FUNCTIONS[_ufunc] = _transcendental(_ufunc)
+for _ufunc, _relation in {
+    np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le", np.greater: "gt",
+    np.greater_equal: "ge",
 }.items():  # fmt: skip
-    FUNCTIONS[_name] = Function(partial(lambda relation, x, y: x.compare(relation, y), _relation))
-for _name in (
-    "power tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt exp2 log2 "
-    "log10 erfc"
-).split():
-    _symbol = _name.replace("arc", "a").replace("power", "pow")
-    FUNCTIONS[_name] = Function(partial(by_lane, _symbol), "f", 2 * COSTLY)
+    FUNCTIONS[_ufunc] = Function(partial(lambda relation, x, y: x.compare(relation, y), _relation))
+for _ufunc in (
+    np.power, np.tan, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan, np.arctan2, np.arcsinh,
+    np.arccosh, np.arctanh, np.hypot, np.cbrt, np.exp2, np.log2, np.log10,
+):  # fmt: skip
+    FUNCTIONS[_ufunc] = _from_libm(_ufunc)
+
+
+def function_for(op: Op) -> Key | None:
+    """The key of the op's native code, if it has any."""
+    if op.ufunc and op.ufunc not in FUNCTIONS:  # SciPy is slow to import, and so comes late
+        from scipy import special
+
+        erf, erfc, expit = map(inspect.unwrap, (special.erf, special.erfc, special.expit))
+        FUNCTIONS.update({erf: _transcendental(erf), erfc: _from_libm(erfc)})
+        FUNCTIONS[expit] = FUNCTIONS[vector_math.expit]
+    return key if (key := op.ufunc or op) in FUNCTIONS else None
+
+
+def name_of(key: Key) -> str:
+    return key.name if isinstance(key, Op) else key.__name__

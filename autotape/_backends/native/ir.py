@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core.shapes import DType
+
 BOOL, BYTE, INDEX = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
 _FLOATS = {4: "float", 8: "double"}
 _PREDICATES = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
 
 
-def type_of(dtype: np.dtype[Any], lanes: int = 1) -> str:
+def type_of(dtype: DType, lanes: int = 1) -> str:
     kind, size = dtype.kind, dtype.itemsize
     scalar = _FLOATS[size] if kind == "f" else "i1" if kind == "b" else f"i{8 * size}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
@@ -23,7 +25,7 @@ class Val:
 
     __slots__ = ("code", "dtype", "lanes", "name", "type")
 
-    def __init__(self, code: Code, name: str, dtype: np.dtype[Any], lanes: int = 1) -> None:
+    def __init__(self, code: Code, name: str, dtype: DType, lanes: int = 1) -> None:
         self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
         self.type = type_of(dtype, lanes)
 
@@ -101,7 +103,7 @@ class Val:
         dtype = np.dtype(dtype)
         return self.then(f"{opcode} {self} to {type_of(dtype, self.lanes)}", dtype)
 
-    def cast(self, dtype: np.dtype[Any]) -> Val:
+    def cast(self, dtype: DType) -> Val:
         """As NumPy's `astype`."""
         old, new = self.dtype.kind, dtype.kind
         grows = dtype.itemsize > self.dtype.itemsize or old == "b"
@@ -166,10 +168,10 @@ class Code:
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def value(self, instruction: str, dtype: np.dtype[Any], lanes: int = 1) -> Val:
+    def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Val:
         return Val(self, self.temporary(instruction), dtype, lanes)
 
-    def literal(self, number: Any, dtype: np.dtype[Any] = INDEX, lanes: int = 1) -> Val:
+    def literal(self, number: Any, dtype: DType = INDEX, lanes: int = 1) -> Val:
         if dtype.kind == "f":
             text = "0x" + np.array(dtype.type(number), ">f8").tobytes().hex()
         else:
@@ -184,13 +186,13 @@ class Code:
             result = result.then(f"insertelement {result}, {element}, i32 {i}")
         return result
 
-    def offset(self, pointer: str, dtype: np.dtype[Any], count: Val | int) -> str:
+    def offset(self, pointer: str, dtype: DType, count: Val | int) -> str:
         if isinstance(count, int) and not count:
             return pointer
         amount = count if isinstance(count, Val) else f"i64 {count}"
         return self.temporary(f"getelementptr {type_of(_stored(dtype))}, ptr {pointer}, {amount}")
 
-    def load(self, pointer: str, dtype: np.dtype[Any], lanes: int = 1) -> Val:
+    def load(self, pointer: str, dtype: DType, lanes: int = 1) -> Val:
         text = f"load {type_of(_stored(dtype), lanes)}, ptr {pointer}, align {dtype.itemsize}"
         return self.value(text, _stored(dtype), lanes).cast(dtype)
 
@@ -265,5 +267,5 @@ class Code:
         self.when(start < stop, lambda: body(start, stop))
 
 
-def _stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _stored(dtype: DType) -> DType:
     return BYTE if dtype.kind == "b" else dtype

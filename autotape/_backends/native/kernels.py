@@ -4,13 +4,14 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from autotape._backends.native.driver import MAX_THREADS
+from autotape._backends.native.functions import name_of
 from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loop_nests import Nest, Output, resolve
 from autotape._backends.native.loops import LoopKernel, reduced_from
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
 from autotape._backends.native.schedule import Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, broadcast, constant, fresh
-from autotape._kernels.threads import MAX_THREADS
 
 # About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
 _PARALLEL_FROM = 12_000_000  # bytes times instructions
@@ -37,8 +38,8 @@ def describe(call: Launch) -> tuple[str, int] | None:
         return f"matmul {step.operands[0].shape} @ {step.operands[1].shape}", size
     if not isinstance(step, Loop) or not isinstance(kernel, LoopKernel):
         return None  # only a place to jump to
-    names = [x.function for nest in kernel.nests for x in nest.expressions if x.function != "load"]
-    names += [f"reduce {task.combine}" for task in step.tasks if task.combine]
+    names = [name_of(x.function) for nest in kernel.nests for x in nest.expressions if x.function]
+    names += [f"reduce {task.combine.__name__}" for task in step.tasks if task.combine]
     names = list(dict.fromkeys(names)) or ["copy"]
     return f"loop {step.shape}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}", size
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape._backends.native.functions import Key
 from autotape._backends.native.schedule import Loop, Task
 from autotape._backends.native.sources import (
     Buffer,
@@ -20,6 +21,7 @@ from autotape._backends.native.sources import (
     Source,
     Strided,
 )
+from autotape._core.shapes import DType
 
 Affine = tuple[int, ...]  # a constant, then a coefficient for each loop variable
 Box = tuple[range, ...]
@@ -33,15 +35,15 @@ class Access(NamedTuple):
 
 
 class Expression(NamedTuple):
-    function: str  # "load", "astype" or an elementwise function
-    dtype: np.dtype[Any]
+    function: Key | None  # `None` for a load
+    dtype: DType
     operands: Any  # an `Access`, or the positions of earlier expressions
 
 
 class Output(NamedTuple):
     target: Access | None  # with none, the value is required to be true
     value: int
-    combine: str | None
+    combine: np.ufunc | None
     start: Any
 
 
@@ -113,7 +115,7 @@ class _Resolver:
             )
             return self.at(source.inside if is_inside else source.outside, index)
         assert isinstance(source, Strided | Indirect)
-        return self.intern(Expression("load", source.dtype, self.access(source, index)))
+        return self.intern(Expression(None, source.dtype, self.access(source, index)))
 
     def _lies_in(self, index: Affine, span: range) -> bool:
         first = index[0]
@@ -156,7 +158,7 @@ def _loop_order(box: Box, accesses: Sequence[Access], outputs: Sequence[Output])
 
 def _merged(box: Box, expressions: Sequence[Expression], outputs: Sequence[Output]) -> Nest:
     """Order the loops, and join neighbours that every access crosses evenly."""
-    accesses = [x.operands for x in expressions if x.function == "load"]
+    accesses = [x.operands for x in expressions if x.function is None]
     accesses += [output.target for output in outputs if output.target]
     extents: list[int] = []
     kept: list[int] = []
@@ -178,7 +180,7 @@ def _merged(box: Box, expressions: Sequence[Expression], outputs: Sequence[Outpu
         tuple(extents) or (1,),
         tuple(
             [
-                Expression("load", x.dtype, narrowed(x.operands)) if x.function == "load" else x
+                Expression(None, x.dtype, narrowed(x.operands)) if x.function is None else x
                 for x in expressions
             ]
         ),

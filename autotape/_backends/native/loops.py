@@ -14,6 +14,8 @@ import numpy as np
 from autotape._backends.native.functions import COSTLY, FUNCTIONS
 from autotape._backends.native.ir import INDEX, Code, Val
 from autotape._backends.native.loop_nests import Access, Expression, Nest, Output
+from autotape._core.shapes import DType
+from autotape._ops.structure import astype
 
 _WIDE_SUM_FROM = 1024  # longer sums of float32 are kept in float64, as NumPy's are pairwise
 
@@ -63,7 +65,7 @@ class _Writer:
         self.last = len(nest.extents) - 1
         self.levels: list[int] = []  # for each expression, the innermost loop that it varies in
         for x in nest.expressions:
-            is_load = x.function == "load"
+            is_load = x.function is None
             self.levels.append(
                 self._level(x.operands) if is_load else max(self.levels[i] for i in x.operands)
             )
@@ -85,9 +87,7 @@ class _Writer:
         if any(x.shift is not None and self.levels[x.shift] == self.last for x in targets):
             return 1  # lanes might collide
         cost = sum(map(_cost, inner))
-        steps = [
-            x.strides[-1] for x in targets + [x.operands for x in inner if x.function == "load"]
-        ]
+        steps = [x.strides[-1] for x in targets + [x.operands for x in inner if x.function is None]]
         if cost < COSTLY and 1 not in steps:
             return 1
         sizes = [x.dtype.itemsize for x in inner if x.dtype.kind == "f"] or [8]
@@ -101,7 +101,7 @@ class _Writer:
         self.bounds = [(start, stop), *[(0, count) for count in self.counts[1:]]]
         if len(self.nest.extents) > 1 or self.nest.extents[0] > 1:
             for x in self.nest.expressions:
-                if x.function == "load":
+                if x.function is None:
                     self._pointer(x.operands.operand, x.dtype)
             for output in self.nest.outputs:
                 if output.target:
@@ -109,7 +109,7 @@ class _Writer:
         self._evaluate(-1)
         self._loop(0, {})
 
-    def _pointer(self, operand: int, dtype: np.dtype[Any]) -> str:
+    def _pointer(self, operand: int, dtype: DType) -> str:
         if operand not in self.pointers:
             pointer = self.code.operand(operand)
             if operand in self.private:
@@ -118,7 +118,7 @@ class _Writer:
             self.pointers[operand] = pointer
         return self.pointers[operand]
 
-    def _address(self, access: Access, dtype: np.dtype[Any], shift: Val | None = None) -> str:
+    def _address(self, access: Access, dtype: DType, shift: Val | None = None) -> str:
         pointer = self.code.offset(self._pointer(access.operand, dtype), dtype, access.offset)
         for i, stride in zip(self.index, access.strides):
             if stride:
@@ -127,7 +127,7 @@ class _Writer:
             pointer = self.code.offset(pointer, dtype, shift or self.values[access.shift])
         return pointer
 
-    def _load(self, access: Access, dtype: np.dtype[Any], lanes: int) -> Val:
+    def _load(self, access: Access, dtype: DType, lanes: int) -> Val:
         code, step = self.code, access.strides[-1]
         if access.shift is not None and self.values[access.shift].lanes > 1:
             shifts = [self.values[access.shift].lane(i) + i * step for i in range(lanes)]
@@ -157,13 +157,13 @@ class _Writer:
         for position, (function, dtype, operands) in enumerate(self.nest.expressions):
             if self.levels[position] != level:
                 continue
-            if function == "load":
+            if function is None:
                 value = self._load(operands, dtype, self.lanes if is_inner else 1)
             else:
                 values = [self._vector(i) if is_inner else self.values[i] for i in operands]
                 value = (
                     values[0].cast(dtype)
-                    if function == "astype"
+                    if function is astype
                     else FUNCTIONS[function].emit(*values)
                 )
             self.values[position] = value
@@ -196,7 +196,7 @@ class _Writer:
         if not extent % lanes:
             return start
         position = (start > extent - lanes).select(extent - lanes, start)
-        if any(output.combine == "add" for output in self.nest.outputs):
+        if any(output.combine is np.add for output in self.nest.outputs):
             small = np.dtype(np.int32)
             numbers = self.code.vector([self.code.literal(i, small) for i in range(lanes)])
             self.new_lanes = numbers.compare("ge", (start - position).cast(small).spread(lanes))
@@ -205,19 +205,21 @@ class _Writer:
     def _neutral(self, output: Output, level: int) -> Val:
         dtype = self.nest.expressions[output.value].dtype
         if (
-            output.combine == "add"
+            output.combine is np.add
             and dtype.kind == "f"
             and math.prod(self.nest.extents[level:]) >= _WIDE_SUM_FROM
         ):
             dtype = np.dtype(np.float64)
-        return self.code.literal(neutral(output.combine or "bitwise_and", dtype), dtype, self.lanes)
+        return self.code.literal(
+            neutral(output.combine or np.bitwise_and, dtype), dtype, self.lanes
+        )
 
     def _write(self, totals: dict[int, Val]) -> dict[int, Val]:
         for i, (target, position, combine, _) in enumerate(self.nest.outputs):
             value = self._vector(position)
-            if combine == "add" and self.new_lanes is not None:
+            if combine is np.add and self.new_lanes is not None:
                 value = self.new_lanes.select(value, -0.0)
-            function = FUNCTIONS[combine or "bitwise_and"].emit
+            function = FUNCTIONS[combine or np.bitwise_and].emit
             if i in totals:
                 totals[i] = function(totals[i], value.cast(totals[i].dtype))
             elif target is not None:
@@ -248,10 +250,10 @@ class _Writer:
         self.code.store(pointer, total)
 
 
-def neutral(combine: str, dtype: np.dtype[Any]) -> Any:
-    if combine in ("add", "bitwise_and"):
-        return int(combine != "add")
+def neutral(combine: np.ufunc, dtype: DType) -> Any:
+    if combine in (np.add, np.bitwise_or, np.bitwise_and):
+        return int(combine is np.bitwise_and)
     limits: Sequence[Any] = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return limits[combine == "minimum"]
+    return limits[combine is np.minimum]

@@ -14,13 +14,14 @@ from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
 from autotape._backends.native.sources import Source, Strided, constant, fresh
 from autotape._backends.numpy_backend import Runner, kernel_of
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler import control_ops
+from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._core.counters import native_fallbacks
+from autotape._ops.indexing import getitem
+from autotape._ops.reductions import reduce_max, reduce_min, reduce_sum
+from autotape._ops.structure import transpose
+from autotape._ops.windows import overlap_add
 
-_VIEWS = frozenset({"reshape", "transpose", "getitem", "roll"})
-_FUSES = frozenset(
-    {"sum", "max", "min", "setitem", "add_at", "concatenate", "overlap_add", *_VIEWS}
-)
 _MANY = 1000
 
 # Bounds on one fused expression. Without them, a stencil or a long sum would grow without end.
@@ -48,15 +49,15 @@ def _evaluations(graph: Graph) -> Counter[Value]:
     results = dict.fromkeys(graph.outputs, _MANY)
     counts = Counter(results)
     for node in reversed(graph.nodes):
-        name = node.op.name
+        op = node.op
         for value in dict.fromkeys(node.inputs):
-            if name == "transpose" and node.outputs[0] in results:
+            if op is transpose and node.outputs[0] in results:
                 counts[value] += 1  # best stored in the order in which it is returned
-            elif name in _VIEWS and len(node.inputs) == 1:
+            elif op.rearranges and len(node.inputs) == 1:
                 counts[value] += counts[node.outputs[0]]
-            elif name in _FUSES and name != "getitem":
+            elif op.routes or op in (reduce_sum, reduce_max, reduce_min, overlap_add):
                 counts[value] += 1
-            elif node.op.layout == "elementwise":
+            elif op.elementwise:
                 is_stretched = math.prod(value.shape) < math.prod(node.outputs[0].shape)
                 counts[value] += _MANY if is_stretched else 1
             else:
@@ -88,42 +89,33 @@ class _Lowering(Emitter):
 
     def block(self, graph: Graph, operands: Sequence[Source]) -> list[Source]:
         graph, recomputed = recompute_late(graph)
-        evaluations, known = _evaluations(graph), dict[Value, Source](zip(graph.inputs, operands))
+        evaluations = _evaluations(graph)
         updated = {node.inputs[0] for node in graph.nodes if node.op.in_place}
 
-        def source_of(value: Value) -> Source:
-            if value not in known:
-                known[value] = constant(value.data)
-            return known[value]
-
-        for node in graph.nodes:
+        def lowered(node: Node, sources: list[Source]) -> tuple[Source, ...]:
             if node in recomputed:
                 self.schedule.mark()
-            sources = [source_of(value) for value in node.inputs]
-            for value, source in zip(node.outputs, self._node(node, sources)):
-                if (
-                    node.op.name == "getitem"
-                    and node.inputs[0] in updated
-                    and 4 * source.size <= sources[0].size
-                ):
-                    source = self.copy(source)  # so that the array can be updated in place
-                elif type(source) is not Strided and not _is_worth_fusing(
-                    source, evaluations[value]
-                ):
-                    source = self.stored(source)
-                known[value] = source
-        return [source_of(value) for value in graph.outputs]
+            results = self._results(node, sources)
+            is_read = node.op is getitem and node.inputs[0] in updated
+            if is_read and 4 * results[0].size <= sources[0].size:
+                return (self.copy(results[0]),)  # so that the array can be updated in place
+            return tuple(
+                x if type(x) is Strided or _is_worth_fusing(x, evaluations[y]) else self.stored(x)
+                for y, x in zip(node.outputs, results)
+            )
 
-    def _node(self, node: Node, sources: list[Source]) -> Sequence[Source]:
+        return evaluate(graph, operands, lowered, constant)
+
+    def _results(self, node: Node, sources: list[Source]) -> Sequence[Source]:
         if all(map(is_native, node.inputs + node.outputs)):
-            result = RULES.get(node.op.name, elementwise)(self, node, *sources)
+            result = RULES.get(node.op, elementwise)(self, node, *sources)
             if result is not None:
                 return [result] if isinstance(result, Source) else result
         native_fallbacks.add(op=node.op.name)
         return self.fallback(self._kernel(node), sources, node.outputs, node.op.name)
 
     def _kernel(self, node: Node) -> Callable[..., Any]:
-        if node.op.name != "with_length":
+        if node.op is not control_ops.with_length:
             return kernel_of(node, self.compile_body)
         body, length, compile_body = node.params["body"], node.params["length"], self.compile_body
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape._backends.native.ir import Code, Val
 from autotape._backends.native.sources import Shape
+from autotape._core.shapes import DType
 from autotape._kernels.blas import routine
 
 # Up to this many multiplications, BLAS spends more on packing and on waking threads than it gains.
@@ -28,7 +29,7 @@ def blas_layout(shape: Shape, strides: Shape) -> tuple[bool, int] | None:
 class ProductKernel(NamedTuple):
     """`c = a @ b` for each index of `stack`. The rows of a small `b` must be contiguous."""
 
-    dtype: np.dtype[Any]
+    dtype: DType
     stack: Shape
     sizes: tuple[int, int, int]  # of a's rows, b's columns, and the sum
     strides: tuple[Shape, Shape, Shape]

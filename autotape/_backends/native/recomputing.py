@@ -7,9 +7,10 @@ over memory, beside the products in between, halves what a deep network holds.
 import itertools
 from collections import defaultdict
 
-from autotape._backends.native.functions import FUNCTIONS
+from autotape._backends.native.functions import function_for
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
+from autotape._ops.products import matmul
 
 _HUGE = 1 << 22  # bytes
 _LONG_WAIT = 2  # matrix products
@@ -21,9 +22,9 @@ def _is_huge(value: Value) -> bool:
 
 def recompute_late(graph: Graph) -> tuple[Graph, set[Node]]:
     """The graph, and the nodes that were added to it, which must not be moved up."""
-    if not any(node.op.name == "matmul" and _is_huge(node.outputs[0]) for node in graph.nodes):
+    if not any(node.op is matmul and _is_huge(node.outputs[0]) for node in graph.nodes):
         return graph, set()
-    clock = list(itertools.accumulate(node.op.name == "matmul" for node in graph.nodes))
+    clock = list(itertools.accumulate(node.op is matmul for node in graph.nodes))
     uses: defaultdict[Value, list[int]] = defaultdict(list)
     for i, node in enumerate(graph.nodes):
         for value in node.inputs:
@@ -31,7 +32,7 @@ def recompute_late(graph: Graph) -> tuple[Graph, set[Node]]:
     due: defaultdict[int, list[Node]] = defaultdict(list)
     dropped: set[Value] = set()
     for node in graph.nodes:
-        if node.op.name not in FUNCTIONS or not _is_huge(value := node.outputs[0]):
+        if not function_for(node.op) or not _is_huge(value := node.outputs[0]):
             continue
         waits = itertools.pairwise(uses[value])
         late = next((j for i, j in waits if clock[j - 1] - clock[i] >= _LONG_WAIT), None)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotape._backends.native.sources import Buffer, Indirect, Shape, Source, Strided
 
 # Bounds on one loop, which also make an unrolled Python loop fall into a few kernels that repeat.
@@ -18,7 +20,7 @@ class Task(NamedTuple):
 
     target: Strided | Indirect | None
     source: Source
-    combine: str | None = None
+    combine: np.ufunc | None = None
     start: Any = None  # a reduction's initial value; otherwise `target` is updated as it stands
 
     @property

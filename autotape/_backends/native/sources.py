@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autotape._backends.native.functions import Key
+from autotape._core.shapes import DType
+
 Shape = tuple[int, ...]
 Row = tuple[int, tuple[tuple[int, int], ...]]  # an index: start + sum of step * (the index on axis)
 
@@ -17,7 +20,7 @@ class Buffer:
 
     __slots__ = ("data", "dtype", "is_external", "ready", "size")
 
-    def __init__(self, size: int, dtype: np.dtype[Any], data: Any = None) -> None:
+    def __init__(self, size: int, dtype: DType, data: Any = None) -> None:
         self.size, self.dtype, self.data = size, dtype, data
         self.ready = -1  # the position of the last step that writes it
         self.is_external = False  # an argument or a result, so its address changes with each call
@@ -30,7 +33,7 @@ class Buffer:
 class Source:
     __slots__ = ("cost", "cuts", "dtype", "reads", "shape")
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: DType
     reads: dict[Buffer, bool]  # whether each element needs only the element at its own position
     cost: int  # rough instructions for an element
     cuts: int  # how many times a loop over it may have to be split
@@ -65,7 +68,7 @@ class Strided(Source):
         return self.reads[self.buffer]
 
 
-def fresh(shape: Shape, dtype: np.dtype[Any]) -> Strided:
+def fresh(shape: Shape, dtype: DType) -> Strided:
     return Strided(Buffer(math.prod(shape), dtype), shape)
 
 
@@ -88,7 +91,7 @@ class Computed(Source):
     __slots__ = ("function", "operands")
 
     def __init__(
-        self, function: str, operands: Sequence[Source], dtype: np.dtype[Any], cost: int = 1
+        self, function: Key, operands: Sequence[Source], dtype: DType, cost: int = 1
     ) -> None:
         self.function, self.operands, self.dtype = function, operands, dtype
         self.shape, self.reads, self.cuts = operands[0].shape, _all_reads(operands), 0

@@ -1,59 +1,81 @@
-"""Tensor data that stays on JAX's device between compiled calls."""
+"""The device on which values stay between the calls that XLA runs."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from autotape._core.op import Op, Params
-from autotape._core.tensor import Foreign, Tensor, concrete, read_only
+from autotape._core.foreign import concrete, is_foreign
+from autotape._core.op import Op, Params, Result
+from autotape._core.shapes import Array, Data, NDArray, read_only
+from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.views import view_of
+from autotape._devices.device import Device, Placed, placed
+
+JaxArray: TypeAlias = Any  # or a tracer, or NumPy data
 
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
 
 
-class DeviceArray(Foreign):
-    """One value on the device, on the host or on both; it is copied across at most once."""
+@dataclass(slots=True)
+class Copies:
+    """One value in JAX's memory, in NumPy's or in both; it is copied across at most once."""
 
-    __slots__ = ("_device", "_host", "dtype", "shape")
+    jax: JaxArray = None
+    numpy: Data = None
 
-    def __init__(self, device: Any = None, host: Any = None) -> None:
-        self._device, self._host = device, host
-        given = host if device is None else device
-        self.shape, self.dtype = given.shape, given.dtype
 
-    def on_device(self) -> Any:
-        """Needs 64-bit types to be enabled."""
-        if self._device is None:
-            self._device = jax.device_put(self._host)
-        return self._device
+class _Mirror(Device):
+    _mirrors_host = True
 
-    def concrete(self, action: str) -> Any:
-        if self._host is None:
-            self._host = to_host(self._device)
-        return self._host
+    def copy_in(self, array: NDArray) -> Copies:
+        return Copies(numpy=array)
 
-    def compute(self, op: Op, values: Sequence[Any], params: Params) -> Any:
+    def copy_out(self, payload: Copies) -> Data:
+        if payload.numpy is None:
+            payload.numpy = np.asarray(payload.jax)
+        return payload.numpy
+
+    def _run(self, op: Op, values: Sequence[Data], params: Params) -> Result:
         stays = getattr(params.get("program"), "backend", None) == "xla"
-        arrays = [x if stays and type(x) is DeviceArray else concrete(x, op.name) for x in values]
+        arrays = [x if stays and is_resident(x) else concrete(x, op.name) for x in values]
         return op.kernel(*arrays, **params)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceArray, (None, self.concrete("copying"))
+
+_XLA = _Mirror("xla")
 
 
-def to_host(x: Any) -> Any:
+def is_resident(x: Data) -> bool:
+    return type(x) is Placed and x.device is _XLA
+
+
+def resident(x: JaxArray) -> Placed:
+    return Placed(Copies(jax=x), x, _XLA)
+
+
+def to_jax(x: Data) -> JaxArray:
+    """Needs 64-bit types to be enabled."""
+    if not is_resident(x):
+        return x
+    if x.payload.jax is None:
+        x.payload.jax = jax.device_put(x.payload.numpy)
+    return x.payload.jax
+
+
+def to_host(x: JaxArray) -> Data:
     """NumPy data, which may share memory with `x`."""
-    if type(x) is DeviceArray:
-        return x.concrete("running on the host")
-    return read_only(np.asarray(x))[()] if isinstance(x, jax.Array) else x
+    if isinstance(x, jax.Array):
+        return read_only(np.asarray(x))[()]
+    return concrete(x, "running on the host")
 
 
-def keep_on_device(operands: Iterable[Any]) -> None:
+def keep_on_device(operands: Iterable[Array]) -> None:
     """Let the tensors among the operands of a call remember their copy on the device."""
     for x in operands:
-        if not isinstance(x, Tensor) or x._view is not None or isinstance(x._data, Foreign):
+        if not isinstance(x, Tensor) or view_of(x) or is_foreign(x):
             continue
         # Which reshapes are views depends on the order in memory, and the device's is C.
-        if x.dtype in DTYPES and x._data.flags.c_contiguous:
-            x._data = DeviceArray(host=x._data)
+        if x.dtype in DTYPES and data_of(x).flags.c_contiguous:
+            set_data(x, placed(data_of(x), _XLA))

@@ -1,37 +1,48 @@
 """Lowerings of branches and loops, which carry the status with them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
+from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import FINE, Emitter, lowers
+from autotape._compiler.control_ops import cond, scan, while_loop
 from autotape._compiler.graph import Graph
 
 
-def _call(graph: Graph, status: Any, operands: Sequence[Any]) -> tuple[Any, list[Any]]:
+def _call(
+    graph: Graph, status: JaxArray, operands: Sequence[JaxArray]
+) -> tuple[JaxArray, list[JaxArray]]:
     inner = Emitter(status)
     results = inner.run(graph, operands)
     return inner.status, results
 
 
-@lowers("cond")
-def _cond(e: Emitter, predicate: Any, *operands: Any, true: Graph, false: Graph) -> Any:
-    def branch(graph: Graph) -> Callable[[], Any]:
+@lowers(cond)
+def _cond(
+    e: Emitter, predicate: JaxArray, *operands: JaxArray, true: Graph, false: Graph
+) -> JaxArray:
+    def branch(graph: Graph) -> Callable[[], JaxArray]:
         return lambda: _call(graph, e.status, operands)
 
     e.status, results = lax.cond(predicate, branch(true), branch(false))
     return tuple(results)
 
 
-@lowers("scan")
+@lowers(scan)
 def _scan(
-    e: Emitter, *operands: Any, body: Graph, carried: int, scanned: int, length: int, reverse: bool
-) -> Any:
+    e: Emitter,
+    *operands: JaxArray,
+    body: Graph,
+    carried: int,
+    scanned: int,
+    length: int,
+    reverse: bool,
+) -> JaxArray:
     xs, constants = operands[carried : carried + scanned], operands[carried + scanned :]
 
-    def step(state: Any, row: Any) -> Any:
+    def step(state: Sequence[JaxArray], row: JaxArray) -> JaxArray:
         status, results = _call(body, state[0], [*state[1], *row, *constants])
         return (status, results[:carried]), results[carried:]
 
@@ -40,16 +51,18 @@ def _scan(
     return *carry, *ys
 
 
-@lowers("while_loop")
-def _while_loop(e: Emitter, *operands: Any, test: Graph, body: Graph, counter: int) -> Any:
+@lowers(while_loop)
+def _while_loop(
+    e: Emitter, *operands: JaxArray, test: Graph, body: Graph, counter: int
+) -> JaxArray:
     carry, constants = list(operands[: len(body.outputs)]), operands[len(body.outputs) :]
 
-    def tested(status: Any, carry: list[Any]) -> Any:
+    def tested(status: JaxArray, carry: list[JaxArray]) -> JaxArray:
         status, (goes_on,) = _call(test, status, [*carry, *constants])
         # After an error the state means nothing, and might never end the loop.
         return goes_on & (status == FINE), jnp.asarray(status), carry
 
-    def step(state: Any) -> Any:
+    def step(state: Sequence[JaxArray]) -> JaxArray:
         return tested(*_call(body, state[1], [*state[2], *constants]))
 
     _, e.status, carry = lax.while_loop(lambda state: state[0], step, tested(e.status, carry))

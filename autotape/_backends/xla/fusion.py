@@ -2,21 +2,32 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autotape._backends.xla.arrays import JaxArray
 from autotape._compiler.graph import Graph, Node, Value
+from autotape._core.op import Rule
+from autotape._ops.linear import reshape
+from autotape._ops.reductions import reduce_sum
+from autotape._ops.structure import transpose
+from autotape._ops.windows import windows
 
-barrier: Any = lax.optimization_barrier
+barrier: Rule = lax.optimization_barrier
 
-_SHIFTS = frozenset({"roll", "getitem", "concatenate", "windows", "setitem", "add_at"})
+
+def _shifts(node: Node) -> bool:
+    return (node.op.rearranges or node.op.routes or node.op is windows) and node.op not in (
+        reshape,
+        transpose,
+        reduce_sum,
+    )
 
 
 def _fuses(node: Node) -> bool:
-    return node.op.layout is not None or node.op.name in _SHIFTS
+    return node.op.elementwise or node.op.rearranges or _shifts(node)
 
 
 def stencil_outputs(graph: Graph) -> set[Value]:
@@ -37,7 +48,7 @@ def stencil_outputs(graph: Graph) -> set[Value]:
             feeds_stencil.update(node.inputs)
     shifted, walls = set[Value](), set[Value]()
     for node in filter(_fuses, graph.nodes):
-        starts = node.op.name in _SHIFTS and not sources.isdisjoint(node.inputs)
+        starts = _shifts(node) and not sources.isdisjoint(node.inputs)
         if starts or not shifted.isdisjoint(node.inputs):
             value = node.outputs[0]
             is_wall = value in feeds_stencil and len(readers[value]) > 1 and value.shape
@@ -48,12 +59,12 @@ def stencil_outputs(graph: Graph) -> set[Value]:
 def _is_reread(value: Value, readers: set[Node]) -> bool:
     """Whether its elements are read at different offsets more than once, on average."""
     size = math.prod(value.shape)
-    shifts = [node.outputs[0] for node in readers if node.op.name in _SHIFTS]
+    shifts = [node.outputs[0] for node in readers if _shifts(node)]
     in_place = size if len(shifts) < len(readers) else 0
     return in_place + sum(min(size, math.prod(x.shape)) for x in shifts) > 1.5 * size
 
 
-def materialised(x: Any) -> Any:
+def materialised(x: JaxArray) -> JaxArray:
     if jax.default_backend() != "cpu":
         return barrier(x)
     # For CPUs, XLA drops barriers before it fuses. No fusion crosses a conditional, though.

@@ -2,42 +2,43 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autotape._backends.xla.arrays import DTYPES
+from autotape._backends.xla.arrays import DTYPES, JaxArray
 from autotape._backends.xla.fusion import barrier, materialised, stencil_outputs
-from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.execute import outputs_of
+from autotape._compiler.graph import Graph, Node, Value, evaluate
+from autotape._core.op import Op, Rule, outputs_of
+from autotape._core.shapes import Data, DType
 
 # The status that compiled code returns: the first thing that went wrong.
 FINE, GUARD_FAILED, ASK_NUMPY = map(np.int32, range(3))
 
 
 class Lowering(NamedTuple):
-    emit: Callable[..., Any]  # (emitter, *operands, **params); the results are cast to fit
+    emit: Rule  # (emitter, *operands, **params); the results are cast to fit
     kinds: str  # of the dtypes that it handles as NumPy does
     accepts: Callable[[Node], bool]
 
 
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS: dict[Op | np.ufunc, Lowering] = {}  # an op that has a ufunc goes by that
 
 
 def lowers(
-    names: str, kinds: str = "biufc", accepts: Callable[[Node], bool] = lambda node: True
-) -> Callable[[Callable[..., Any]], Any]:
-    def register(emit: Callable[..., Any]) -> Any:
-        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(emit, kinds, accepts)))
+    *ops: Op | np.ufunc, kinds: str = "biufc", accepts: Callable[[Node], bool] = lambda node: True
+) -> Callable[[Rule], Rule]:
+    def register(emit: Rule) -> Rule:
+        LOWERINGS.update(dict.fromkeys(ops, Lowering(emit, kinds, accepts)))
         return emit
 
     return register
 
 
 def can_lower(node: Node) -> bool:
-    lowering = LOWERINGS.get(node.op.name)
+    lowering = LOWERINGS.get(node.op.ufunc or node.op)
     return (
         lowering is not None
         and all(
@@ -55,11 +56,11 @@ def has_elements(node: Node) -> bool:
 
 # XLA rewrites these pairs by the algebra of real numbers, as in log(exp(x)) = x, which changes
 # where they overflow. An op -> the producers that it must not see.
-_HIDDEN_FROM = {
-    "log": ("exp", "power", "sqrt"),
-    "divide": ("exp", "power", "divide"),
-    "power": ("exp", "power"),
-    "sqrt": ("square",),
+_HIDDEN_FROM: dict[np.ufunc | None, tuple[np.ufunc, ...]] = {
+    np.log: (np.exp, np.power, np.sqrt),
+    np.divide: (np.exp, np.power, np.divide),
+    np.power: (np.exp, np.power),
+    np.sqrt: (np.square,),
 }
 
 
@@ -68,56 +69,48 @@ class Emitter:
 
     node: Node  # the one that is being lowered
 
-    def __init__(self, status: Any = FINE) -> None:
+    def __init__(self, status: JaxArray = FINE) -> None:
         self.status = status
-        self.known: dict[Value, Any] = {}
-        self.made_by: dict[Value, str] = {}
+        self.made_by: dict[Value, np.ufunc | None] = {}
 
     @property
     def out(self) -> Value:
         return self.node.outputs[0]
 
-    def report(self, trouble: Any, status: Any = ASK_NUMPY) -> None:
+    def report(self, trouble: JaxArray, status: JaxArray = ASK_NUMPY) -> None:
         """Give up on the compiled result if any element of `trouble` is true."""
         if isinstance(trouble, np.ndarray | np.generic) and not trouble.any():
             return
         self.status = lax.select((self.status == FINE) & jnp.any(trouble), status, self.status)
 
-    def run(self, graph: Graph, operands: Sequence[Any]) -> list[Any]:
-        self.known.update(zip(graph.inputs, operands, strict=True))
-        walls = stencil_outputs(graph)
-        for node in graph.nodes:
-            self.node = node
-            emit = LOWERINGS[node.op.name].emit
-            results = outputs_of(emit(self, *self._operands(node), **node.params))
-            for value, result in zip(node.outputs, results, strict=True):
-                result = fitted(result, value)
-                self.known[value] = materialised(result) if value in walls else result
-                self.made_by[value] = node.op.name
-        return [self._read(x) for x in graph.outputs]
+    def run(self, graph: Graph, operands: Sequence[JaxArray]) -> list[JaxArray]:
+        self.walls = stencil_outputs(graph)
+        return evaluate(graph, operands, self._emit, _constant)
 
-    def _read(self, value: Value) -> Any:
-        if value not in self.known:
-            # XLA would turn (x + 1) - 1 into x, and x / 3 into a product, if it saw the numbers.
-            data = jnp.asarray(value.data)
-            self.known[value] = barrier(data) if data.dtype.kind in "fc" else data
-        return self.known[value]
-
-    def _operands(self, node: Node) -> list[Any]:
-        hidden = _HIDDEN_FROM.get(node.op.name, ())
+    def _emit(self, node: Node, operands: list[JaxArray]) -> tuple[JaxArray, ...]:
+        hidden = _HIDDEN_FROM.get(node.op.ufunc, ())
         producers = [self.made_by.get(x) for x in node.inputs]
-        if producers in (["exp", "exp"], ["sqrt", "sqrt"]):
-            hidden = ("exp", "sqrt")
-        return [
-            barrier(self._read(x)) if producer in hidden else self._read(x)
-            for x, producer in zip(node.inputs, producers)
-        ]
+        if producers in ([np.exp, np.exp], [np.sqrt, np.sqrt]):
+            hidden = (np.exp, np.sqrt)
+        operands = [barrier(x) if maker in hidden else x for x, maker in zip(operands, producers)]
+        self.node = node
+        self.made_by.update(dict.fromkeys(node.outputs, node.op.ufunc))
+        results = LOWERINGS[node.op.ufunc or node.op].emit(self, *operands, **node.params)
+        return tuple(
+            materialised(fitted(x, y)) if y in self.walls else fitted(x, y)
+            for x, y in zip(outputs_of(results), node.outputs, strict=True)
+        )
 
 
-def converted(x: Any, dtype: np.dtype[Any]) -> Any:
+def _constant(data: Data) -> JaxArray:
+    # XLA would turn (x + 1) - 1 into x, and x / 3 into a product, if it saw the numbers.
+    return barrier(jnp.asarray(data)) if data.dtype.kind in "fc" else jnp.asarray(data)
+
+
+def converted(x: JaxArray, dtype: DType) -> JaxArray:
     return x if x.dtype == dtype else lax.convert_element_type(x, dtype)
 
 
-def fitted(x: Any, like: Value) -> Any:
+def fitted(x: JaxArray, like: Value) -> JaxArray:
     x = converted(x, like.dtype)
     return x if x.shape == like.shape else jnp.broadcast_to(x, like.shape)

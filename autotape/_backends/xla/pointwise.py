@@ -1,18 +1,39 @@
 """Lowerings of elementwise ops. One that is missing here, or a dtype that is, runs on the host."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from inspect import unwrap
 
 import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
+import scipy.special
 from jax import lax
 
+from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import GUARD_FAILED, Emitter, converted, lowers
 from autotape._compiler.graph import Node
+from autotape._compiler.guards import guard
+from autotape._core.op import Op, Rule
+from autotape._core.shapes import DType
+from autotape._ops.ambiguity import ambiguous
+from autotape._ops.elementwise import (
+    gated,
+    imag,
+    real,
+    real_sign,
+    refuse_where,
+    sech_squared,
+    share,
+    tanh_slope,
+    warn_where,
+    where,
+)
+from autotape._ops.linear import broadcast_to
+from autotape._ops.structure import astype
+from autotape._ops.transcendental import arcsin_slope, cosine, soft_share
 
 
-def _loop_dtypes(node: Node) -> Sequence[np.dtype[Any]]:
+def _loop_dtypes(node: Node) -> Sequence[DType]:
     """The dtypes that NumPy computes in, which are not JAX's."""
     dtypes = [x.dtype for x in node.inputs]
     if node.op.ufunc is not None:
@@ -20,16 +41,14 @@ def _loop_dtypes(node: Node) -> Sequence[np.dtype[Any]]:
     return [np.result_type(*dtypes, node.outputs[0].dtype)] * len(dtypes)
 
 
-def _promoted(e: Emitter, operands: Sequence[Any]) -> list[Any]:
+def _promoted(e: Emitter, operands: Sequence[JaxArray]) -> list[JaxArray]:
     return list(map(converted, operands, _loop_dtypes(e.node)))
 
 
-def _pointwise(
-    name: str, function: Callable[..., Any], kinds: str, differs: Callable[..., Any] | None = None
-) -> None:
+def _pointwise(op: Op | np.ufunc, function: Rule, kinds: str, differs: Rule | None = None) -> None:
     """`differs` marks the operands for which `function` is not NumPy's."""
 
-    def emit(e: Emitter, *operands: Any, **params: Any) -> Any:
+    def emit(e: Emitter, *operands: JaxArray, **params: object) -> JaxArray:
         promoted = _promoted(e, operands)
         if differs and (trouble := differs(*promoted)) is not False:
             e.report(trouble)
@@ -37,66 +56,75 @@ def _pointwise(
 
     # NumPy compares these two exactly, and JAX as floats.
     mixed = {np.dtype(np.uint64), np.dtype(np.int64)}
-    lowers(name, kinds, lambda node: not mixed <= set(_loop_dtypes(node)))(emit)
+    lowers(op, kinds=kinds, accepts=lambda node: not mixed <= set(_loop_dtypes(node)))(emit)
 
 
-_AS_IN_JAX = {
-    "biufc": "add subtract multiply divide negative square conjugate absolute real imag equal "
-    "not_equal isnan isinf isfinite exp logical_and logical_or logical_xor logical_not",
-    "biuf": "less less_equal greater greater_equal invert bitwise_and bitwise_or bitwise_xor sqrt "
-    "expm1 log log1p log2 log10 sin cos tan tanh sinh cosh arcsin arccos arctan arctan2 arcsinh "
-    "arccosh arctanh cbrt hypot logaddexp floor ceil trunc rint sign signbit copysign",
-    "f": "reciprocal",
-}
-for _kinds, _names in _AS_IN_JAX.items():
-    for _name in _names.split():
-        _pointwise(_name, getattr(jnp, _name), _kinds)
+for _kinds, _ufuncs in {
+    "biufc": (
+        np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.conjugate,
+        np.absolute, np.equal, np.not_equal, np.isnan, np.isinf, np.isfinite, np.exp,
+        np.logical_and, np.logical_or, np.logical_xor, np.logical_not,
+    ),
+    "biuf": (
+        np.less, np.less_equal, np.greater, np.greater_equal, np.invert, np.bitwise_and,
+        np.bitwise_or, np.bitwise_xor, np.sqrt, np.expm1, np.log, np.log1p, np.log2, np.log10,
+        np.sin, np.cos, np.tan, np.tanh, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan,
+        np.arctan2, np.arcsinh, np.arccosh, np.arctanh, np.cbrt, np.hypot, np.logaddexp, np.floor,
+        np.ceil, np.trunc, np.rint, np.signbit, np.copysign,
+    ),
+    "f": (np.reciprocal,),
+}.items():  # fmt: skip
+    for _ufunc in _ufuncs:
+        _pointwise(_ufunc, getattr(jnp, _ufunc.__name__), _kinds)
+_pointwise(real, jnp.real, "biufc")
+_pointwise(imag, jnp.imag, "biufc")
+_pointwise(real_sign, jnp.sign, "biuf")
 
 
-def _awkward_division(x: Any, y: Any) -> Any:
+def _awkward_division(x: JaxArray, y: JaxArray) -> JaxArray:
     return (y == 0) | ~jnp.isfinite(x) | ~jnp.isfinite(y)
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: JaxArray, y: JaxArray) -> JaxArray:
     result = jnp.remainder(x, y)
     return jnp.copysign(result, y) if result.dtype.kind == "f" else result
 
 
-def _share(x: Any, y: Any) -> Any:
+def _share(x: JaxArray, y: JaxArray) -> JaxArray:
     return jnp.where(x == y, 0.5, (x > y).astype(x.dtype))
 
 
-def _soft_share(x: Any, y: Any, rate: float) -> Any:
+def _soft_share(x: JaxArray, y: JaxArray, rate: float) -> JaxArray:
     return 1 / (1 + jnp.exp(jnp.where(x == y, 0, y - x) * rate))
 
 
-def _sech_squared(x: Any) -> Any:
+def _sech_squared(x: JaxArray) -> JaxArray:
     decay = jnp.exp(-2 * abs(x))
     return 4 * decay / jnp.square(1 + decay)
 
 
 # XLA's own maximum loses a NaN in some of its kernels for CPUs.
-_pointwise("maximum", lambda x, y: jnp.where((x > y) | (x != x), x, y), "biuf")
-_pointwise("minimum", lambda x, y: jnp.where((x < y) | (x != x), x, y), "biuf")
-_pointwise("floor_divide", jnp.floor_divide, "iuf", _awkward_division)
-_pointwise("remainder", _remainder, "iuf", _awkward_division)
-_pointwise("fmod", jnp.fmod, "iuf", _awkward_division)
-_pointwise("exp2", lambda x: jnp.power(x.dtype.type(2), x), "f")
-_pointwise("share", _share, "f")
-_pointwise("gated", lambda x, weight: jnp.where(weight == 0, 0, x * weight), "f")
-_pointwise("soft_share", _soft_share, "f")
-_pointwise("sech_squared", _sech_squared, "f")
-_pointwise("tanh_slope", lambda x, tanh: _sech_squared(x), "f")
-_pointwise("direction_cosine", lambda x, y, length: x / length, "f")
-_pointwise("arcsin_slope", lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
-_pointwise("erf", special.erf, "f")
-_pointwise("erfc", special.erfc, "f")
-_pointwise("expit", lambda x: 1 / (1 + jnp.exp(-x)), "f")
-_pointwise("log_expit", lambda x: -jnp.logaddexp(0, -x), "f")
+_pointwise(np.maximum, lambda x, y: jnp.where((x > y) | (x != x), x, y), "biuf")
+_pointwise(np.minimum, lambda x, y: jnp.where((x < y) | (x != x), x, y), "biuf")
+_pointwise(np.floor_divide, jnp.floor_divide, "iuf", _awkward_division)
+_pointwise(np.remainder, _remainder, "iuf", _awkward_division)
+_pointwise(np.fmod, jnp.fmod, "iuf", _awkward_division)
+_pointwise(np.exp2, lambda x: jnp.power(x.dtype.type(2), x), "f")
+_pointwise(share, _share, "f")
+_pointwise(gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "f")
+_pointwise(soft_share, _soft_share, "f")
+_pointwise(sech_squared, _sech_squared, "f")
+_pointwise(tanh_slope, lambda x, tanh: _sech_squared(x), "f")
+_pointwise(cosine, lambda x, y, length: x / length, "f")
+_pointwise(arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
+_pointwise(unwrap(scipy.special.erf), special.erf, "f")
+_pointwise(unwrap(scipy.special.erfc), special.erfc, "f")
+_pointwise(unwrap(scipy.special.expit), lambda x: 1 / (1 + jnp.exp(-x)), "f")
+_pointwise(unwrap(scipy.special.log_expit), lambda x: -jnp.logaddexp(0, -x), "f")
 
 
-@lowers("power", "iuf")
-def _power(e: Emitter, x: Any, y: Any) -> Any:
+@lowers(np.power, kinds="iuf")
+def _power(e: Emitter, x: JaxArray, y: JaxArray) -> JaxArray:
     (x, y), known = _promoted(e, (x, y)), e.node.inputs[1].data
     if known is not None and not known.shape:
         if known in (0, 1, 2, 3, 4):
@@ -108,8 +136,8 @@ def _power(e: Emitter, x: Any, y: Any) -> Any:
     return jnp.power(x, y)
 
 
-@lowers("astype")
-def _astype(e: Emitter, x: Any, dtype: np.dtype[Any]) -> Any:
+@lowers(astype)
+def _astype(e: Emitter, x: JaxArray, dtype: DType) -> JaxArray:
     if dtype.kind == "b":
         return x != 0
     if x.dtype.kind == "c" and dtype.kind != "c":
@@ -120,23 +148,23 @@ def _astype(e: Emitter, x: Any, dtype: np.dtype[Any]) -> Any:
     return x
 
 
-@lowers("where")
-def _where(e: Emitter, condition: Any, x: Any, y: Any) -> Any:
+@lowers(where)
+def _where(e: Emitter, condition: JaxArray, x: JaxArray, y: JaxArray) -> JaxArray:
     return jnp.where(condition, converted(x, e.out.dtype), converted(y, e.out.dtype))
 
 
-@lowers("broadcast_to doubted")
-def _broadcast(e: Emitter, x: Any, *others: Any, **params: Any) -> Any:
+@lowers(broadcast_to, ambiguous)
+def _broadcast(e: Emitter, x: JaxArray, *others: JaxArray, **params: object) -> JaxArray:
     return x
 
 
-@lowers("warn_where refuse_where")
-def _complain_where(e: Emitter, x: Any, condition: Any, message: str) -> Any:
+@lowers(warn_where, refuse_where)
+def _complain_where(e: Emitter, x: JaxArray, condition: JaxArray, message: str) -> JaxArray:
     e.report(condition)
     return x
 
 
-@lowers("guard")
-def _guard(e: Emitter, x: Any, expected: Any) -> Any:
+@lowers(guard)
+def _guard(e: Emitter, x: JaxArray, expected: JaxArray) -> JaxArray:
     e.report((x != expected) & ((x == x) | (expected == expected)), GUARD_FAILED)
     return jnp.asarray(True)

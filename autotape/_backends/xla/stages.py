@@ -1,9 +1,7 @@
 """A graph as stages that take turns: one XLA program, then the nodes that need the host."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +10,13 @@ import numpy as np
 from autotape._backends import numpy_backend
 from autotape._backends.numpy_backend import Runner, kernel_of
 from autotape._backends.xla import control, linalg, pointwise, structure  # noqa: F401 (the table)
-from autotape._backends.xla.arrays import DTYPES, DeviceArray, to_host
+from autotape._backends.xla.arrays import DTYPES, JaxArray, is_resident, resident, to_host, to_jax
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed
 from autotape._core.errors import NoRuleError
-from autotape._core.execute import outputs_of
+from autotape._core.op import Rule
+from autotape._core.shapes import Data
 
 
 def _levels(graph: Graph) -> list[tuple[bool, list[Node]]]:
@@ -46,10 +45,10 @@ def _stages(graph: Graph) -> list[tuple[bool, Graph]]:
     return stages[::-1]
 
 
-def _lowered(graph: Graph) -> Any:
+def _lowered(graph: Graph) -> JaxArray:
     """The program, whose last result is the status, or `None` if nothing can go wrong."""
 
-    def main(*operands: Any) -> Any:
+    def main(*operands: JaxArray) -> JaxArray:
         emitter = Emitter()
         results = emitter.run(graph, operands)
         # JAX would hand back the very buffer of an operand, which may be the caller's ndarray.
@@ -71,17 +70,16 @@ class _DeviceStage:
         self.graph = graph
 
     @cached_property
-    def executable(self) -> Any:
+    def executable(self) -> JaxArray:
         return _lowered(self.graph).compile()
 
     @cached_property
     def on_host(self) -> Runner:
         return numpy_backend.compile_graph(self.graph)
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: JaxArray) -> JaxArray:
         with jax.enable_x64(True):
-            arrays = [x.on_device() if type(x) is DeviceArray else x for x in operands]
-            results, status = self.executable(*arrays)
+            results, status = self.executable(*map(to_jax, operands))
         if results:  # the caller may write to its ndarrays as soon as we return
             results[0].block_until_ready()
         status = FINE if status is None else np.asarray(status)
@@ -90,18 +88,15 @@ class _DeviceStage:
         return results if status == FINE else self.on_host(*map(to_host, operands))
 
 
-def _host_stage(graph: Graph) -> Callable[..., Any]:
+def _host_stage(graph: Graph) -> Rule:
     if not any(dict(node.subgraphs()) for node in graph.nodes):
         run = numpy_backend.compile_graph(graph)
         return lambda *operands: run(*map(to_host, operands))
-    kernels = [kernel_of(node, _compile_body) for node in graph.nodes]
+    kernels = {node: kernel_of(node, _compile_body) for node in graph.nodes}
 
-    def run_with_bodies(*operands: Any) -> Any:
-        known = dict(zip(graph.inputs, map(to_host, operands)))
-        for node, kernel in zip(graph.nodes, kernels):
-            results = kernel(*[known.get(x, x.data) for x in node.inputs])
-            known.update(zip(node.outputs, outputs_of(results)))
-        return [np.array(known[x])[()] for x in graph.outputs]
+    def run_with_bodies(*operands: JaxArray) -> JaxArray:
+        results = evaluate(graph, list(map(to_host, operands)), lambda node, xs: kernels[node](*xs))
+        return list(map(_owned, results))
 
     return run_with_bodies
 
@@ -117,7 +112,7 @@ def _compile_body(graph: Graph) -> Runner:
 
 
 def compile_graph(graph: Graph) -> Runner:
-    """A function that returns `DeviceArray`s if it is given any, and else new NumPy values."""
+    """A function that returns resident values if it is given any, and else new NumPy values."""
     stages, last_use = _stages(graph), dict[Value, int]()
     for i, (_, stage) in enumerate(stages):
         last_use.update(dict.fromkeys(stage.inputs, i))
@@ -131,29 +126,29 @@ def compile_graph(graph: Graph) -> Runner:
         for i, (on_device, stage) in enumerate(stages)
     ]
 
-    def run(*operands: Any) -> tuple[Any, ...]:
+    def run(*operands: JaxArray) -> tuple[JaxArray, ...]:
         known = dict(zip(graph.inputs, operands))
         for call, stage, dead in plan:
             known.update(zip(stage.outputs, call(*[known[x] for x in stage.inputs])))
             for value in dead:
                 del known[value]
         results = [known.get(x, x.data) for x in graph.outputs]
-        if DeviceArray in map(type, operands):
-            return tuple(map(_resident, results))
+        if any(map(is_resident, operands)):
+            return tuple(map(_kept, results))
         return tuple(map(_owned, results))
 
     return run
 
 
-def _owned(x: Any) -> Any:
+def _owned(x: JaxArray) -> Data:
     x = np.array(x)
     return x if x.ndim else x[()]
 
 
-def _resident(x: Any) -> Any:
-    if type(x) is DeviceArray:
+def _kept(x: JaxArray) -> Data:
+    if is_resident(x):
         return x
-    return DeviceArray(device=x) if isinstance(x, jax.Array) else _owned(x)
+    return resident(x) if isinstance(x, jax.Array) else _owned(x)
 
 
 def stablehlo(graph: Graph) -> str:

@@ -1,42 +1,51 @@
 """Lowerings of the ops that move, index and reduce."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import Emitter, converted, has_elements, lowers
+from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Node
-from autotape._core.shapes import reduced_shape
-from autotape._ops.indexing import indexed_shape, spell_out
+from autotape._core.shapes import Axes, Index, Shape, reduced_shape
+from autotape._ops.indexing import add_at, getitem, indexed_shape, setitem, spell_out
+from autotape._ops.joining import concatenate
+from autotape._ops.linear import reshape
+from autotape._ops.norms import euclidean_norm
+from autotape._ops.reductions import argmax, argmin, reduce_max, reduce_min, reduce_sum
+from autotape._ops.scans import cumprod, cumsum, prod
+from autotape._ops.sorting import argsort, searchsorted
+from autotape._ops.structure import roll, transpose
+from autotape._ops.windows import overlap_add, windows
 
-lowers("reshape")(lambda e, x, shape: lax.reshape(x, shape))
-lowers("transpose")(lambda e, x, axes: lax.transpose(x, axes))
-lowers("dimension")(lambda e, size: jnp.asarray(size))
+lowers(reshape)(lambda e, x, shape: lax.reshape(x, shape))
+lowers(transpose)(lambda e, x, axes: lax.transpose(x, axes))
+lowers(dimension)(lambda e, size: jnp.asarray(size))
 
 
-@lowers("concatenate")
-def _concatenate(e: Emitter, *parts: Any, axis: int, sizes: Any) -> Any:
+@lowers(concatenate)
+def _concatenate(e: Emitter, *parts: JaxArray, axis: int, sizes: Shape) -> JaxArray:
     return lax.concatenate([converted(part, e.out.dtype) for part in parts], axis)
 
 
-@lowers("roll")
-def _roll(e: Emitter, x: Any, shift: int, axis: int) -> Any:
+@lowers(roll)
+def _roll(e: Emitter, x: JaxArray, shift: int, axis: int) -> JaxArray:
     cut = -shift % (x.shape[axis] or 1)
     halves = [lax.slice_in_dim(x, a, b, axis=axis) for a, b in ((cut, None), (0, cut))]
     return lax.concatenate(halves, axis)
 
 
-@lowers("windows", accepts=has_elements)
-def _windows(e: Emitter, x: Any, size: int, axis: int) -> Any:
+@lowers(windows, accepts=has_elements)
+def _windows(e: Emitter, x: JaxArray, size: int, axis: int) -> JaxArray:
     positions = jnp.arange(e.out.shape[axis])[:, None] + jnp.arange(size)
     return jnp.moveaxis(jnp.take(x, positions, axis, mode="clip"), axis + 1, -1)
 
 
-@lowers("overlap_add", "iufc", has_elements)
-def _overlap_add(e: Emitter, x: Any, axis: int) -> Any:
+@lowers(overlap_add, kinds="iufc", accepts=has_elements)
+def _overlap_add(e: Emitter, x: JaxArray, axis: int) -> JaxArray:
     positions = jnp.arange(x.shape[axis])[:, None] + jnp.arange(x.shape[-1])
     total = jnp.zeros(e.out.shape, x.dtype).at[(*[slice(None)] * axis, positions)]
     return total.add(jnp.moveaxis(x, -1, axis + 1))
@@ -47,7 +56,7 @@ def _can_index(node: Node) -> bool:
     return bool(math.prod(node.inputs[0].shape))
 
 
-def _positions(e: Emitter, shape: Any, arrays: Any) -> tuple[Any, ...]:
+def _positions(e: Emitter, shape: Shape, arrays: JaxArray) -> tuple[JaxArray, ...]:
     """Index arrays without negative entries. Out of bounds, XLA would clamp them silently."""
     positions = []
     for array, size, value in zip(arrays, shape, e.node.inputs[-len(arrays) :]):
@@ -58,8 +67,8 @@ def _positions(e: Emitter, shape: Any, arrays: Any) -> tuple[Any, ...]:
     return tuple(positions)
 
 
-@lowers("getitem", accepts=_can_index)
-def _getitem(e: Emitter, x: Any, *arrays: Any, index: Any) -> Any:
+@lowers(getitem, accepts=_can_index)
+def _getitem(e: Emitter, x: JaxArray, *arrays: JaxArray, index: Index) -> JaxArray:
     if arrays:
         return x.at[_positions(e, x.shape, arrays)].get(mode="clip")
     if not math.prod(e.out.shape):
@@ -69,7 +78,7 @@ def _getitem(e: Emitter, x: Any, *arrays: Any, index: Any) -> Any:
     return lax.reshape(lax.rev(box, flipped) if flipped else box, e.out.shape)
 
 
-def _ranges(shape: Any, index: Any) -> tuple[list[range], list[int]]:
+def _ranges(shape: Shape, index: Index) -> tuple[list[range], list[int]]:
     """What a basic index selects on each axis, ascending, and the axes on which it descends."""
     items = [item for item in spell_out(index, len(shape)) if item is not None]
     chosen = [range(size)[item] for item, size in zip(items, shape)]
@@ -78,7 +87,7 @@ def _ranges(shape: Any, index: Any) -> tuple[list[range], list[int]]:
     return tight, [axis for axis, r in enumerate(ranges) if r.step < 0]
 
 
-def _write_box(x: Any, value: Any, index: Any, adds: bool) -> Any:
+def _write_box(x: JaxArray, value: JaxArray, index: Index, adds: bool) -> JaxArray:
     ranges, flipped = _ranges(x.shape, index)
     value = lax.reshape(value, tuple(map(len, ranges)))
     value = lax.rev(value, flipped) if flipped else value
@@ -90,19 +99,20 @@ def _write_box(x: Any, value: Any, index: Any, adds: bool) -> Any:
     margins = [(r.start, size - r.stop, r.step - 1) for r, size in zip(ranges, x.shape)]
     padded = lax.pad(value, np.array(-0.0).astype(x.dtype), margins)  # x + -0.0 is always x
     if adds:
-        return x + padded
+        return x | padded if x.dtype == bool else x + padded
     return lax.select(lax.pad(jnp.ones(value.shape, bool), False, margins), padded, x)
 
 
-@lowers("setitem add_at", accepts=lambda node: _can_index(node) and _is_plain_write(node))
-def _write(e: Emitter, x: Any, value: Any, *arrays: Any, index: Any) -> Any:
-    adds, region = e.node.op.name == "add_at", indexed_shape(x.shape, arrays, index)
-    value = jnp.broadcast_to(value, region)
+@lowers(setitem, add_at, accepts=_can_index)
+def _write(e: Emitter, x: JaxArray, value: JaxArray, *arrays: JaxArray, index: Index) -> JaxArray:
+    adds, region = e.node.op is add_at, indexed_shape(x.shape, arrays, index)
+    value = jnp.broadcast_to(converted(value, x.dtype), region)
     if not arrays:
         return _write_box(x, value, index, adds) if value.size else x
     positions = _positions(e, x.shape, arrays)
     if adds:
-        return x.at[positions].add(value, mode="drop")
+        at = x.at[positions]
+        return (at.max if x.dtype == bool else at.add)(value, mode="drop")
     order = jnp.arange(math.prod(lead := region[: len(region) - x.ndim + len(arrays)]))
     if order.size > 1:  # of the writes to one place NumPy keeps the last, and XLA any
         order = order.reshape(lead)
@@ -112,18 +122,13 @@ def _write(e: Emitter, x: Any, value: Any, *arrays: Any, index: Any) -> Any:
     return x.at[positions].set(value, mode="drop")
 
 
-def _is_plain_write(node: Node) -> bool:
-    x, value = node.inputs[:2]
-    return x.dtype == value.dtype and (node.op.name == "setitem" or x.dtype.kind != "b")
-
-
-@lowers("sum")
-def _sum(e: Emitter, x: Any, axis: Any, keepdims: bool) -> Any:
+@lowers(reduce_sum)
+def _sum(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     return jnp.sum(converted(x, e.out.dtype), axis, keepdims=keepdims)
 
 
-@lowers("max min", "biuf")
-def _extreme(e: Emitter, x: Any, axis: Any, keepdims: bool) -> Any:
+@lowers(reduce_max, reduce_min, kinds="biuf")
+def _extreme(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     result = getattr(jnp, e.node.op.name)(x, axis, keepdims=keepdims)
     if x.dtype.kind != "f":
         return result
@@ -131,8 +136,8 @@ def _extreme(e: Emitter, x: Any, axis: Any, keepdims: bool) -> Any:
     return jnp.where(jnp.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
 
 
-@lowers("euclidean_norm", "fc")
-def _norm(e: Emitter, x: Any, axis: Any, keepdims: bool) -> Any:
+@lowers(euclidean_norm, kinds="fc")
+def _norm(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     size, limits = abs(x), np.finfo(x.dtype)
     total = jnp.sum(size * size, axis)
     is_safe = (total > limits.tiny / limits.eps) & (total < np.inf)
@@ -140,15 +145,15 @@ def _norm(e: Emitter, x: Any, axis: Any, keepdims: bool) -> Any:
     return jnp.sqrt(total).reshape(reduced_shape(x.shape, axis, keepdims))
 
 
-lowers("argmax", "biuf")(lambda e, x, axis: jnp.argmax(x, axis))
-lowers("argmin", "biuf")(lambda e, x, axis: jnp.argmin(x, axis))
-lowers("cumsum", "iufc")(lambda e, x, axis: jnp.cumsum(x, axis, x.dtype))
-lowers("cumprod", "iufc")(lambda e, x: jnp.cumprod(x, -1, x.dtype))
-lowers("prod", "iufc")(lambda e, x: jnp.prod(x, -1, x.dtype))
+lowers(argmax, kinds="biuf")(lambda e, x, axis: jnp.argmax(x, axis))
+lowers(argmin, kinds="biuf")(lambda e, x, axis: jnp.argmin(x, axis))
+lowers(cumsum, kinds="iufc")(lambda e, x, axis: jnp.cumsum(x, axis, x.dtype))
+lowers(cumprod, kinds="iufc")(lambda e, x: jnp.cumprod(x, -1, x.dtype))
+lowers(prod, kinds="iufc")(lambda e, x: jnp.prod(x, -1, x.dtype))
 
 
-@lowers("argsort", "biuf")
-def _argsort(e: Emitter, x: Any, stable: bool) -> Any:
+@lowers(argsort, kinds="biuf")
+def _argsort(e: Emitter, x: JaxArray, stable: bool) -> JaxArray:
     order = jnp.argsort(x, stable=True)
     if not stable:  # only NumPy knows in which order it leaves ties
         ranked = jnp.take_along_axis(x, order, -1)
@@ -156,8 +161,12 @@ def _argsort(e: Emitter, x: Any, stable: bool) -> Any:
     return order
 
 
-@lowers("searchsorted", "iuf", lambda node: len(node.inputs[0].shape) == 1 and has_elements(node))
-def _searchsorted(e: Emitter, table: Any, values: Any, side: str) -> Any:
+@lowers(
+    searchsorted,
+    kinds="iuf",
+    accepts=lambda node: len(node.inputs[0].shape) == 1 and has_elements(node),
+)
+def _searchsorted(e: Emitter, table: JaxArray, values: JaxArray, side: str) -> JaxArray:
     dtype = np.result_type(table.dtype, values.dtype)
     e.report(~(table[:-1] <= table[1:]))
     return jnp.searchsorted(converted(table, dtype), converted(values, dtype), side)

@@ -18,14 +18,16 @@ from autotape._compiler.control_ops.shared import (
     specs_of,
     spread,
 )
-from autotape._compiler.graph import Graph
+from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import Flat, stage
 from autotape._core.execute import execute
+from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec
 from autotape._ops.cotangents import Masked
 from autotape._ops.elementwise import logical_not
 from autotape._ops.families import general
-from autotape._ops.structure import zeros
+from autotape._ops.linear import zeros
+from autotape._ops.parameters import takes
 
 _LIKE_RESULTS = "the branches of cond must give like results"
 
@@ -85,7 +87,9 @@ def _cond_jvp(tangents: Any, out: Any, predicate: Array, *xs: Array, **graphs: G
     return tuple([term if if_true or if_false else None for term, if_true, if_false in found])
 
 
-def _cond_batch(mapped: Any, predicate: Array, *xs: Array, true: Graph, false: Graph) -> Any:
+def _cond_batch(
+    op: Op, mapped: Any, predicate: Array, *xs: Array, true: Graph, false: Graph
+) -> Any:
     count = len(true.outputs)
     mapping = Mapping(mapped, [predicate, *xs], [False] * count)
 
@@ -112,9 +116,10 @@ def _cond_batch(mapped: Any, predicate: Array, *xs: Array, true: Graph, false: G
 cond = general(
     "cond",
     lambda predicate, *xs, true, false: (true if predicate else false).run(*xs),
+    takes(0, ..., true=GRAPH, false=GRAPH),
     infer=_infer_cond,
     jvp=_cond_jvp,
     vjp=_cond_vjp,
     batch=_cond_batch,
+    takes_masks=True,
 )
-cond.takes_masks = True

@@ -22,7 +22,7 @@ def settled(attempt: Callable[[], T]) -> T:
             continue
 
 
-class Flags(list[bool]):
+class Guesses(list[bool]):
     """A flag for each value. They are only ever set, so they settle."""
 
     def include(self, found: Iterable[bool], assumed: int) -> None:

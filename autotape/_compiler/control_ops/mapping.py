@@ -7,14 +7,14 @@ import numpy as np
 
 from autotape._autodiff.batching import Batch, Shared, map_flat
 from autotape._autodiff.boundary import as_result
-from autotape._compiler.control_ops.flags import Flags
+from autotape._compiler.control_ops.flags import Guesses
 from autotape._compiler.control_ops.shared import Arrays
 from autotape._compiler.graph import Graph
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import where
-from autotape._ops.families import with_rank
 from autotape._ops.indexing import getitem
-from autotape._ops.structure import expand, stop_gradient
+from autotape._ops.linear import expand, with_rank
+from autotape._ops.structure import stop_gradient
 
 
 class Mapping:
@@ -25,7 +25,7 @@ class Mapping:
 
     def __init__(self, mapped: Sequence[bool], operands: Arrays, flags: Iterable[bool]) -> None:
         self.size = operands[list(mapped).index(True)].shape[0]
-        self.flags = Flags(flags)  # for the results
+        self.flags = Guesses(flags)  # for the results
 
     def call(
         self, graph: Graph, mapped: Sequence[bool], operands: Arrays, assumed: int

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.transforms import pull_back, push_tangents
-from autotape._compiler.control_ops.flags import Flags, settled
+from autotape._compiler.control_ops.flags import Guesses, settled
 from autotape._compiler.control_ops.mapping import Mapping
 from autotape._compiler.control_ops.shared import (
     Arrays,
@@ -19,13 +19,16 @@ from autotape._compiler.control_ops.shared import (
     split,
     spread,
 )
-from autotape._compiler.graph import Graph, Value
+from autotape._compiler.graph import GRAPH, Graph, Value
 from autotape._compiler.staging import stage
 from autotape._core.errors import ShapeError
 from autotape._core.execute import execute
+from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec, spec_of
 from autotape._ops.families import general
-from autotape._ops.structure import move_axis, zeros
+from autotape._ops.linear import zeros
+from autotape._ops.parameters import COUNT, FLAG, SIZE, takes
+from autotape._ops.structure import move_axis
 
 Body = Callable[[list[Array], list[Array]], tuple[Arrays, Arrays]]
 
@@ -85,6 +88,11 @@ def _infer_scan(
     return *carry, *[Spec((length, *y.shape), y.dtype) for y in body.outputs[carried:]]
 
 
+def _stacks_its_carry(*specs: Spec, body: Graph, carried: int, scanned: int, **_: object) -> bool:
+    starts = body.outputs[max(len(body.outputs) - carried, carried) :]
+    return carried + scanned <= len(specs) and starts == body.inputs[:carried]
+
+
 def _dependent_carry(body: Graph, wanted: Sequence[bool], carried: int) -> list[bool]:
     """Which of the carried values come to depend on the `wanted` operands."""
     found = set(pick(wanted, body.inputs))
@@ -103,7 +111,7 @@ def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p:
     _, want_xs, want_constants = split(wanted, count, len(xs))
     g_carry, g_ys = split(g, count)
     sought = _dependent_carry(body, wanted, count) + want_xs + want_constants
-    flows = Flags(i < count and want and g[i] is not None for i, want in enumerate(sought))
+    flows = Guesses(i < count and want and g[i] is not None for i, want in enumerate(sought))
 
     def backward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
         g_carry, sums = split(state, sum(flows[:count]))
@@ -130,7 +138,7 @@ def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p:
 def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) -> Any:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
     t_carry, t_xs, t_constants = split(tangents, count, len(xs))
-    flows = Flags(present(t_carry) + [False] * (len(out) - count))
+    flows = Guesses(present(t_carry) + [False] * (len(out) - count))
 
     def forward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
         (carry, t_carry), (x, t_x) = split(state, count), split(rows, len(xs))
@@ -148,7 +156,7 @@ def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) 
     return tuple(spread(flows, state[count:] + t_ys))
 
 
-def _scan_batch(mapped: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+def _scan_batch(op: Op, mapped: Any, *operands: Array, body: Graph, **p: Any) -> Any:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
     mapping = Mapping(mapped, operands, mapped[:count] + [False] * (len(body.outputs) - count))
     xs = [move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, mapped[count:])]
@@ -164,4 +172,20 @@ def _scan_batch(mapped: Any, *operands: Array, body: Graph, **p: Any) -> Any:
     return mapping.finish(last + ys)
 
 
-scan = general("scan", _scan, infer=_infer_scan, jvp=_scan_jvp, vjp=_scan_vjp, batch=_scan_batch)
+scan = general(
+    "scan",
+    _scan,
+    takes(
+        ...,
+        body=GRAPH,
+        carried=COUNT,
+        scanned=COUNT,
+        length=SIZE,
+        reverse=FLAG,
+        fits=_stacks_its_carry,
+    ),
+    infer=_infer_scan,
+    jvp=_scan_jvp,
+    vjp=_scan_vjp,
+    batch=_scan_batch,
+)

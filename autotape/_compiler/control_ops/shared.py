@@ -7,7 +7,7 @@ from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.graph import Graph, Value
 from autotape._core.errors import ShapeError
 from autotape._core.shapes import Array, Spec, same_shape
-from autotape._ops.structure import zeros
+from autotape._ops.linear import zeros
 
 Arrays = Sequence[Array]
 

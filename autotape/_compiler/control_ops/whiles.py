@@ -8,7 +8,7 @@ import numpy as np
 from autotape._autodiff.batching import map_flat
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.branches import branch
-from autotape._compiler.control_ops.flags import Flags, settled
+from autotape._compiler.control_ops.flags import Guesses, settled
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
 from autotape._compiler.control_ops.scans import loop
 from autotape._compiler.control_ops.shared import (
@@ -23,12 +23,13 @@ from autotape._compiler.control_ops.shared import (
     spread,
 )
 from autotape._compiler.dimensions import Dim, specialise
-from autotape._compiler.graph import Graph
+from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import Flat, stage
 from autotape._core.execute import execute
 from autotape._core.op import Op
 from autotape._core.shapes import Array, Spec, spec_of
 from autotape._ops.families import general
+from autotape._ops.parameters import COUNT, of, takes
 from autotape._ops.reductions import reduce_max
 
 
@@ -65,12 +66,16 @@ def _infer_while(*specs: Spec, test: Graph, body: Graph, counter: int) -> Any:
     return carry
 
 
+def _has_counter(*specs: Spec, test: Graph, body: Graph, counter: int) -> bool:
+    return counter < len(body.outputs) and body.outputs[counter].spec == spec_of(np.intp(0))
+
+
 def _while_jvp(
     tangents: Any, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
 ) -> Any:
     carry, constants = split(operands, count := len(out))
     t_carry, t_constants = split(tangents, count)
-    flows = Flags(present(t_carry))
+    flows = Guesses(present(t_carry))
 
     def goes_on(*state: Array) -> Array:
         return test.replay(*state[:count], *constants)[0]
@@ -104,7 +109,9 @@ def _while_vjp(
     return _with_length(count, length, lambda: pull_back(as_scan, operands, wanted, g))
 
 
-def _while_batch(mapped: Any, *operands: Array, test: Graph, body: Graph, counter: int) -> Any:
+def _while_batch(
+    op: Op, mapped: Any, *operands: Array, test: Graph, body: Graph, counter: int
+) -> Any:
     carry, constants = split(operands, count := len(body.outputs))
     mapping, testing = Mapping(mapped, operands, mapped[:count]), Mapping(mapped, operands, [False])
 
@@ -130,6 +137,7 @@ def _while_batch(mapped: Any, *operands: Array, test: Graph, body: Graph, counte
 while_loop = general(
     "while_loop",
     lambda *xs, test, body, counter: run_while(test.run, body.run, xs, len(body.outputs)),
+    takes(..., test=GRAPH, body=GRAPH, counter=COUNT, fits=_has_counter),
     infer=_infer_while,
     jvp=_while_jvp,
     vjp=_while_vjp,
@@ -170,6 +178,10 @@ def _infer_with_length(count: Spec, *specs: Spec, body: Graph, length: Binding) 
     return specs_of(body.outputs)
 
 
+def _keeps_length_inside(*specs: Spec, body: Graph, length: Binding) -> bool:
+    return not any(dim is length.dim for x in (*specs, *specs_of(body.outputs)) for dim in x.shape)
+
+
 def _length_vjp(
     g: Any, wanted: Any, out: Any, count: Array, *xs: Array, body: Graph, length: Binding
 ) -> Any:
@@ -184,7 +196,9 @@ def _length_jvp(
     )
 
 
-def _length_batch(mapped: Any, count: Array, *xs: Array, body: Graph, length: Binding) -> Any:
+def _length_batch(
+    op: Op, mapped: Any, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Any:
     longest = reduce_max(count, axis=(0,), keepdims=False) if mapped[0] else count
 
     def batched() -> list[Array]:
@@ -196,6 +210,7 @@ def _length_batch(mapped: Any, count: Array, *xs: Array, body: Graph, length: Bi
 with_length: Op = general(
     "with_length",
     lambda count, *xs, body, length: length.graph_for(body, count).run(*xs),
+    takes(0, ..., body=GRAPH, length=of(Binding), fits=_keeps_length_inside),
     infer=_infer_with_length,
     jvp=_length_jvp,
     vjp=_length_vjp,

@@ -10,13 +10,15 @@ import numpy as np
 
 from autotape._autodiff.boundary import deliver
 from autotape._backends import compiler, module_of, resolve
-from autotape._compiler.graph import Graph, Value, step, walk
+from autotape._compiler.graph import Node, Value, evaluate, walk
 from autotape._compiler.guards import guard
 from autotape._compiler.pipeline import select
 from autotape._compiler.tracing import GuardFailed, is_tracing
 from autotape._core import nests
 from autotape._core.errors import ArgumentError
 from autotape._core.execute import execute
+from autotape._core.foreign import is_weak
+from autotape._core.op import Result
 from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
@@ -88,7 +90,7 @@ class _Trace:
     def run(self, program: Program, operands: list[Array]) -> list[Array]:
         """The arrays of the result, or `GuardFailed` with nothing assigned."""
         if is_tracing():
-            outputs = _replay_deciding(program.graph, operands)
+            outputs = evaluate(program.graph, operands, _replay_deciding)
         else:
             if self.backend == "xla":
                 module_of("xla").keep_on_device(operands)
@@ -114,27 +116,24 @@ def _conformed(x: Any, like: Value) -> Array:
     """Python's numbers and lists take the dtype that the trace had; arrays keep theirs."""
     if not isinstance(x, Tensor | np.ndarray | np.generic | int | float | complex | list):
         return None
-    is_weak = not hasattr(x, "dtype") or getattr(getattr(x, "_data", None), "weak", False)
     value = array(x)
-    if not is_weak or not np.can_cast(value.dtype, like.dtype, "same_kind"):
+    if (hasattr(x, "dtype") and not is_weak(x)) or not np.can_cast(
+        value.dtype, like.dtype, "same_kind"
+    ):
         return value
     if isinstance(value, Tensor):
         return cast(value, like.dtype)
     return np.asarray(x, like.dtype)[()]  # raises for an integer that a cast would wrap around
 
 
-def _replay_deciding(graph: Graph, operands: Sequence[Array]) -> list[Array]:
+def _replay_deciding(node: Node, operands: Sequence[Array]) -> Result:
     """Within another trace, a guard is a branch in Python once more."""
-    known = dict(zip(graph.inputs, operands))
-    for node in graph.nodes:
-        if node.op is not guard:
-            step(node, known, execute)
-            continue
-        x, expected = (known.get(value, value.data) for value in node.inputs)
-        if not np.all((x == expected) | ((x != x) & (expected != expected))):
-            raise GuardFailed
-        known[node.outputs[0]] = np.True_
-    return [known.get(value, value.data) for value in graph.outputs]
+    if node.op is not guard:
+        return execute(node.op, operands, node.params)
+    x, expected = operands
+    if not np.all((x == expected) | ((x != x) & (expected != expected))):
+        raise GuardFailed
+    return np.True_
 
 
 def _state(described: Any, arrays: list[Value]) -> Tensor:

@@ -1,7 +1,7 @@
 """Graphs from a description that nobody vouches for.
 
-A trace is rebuilt for each set of sizes that it is called with. Every node is checked against the
-schema and its results are inferred, so a backend never sees a shape that a file merely claims.
+A trace is rebuilt for each set of sizes that it is called with. Every node is checked against what
+its op takes and its results are inferred, so a backend never sees a shape that a file only claims.
 """
 
 import importlib
@@ -18,9 +18,9 @@ from autotape._compiler.control_ops import Binding, with_length
 from autotape._compiler.dimensions import ARITHMETIC, COMPARISONS, Dim
 from autotape._compiler.graph import Graph, Node, Value, constant
 from autotape._compiler.tracing import NODE_LIMIT
-from autotape._core.op import OPS, Op
+from autotape._core.op import OPS, Op, Params
 from autotape._ops.elementwise import maximum
-from autotape.graph._saved import schema
+from autotape._ops.parameters import check, is_size
 from autotape.graph._saved.container import DTYPES, GraphFileError
 from autotape.graph._saved.rules import SavedRule
 
@@ -57,7 +57,7 @@ def entry(items: Sequence[Any], position: Any, what: str) -> Any:
 
 
 def _checked(value: Value) -> Value:
-    if len(value.shape) > 64 or not all(map(schema.is_size, value.shape)):
+    if len(value.shape) > 64 or not all(map(is_size, value.shape)):
         raise ValueError(f"{value.shape} is not a shape")
     if value.dtype not in DTYPES.values():
         raise ValueError(f"{value.dtype} is not a dtype that a file can hold")
@@ -153,7 +153,7 @@ class Reader:
         for name, operands, params in described["nodes"]:
             self._counts, self._called = set(), called
             with refusing(f"node {len(nodes)} ({name!r:.40}) of graph {len(self.library)}"):
-                nodes += self._node(_op(name), self._values(operands, values), params)
+                nodes += self._checked_nodes(name, self._values(operands, values), params)
             values += nodes[-1].outputs
             counts |= self._counts
         size = len(nodes) + sum(x.size + 1 for x in called)
@@ -169,9 +169,12 @@ class Reader:
             for n in numbers
         ]
 
-    def _node(self, op: Op, inputs: list[Value], described: Any) -> list[Node]:
-        params = {name: self.plain(x) for name, x in described.items()}
-        schema.check(op, [x.spec for x in inputs], params)
+    def _checked_nodes(self, name: str, inputs: list[Value], described: Any) -> list[Node]:
+        op, specs = _op(name), [x.spec for x in inputs]
+        params: Params = {key: self.plain(x) for key, x in described.items()}
+        if op.formerly and name in op.formerly:
+            params = op.formerly[name](*specs, **params)
+        check(op, specs, params)
         nodes = []
         if op is with_length:  # the one size that comes from data must not be negative
             self._counts.discard(id(params["length"].dim))

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape._autodiff.rules import custom_backward
-from autotape._compiler.graph import Graph, Node
+from autotape._compiler.graph import Graph, Node, maps
 from autotape._compiler.tracing import trace_flat
 from autotape._core.errors import NoRuleError
 from autotape._core.shapes import Array, Spec
+from autotape._ops.linear import zeros
 from autotape._ops.reductions import fit
-from autotape._ops.structure import zeros
 
 PAST_ORDER = (
     "a custom rule in this saved function was saved only up to a lower order of derivative. Save "
@@ -51,6 +51,13 @@ class SavedRule(NamedTuple):
         """The inputs and the outputs that `graph` has."""
         seeds, terms = ([x for x, flag in zip(*end) if flag] for end in self.ends(outs, inputs))
         return [[*seeds, *outs, *inputs], terms]
+
+    def fits(self, outs: Sequence[Spec], inputs: Sequence[Spec]) -> bool:
+        if len(self.covered) != len(inputs):
+            return False
+        return (
+            maps(self.graph, *self.signature(outs, inputs)) if self.graph else not any(self.covered)
+        )
 
 
 def traced_rule(node: Node, order: int) -> SavedRule:

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.rules import custom_backward, custom_forward
 from autotape._compiler.control_ops import Binding
 from autotape._compiler.dimensions import Dim
 from autotape._compiler.graph import Graph, Node
 from autotape._core import nests
 from autotape._core.errors import ArgumentError
+from autotape._core.shapes import DType
 from autotape._core.tensor import Tensor
 from autotape._core.variable import Variable
 from autotape._function.signatures import is_traced
 from autotape.graph._functions import Traced
 from autotape.graph._saved import container
 from autotape.graph._saved.rules import traced_rule
-from autotape.graph._saved.schema import is_saveable
 from autotape.graph._saved.structures import Slot
 
 
@@ -61,7 +60,7 @@ class Writer:
         return container.pack(description, bytes(self.data))
 
 
-def _dtype(dtype: np.dtype[Any]) -> str:
+def _dtype(dtype: DType) -> str:
     if dtype.char in "gG" or dtype.name not in container.DTYPES:
         raise ArgumentError(f"a saved function cannot hold {dtype}, which differs among machines")
     return dtype.name
@@ -123,9 +122,9 @@ class _TraceWriter:
         return place
 
     def params(self, node: Node, order: int) -> dict[str, Any]:
-        if not is_saveable(node.op):
+        if node.op.takes is None:
             raise ArgumentError(f"a saved function cannot hold the op {node.op.name}")
-        if node.op not in (custom_backward, custom_forward):
+        if "rule" not in node.params:
             return {
                 name: {"graph": self.graph(x, order)} if type(x) is Graph else self.plain(x)
                 for name, x in node.params.items()

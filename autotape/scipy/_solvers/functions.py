@@ -22,12 +22,15 @@ from autotape._compiler.graph import Graph
 from autotape._compiler.passes import prune
 from autotape._compiler.staging import Flat, stage
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing, trace_flat
-from autotape._core.context import Context, current, using
+from autotape._core.context import current, no_scopes, using
 from autotape._core.errors import EscapeError, NoRuleError, StateError
-from autotape._core.following import absent_followers, is_followed
-from autotape._core.op import OPS
+from autotape._core.following import is_followed, unseen_by
+from autotape._core.foreign import concrete
+from autotape._core.op import Flags, Op, ParamTest, Result
+from autotape._core.reading import read
 from autotape._core.shapes import Array
-from autotape._core.tensor import Foreign, Tensor, read
+from autotape._core.tensor import Tensor, node_if_any
+from autotape._ops.parameters import each
 from autotape.numpy._conversion import array, holds_tensor
 
 
@@ -38,7 +41,7 @@ class Untraced(NamedTuple):
     check: Callable[[], None]  # raises if the function no longer computes what it did
 
     def run(self, *arrays: Any) -> list[Any]:
-        with using(Context((), current().entered)):
+        with no_scopes():
             return [np.asarray(x) for x in self.replay(*arrays)]
 
 
@@ -87,8 +90,8 @@ class Problem:
             if not any(isinstance(scope, Batch) for scope in current().active):
                 raise
         self.handles, self.values = capture.finish()
-        nodes = [x._node for x in self.values]
-        followed = any(map(is_followed, nodes)) or absent_followers(nodes, current())
+        nodes = list(map(node_if_any, self.values))
+        followed = any(map(is_followed, nodes)) or unseen_by(nodes, current())
         return self.solution is not None and not followed
 
     def closed(self, call: Callable[..., Array], *point: Array) -> tuple[Function, list[Tensor]]:
@@ -137,8 +140,7 @@ def plain(x: Any) -> Any:
     """A copy of the value of an array, a tensor or a list of them, whoever follows it."""
     x = array(x)
     if isinstance(x, Tensor):
-        data = read(x)._data
-        x = data.concrete("Solving") if isinstance(data, Foreign) else data
+        x = concrete(read(x), "Solving")
     return np.array(x)[()]
 
 
@@ -163,17 +165,14 @@ def as_plain(given: dict[str, Any]) -> dict[str, Any]:
     return {name: x if name == "args" else converted(x) for name, x in given.items()}
 
 
-def one_by_one(name: str) -> Callable[..., Any]:
+def one_by_one(op: Op, mapped: Flags, *operands: Array, **params: object) -> Result:
     """The batching rule of a solver: each example takes its own steps."""
 
-    def batch(mapped: Sequence[bool], *operands: Array, **params: Any) -> Any:
-        def solve(carry: None, rows: list[Array]) -> Any:
-            given = [x if row is None else row for x, row in zip(operands, spread(mapped, rows))]
-            return None, OPS[name](*given, **params)
+    def solve(carry: None, rows: list[Array]) -> Result:
+        given = [x if row is None else row for x, row in zip(operands, spread(mapped, rows))]
+        return None, op(*given, **params)
 
-        return scan(solve, None, pick(mapped, operands))[1]
-
-    return batch
+    return scan(solve, None, pick(mapped, operands))[1]
 
 
 def as_pairs(options: Any) -> Any:
@@ -181,3 +180,14 @@ def as_pairs(options: Any) -> Any:
     if isinstance(options, dict):
         return tuple((name, as_pairs(value)) for name, value in options.items())
     return tuple(plain(options).tolist()) if np.ndim(options) else options
+
+
+def _is_data(x: object) -> bool:
+    if type(x) is tuple:
+        return all(map(_is_data, x))
+    return x is None or isinstance(x, str | int | float | np.floating)
+
+
+def settings_among(names: str) -> ParamTest:
+    """A test of what `as_pairs` gives."""
+    return each(lambda pair, _: _is_data(pair) and pair[0] in names.split())

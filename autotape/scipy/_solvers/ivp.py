@@ -14,7 +14,9 @@ from autotape._core.errors import ArgumentError, EscapeError, NoRuleError
 from autotape._core.execute import execute
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import imag, real
-from autotape._ops.structure import cast, expand, join
+from autotape._ops.joining import join
+from autotape._ops.linear import expand
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers.functions import Problem, as_pairs, as_plain, plain, posed
 from autotape.scipy._solvers.ode_ops import ode, ode_steps

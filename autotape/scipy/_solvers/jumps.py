@@ -14,10 +14,6 @@ import numpy as np
 from autotape._compiler.graph import Graph
 from autotape.scipy._solvers.functions import Function, runner
 
-# With comparisons and other ops of integer or boolean result, these are where jumps come from.
-_STEPWISE = frozenset(
-    "sign share floor ceil rint trunc round floor_divide remainder fmod heaviside copysign".split()
-)
 _SMALLEST = 1e-3  # jump that is looked for, relative to the largest rate of its component
 _HALVINGS = 40  # of a step; only a jump still bends the rate over what is left
 _NUDGE = 1e-5
@@ -25,7 +21,7 @@ _NUDGE = 1e-5
 
 def may_jump(rate: Function) -> bool:
     return not isinstance(rate, Graph) or any(
-        node.op.name in _STEPWISE
+        node.op.jumps
         or any(value.dtype.kind not in "fc" for value in node.outputs)
         or any(may_jump(graph) for _, graph in node.subgraphs())
         for node in rate.nodes

@@ -16,22 +16,43 @@ import scipy.sparse
 from autotape._autodiff.transforms import pull_back
 from autotape._compiler.control import scan
 from autotape._compiler.control_ops.shared import pick, present, pull_through, push_through, spread
+from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._core.errors import StateError
-from autotape._core.op import Op
+from autotape._core.op import Flags, Op
 from autotape._core.shapes import Array, Spec, spec_of
 from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
-from autotape._ops.structure import cast, join, stop_gradient, zeros
-from autotape.scipy._solvers.functions import derived, one_by_one, runner
+from autotape._ops.joining import join
+from autotape._ops.linear import zeros
+from autotape._ops.parameters import FLAG, SIZE, each, takes
+from autotape._ops.structure import cast, stop_gradient
+from autotape.scipy._solvers.functions import derived, one_by_one, runner, settings_among
 from autotape.scipy._solvers.jumps import has_moving_jump, may_jump
 
 _DOUBLE = np.dtype(np.float64)
+_TIME = Spec((), _DOUBLE)
+_OPTIONS = settings_among("method rtol atol first_step min_step max_step lband uband")
 _JUMPS = (
     "the right-hand side of a differential equation jumps (or, for a second derivative, has a "
     "kink) at a time that depends on `y` or on what is differentiated, and the derivative lacks "
     "the effect of that time. Smooth it, or stop there with a terminal event and give each "
     "side a right-hand side of its own."
 )
+
+
+def _has_rate(y0: Spec, t0: Spec, t1: Spec, *constants: Spec, rate: Graph, **_: object) -> bool:
+    is_vector = y0 == (y0.shape[:1], _DOUBLE)
+    return is_vector and t0 == t1 == _TIME and maps(rate, [_TIME, y0, *constants], [y0])
+
+
+def _has_times(y0: Spec, t0: Spec, t1: Spec, times: Spec, *constants: Spec, **params: Any) -> bool:
+    return times.ndim == 1 and _has_rate(y0, t0, t1, *constants, **params)
+
+
+def _has_pull(g: Spec, *operands: Spec, pull: Graph, flags: Flags, **params: Any) -> bool:
+    y0, constants = operands[0], operands[4:]
+    terms = [x for x, flag in zip(constants, flags, strict=True) if flag]
+    return _has_times(*operands, **params) and maps(pull, [y0, _TIME, y0, *constants], [y0, *terms])
 
 
 def _integrate(rate: Any, span: Any, y0: Any, options: Any, **more: Any) -> Any:
@@ -61,8 +82,9 @@ def _steps(y0: Any, t0: Any, t1: Any, *constants: Any, rate: Any, options: Any, 
 ode_steps = general(
     "ode_steps",
     _steps,
+    takes(1, 0, 0, ..., rate=GRAPH, options=_OPTIONS, size=SIZE, fits=_has_rate),
     infer=lambda *specs, rate, options, size: (spec_of(np.intp(0)), Spec((size,), _DOUBLE)),
-    batch=one_by_one("ode_steps"),
+    batch=one_by_one,
 )
 
 
@@ -86,8 +108,9 @@ def _jumps(y0: Any, t0: Any, t1: Any, *constants: Any, rate: Any, flags: Any, op
 ode_jumps = general(
     "ode_jumps",
     _jumps,
+    takes(1, 0, 0, ..., rate=GRAPH, flags=each(FLAG), options=_OPTIONS, fits=_has_rate),
     infer=lambda *specs, **params: spec_of(np.True_),
-    batch=one_by_one("ode_jumps"),
+    batch=one_by_one,
 )
 
 
@@ -163,10 +186,11 @@ def _ode_vjp(g: Array, wanted: Any, out: Array, *operands: Array, rate: Any, opt
 ode: Op = general(
     "ode",
     _solve,
+    takes(1, 0, 0, 1, ..., rate=GRAPH, options=_OPTIONS, fits=_has_times),
     infer=lambda y0, t0, t1, times, *constants, **params: Spec((*y0.shape, *times.shape), _DOUBLE),
     jvp=_ode_jvp,
     vjp=_ode_vjp,
-    batch=one_by_one("ode"),
+    batch=one_by_one,
 )
 
 
@@ -244,8 +268,21 @@ def _adjoint_vjp(gs: Any, wanted: Any, out: Any, g: Array, *operands: Array, **p
 ode_adjoint: Op = general(
     "ode_adjoint",
     _adjoint,
+    takes(
+        2,
+        1,
+        0,
+        0,
+        1,
+        ...,
+        rate=GRAPH,
+        pull=GRAPH,
+        flags=each(FLAG),
+        options=_OPTIONS,
+        fits=_has_pull,
+    ),
     infer=lambda g, y0, t0, t1, times, *constants, flags, **params: (y0, *pick(flags, constants)),
     jvp=_adjoint_jvp,
     vjp=_adjoint_vjp,
-    batch=one_by_one("ode_adjoint"),
+    batch=one_by_one,
 )

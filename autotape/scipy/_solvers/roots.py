@@ -13,13 +13,15 @@ import scipy.optimize
 from autotape._autodiff.boundary import fresh
 from autotape._autodiff.transforms import jacrev, pull_back
 from autotape._compiler.control_ops.shared import push_through
+from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._compiler.tracing import Untraceable, is_tracing
 from autotape._core.errors import NoRuleError
 from autotape._core.execute import execute
-from autotape._core.shapes import Array, spec_of
+from autotape._core.shapes import Array, Spec, spec_of
 from autotape._ops.elementwise import logical_not, warn_where
 from autotape._ops.families import general
 from autotape._ops.matrices import magnitude
+from autotape._ops.parameters import FLAG, takes
 from autotape._ops.structure import at_least_double, cast, stop_gradient
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers.functions import (
@@ -31,13 +33,19 @@ from autotape.scipy._solvers.functions import (
     plain,
     posed,
     runner,
+    settings_among,
 )
 
+_OPTIONS = settings_among("method tol options xtol maxiter")
 _FAR = 0.01  # from a root, relative to its size
 _FAILED = (
     "a derivative was taken through a root that was not found, so it is not that of a solution. "
     "Check the residual, and try another starting point or method."
 )
+
+
+def _has_function(x0: Spec, *constants: Spec, function: Graph, **_: object) -> bool:
+    return x0.dtype == np.float64 and maps(function, [x0, *constants], [x0])
 
 
 def _solve(x0: Any, *constants: Any, function: Any, fixed: bool, options: Any) -> Any:
@@ -96,10 +104,11 @@ def _root_vjp(g: Any, wanted: Any, out: Any, x0: Array, *constants: Array, **p: 
 implicit_root = general(
     "implicit_root",
     _solve,
+    takes(0, ..., function=GRAPH, fixed=FLAG, options=_OPTIONS, fits=_has_function),
     infer=lambda x0, *constants, **params: (x0, spec_of(np.True_)),
     jvp=_root_jvp,
     vjp=_root_vjp,
-    batch=one_by_one("implicit_root"),
+    batch=one_by_one,
 )
 
 

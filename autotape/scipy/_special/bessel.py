@@ -13,13 +13,22 @@ import numpy as np
 import scipy.special as sp
 
 from autotape._core.errors import ArgumentError
-from autotape._core.op import Op
+from autotape._core.op import Op, Rule
 from autotape._core.shapes import Array, dtype_of
 from autotape._ops.elementwise import floor, imag, real, where
-from autotape._ops.families import Rule, elementwise
+from autotape._ops.families import elementwise
+from autotape._ops.parameters import ORDER, among, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
-from autotape.scipy._special.families import composed, in_double, series, several, signed, special
+from autotape.scipy._special.families import (
+    PART,
+    composed,
+    in_double,
+    series,
+    several,
+    signed,
+    special,
+)
 
 # The signs with which the orders below and above enter the derivative.
 Signs = tuple[int, int]
@@ -72,15 +81,15 @@ i1 = composed(sp.i1)(
 
 # The signs of the recurrence, and the rate of the exponential by which each is scaled.
 _SCALED = {
-    "ive": (_GROWING, -1),
-    "kve": (_DECAYING, 1),
-    "hankel1e": (_ORDINARY, -1j),
-    "hankel2e": (_ORDINARY, 1j),
+    sp.ive: (_GROWING, -1),
+    sp.kve: (_DECAYING, 1),
+    sp.hankel1e: (_ORDINARY, -1j),
+    sp.hankel2e: (_ORDINARY, 1j),
 }
 
 
 def _hankel_expansion(kind: str, v: Any) -> Iterator[tuple[Any, float]]:
-    rate = _SCALED[kind][1]
+    rate = _SCALED[getattr(sp, kind)][1]
     if isinstance(rate, complex):
         coefficient = math.sqrt(2 / math.pi) * np.exp(rate * math.pi * (v / 2 + 0.25))
     else:
@@ -92,7 +101,7 @@ def _hankel_expansion(kind: str, v: Any) -> Iterator[tuple[Any, float]]:
 
 def _scaled_derivative(v: Any, z: Any, kind: str, order: int) -> Any:
     """Far out, the scale's derivative cancels the function's, so Hankel's expansion is used."""
-    v, (signs, rate) = v.real, _SCALED[kind]
+    v, (signs, rate) = v.real, _SCALED[getattr(sp, kind)]
     side = np.sign(z) if kind == "ive" else np.ones(z.shape)
 
     def near(v: Any, order: int) -> Any:
@@ -110,6 +119,7 @@ def _scaled_derivative(v: Any, z: Any, kind: str, order: int) -> Any:
 scaled_derivative = elementwise(
     "scaled_bessel_derivative",
     in_double(_scaled_derivative),
+    takes(0, 0, order=ORDER, kind=among(*[function.__name__ for function in _SCALED])),
     v=None,
     z=lambda g, v, z, kind, order: g * scaled_derivative(v, z, kind=kind, order=order + 1),
 )
@@ -196,6 +206,7 @@ airy = several(sp.airy, z=lambda g, z, part: g * _airy_slope(airy, part, z))
 airye = elementwise(
     "airye",
     lambda z, exponent, part: sp.airye(z)[part],
+    takes(0, 0, part=PART),
     z=lambda g, z, exponent, part: g * _airy_slope(airye, part, z, exponent),
     exponent=lambda g, out, part: g * out,
 )
@@ -233,6 +244,7 @@ def _struve_derivative(v: Any, x: Any, sign: int, order: int) -> Any:
 struve_derivative = elementwise(
     "struve_derivative",
     in_double(_struve_derivative),
+    takes(0, 0, order=ORDER, sign=among(-1, 1)),
     v=None,
     x=lambda g, v, x, sign, order: g * struve_derivative(v, x, sign=sign, order=order + 1),
 )

@@ -11,9 +11,11 @@ import numpy as np
 import scipy.special as sp
 
 from autotape._core.errors import warn
+from autotape._core.op import Rule
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import cos, floor, nonzero_or_one, sin, sqrt, where
-from autotape._ops.families import Rule, elementwise
+from autotape._ops.families import elementwise
+from autotape._ops.parameters import POWERS, takes
 from autotape.scipy._special.families import in_double, several, special
 
 Powers = tuple[float, float, float, float]
@@ -52,7 +54,10 @@ def _partial(index: int) -> Rule:
 
 
 carlson = elementwise(
-    "carlson", in_double(_carlson), **{name: _partial(i) for i, name in enumerate("xyzp")}
+    "carlson",
+    in_double(_carlson),
+    takes(0, 0, 0, 0, powers=POWERS),
+    **{name: _partial(i) for i, name in enumerate("xyzp")},
 )
 
 

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from autotape._core.op import Op
+from autotape._core.op import Op, Rule
 from autotape._core.shapes import Array
-from autotape._ops.families import Rule, elementwise
+from autotape._ops.families import elementwise
+from autotape._ops.parameters import ORDER, between, takes
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import operand
 from autotape.numpy._dispatch import implements
+
+PART = between(0, 3)  # which of several results
 
 
 def special(function: Any, /, **partials: Rule | None) -> Op:
@@ -41,7 +44,10 @@ def composed(function: Any) -> Callable[[Rule], Rule]:
 def several(function: Any, /, **partials: Rule | None) -> Op:
     """The op of a ufunc with several results: the parameter `part` says which it returns."""
     ufunc = inspect.unwrap(function)
-    op = elementwise(ufunc.__name__, lambda *inputs, part: ufunc(*inputs)[part], **partials)
+    operands = takes(*[0] * ufunc.nin, part=PART)
+    op = elementwise(
+        ufunc.__name__, lambda *inputs, part: ufunc(*inputs)[part], operands, **partials
+    )
     composed(function)(lambda *inputs: tuple(op(*inputs, part=i) for i in range(ufunc.nout)))
     return op
 
@@ -68,7 +74,12 @@ def in_double(kernel: Rule) -> Rule:
 
 def derivatives(name: str, kernel: Rule) -> Op:
     """The op for all the derivatives of a function of one input, given `kernel(x, order)`."""
-    op: Op = elementwise(name, in_double(kernel), x=lambda g, x, order: g * op(x, order=order + 1))
+    op: Op = elementwise(
+        name,
+        in_double(kernel),
+        takes(0, order=ORDER),
+        x=lambda g, x, order: g * op(x, order=order + 1),
+    )
     return op
 
 

@@ -10,6 +10,7 @@ from autotape._core.errors import ArgumentError
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import cos, floor, real, sin, where
 from autotape._ops.families import elementwise
+from autotape._ops.parameters import ORDER, between, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.scipy._special.families import (
@@ -91,6 +92,7 @@ def _psi_gap(x: Any, step: Any, order: int) -> Any:
 psi_gap = elementwise(
     "psi_gap",
     in_double(_psi_gap),
+    takes(0, 0, order=ORDER),
     x=lambda g, x, step, order: g * psi_gap(x, step, order=order + 1),
     step=lambda g, x, step, order: g * psi_derivative(x + step, order=order + 1),
 )
@@ -132,10 +134,11 @@ binom = special(
 multigammaln = elementwise(
     "multigammaln",
     sp.multigammaln,
+    takes(0, d=between(0, 2**16)),
     a=lambda g, a, d: g * sum(psi(a - j / 2) for j in range(d)),
+    # The dtype cannot be found by a trial at 1, which is out of its domain.
+    infer=lambda a, d: a._replace(dtype=sp.multigammaln(np.full(1, d, a.dtype), d).dtype),
 )
-# The usual shape rule would try the kernel on 1, which is outside its domain.
-multigammaln.infer = lambda a, d: a._replace(dtype=sp.multigammaln(np.full(1, d, a.dtype), d).dtype)
 
 
 @implements(sp.multigammaln)
@@ -165,6 +168,7 @@ def _zeta_shift_slope(s: Array, q: Array, order: int) -> Array:
 zeta_derivative = elementwise(
     "zeta_derivative",
     in_double(_zeta_derivative),
+    takes(0, 0, order=ORDER),
     x=lambda g, x, q, order: g * zeta_derivative(x, q, order=order + 1),
     q=lambda g, x, q, order: g * _zeta_shift_slope(x, q, order),
 )

@@ -8,7 +8,8 @@ import scipy.special as sp
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import exp, floor, maximum, sin, sqrt, where
 from autotape._ops.families import elementwise
-from autotape._ops.structure import cast, join
+from autotape._ops.joining import join
+from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.scipy._special.families import signed, special

@@ -16,6 +16,7 @@ import scipy.special as sp
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import exp, floor, isinf, log, log1p, sign, where
 from autotape._ops.families import elementwise, zero
+from autotape._ops.parameters import ORDER, POWERS, takes
 from autotape.scipy._special.families import composed, in_double, special
 from autotape.scipy._special.gamma import betaln, gammaln, psi, psi_derivative, psi_gap
 from autotape.scipy._special.logistic import log_expit, logit
@@ -101,6 +102,7 @@ def _gamma_moment_slope(a: Array, x: Array, power: int) -> Array:
 gamma_moment = elementwise(
     "gamma_moment",
     in_double(_gamma_moment),
+    takes(0, 0, power=ORDER),
     a=lambda g, a, x, power: g * _gamma_moment_shape_slope(a, x, power),
     x=lambda g, a, x, power: g * _gamma_moment_slope(a, x, power),
 )
@@ -126,6 +128,7 @@ def _beta_moment_slope(a: Array, b: Array, odds: Array, m: int, n: int) -> Array
 beta_moment = elementwise(
     "beta_moment",
     in_double(_beta_moment),
+    takes(0, 0, 0, powers=POWERS),
     a=lambda g, a, b, odds, powers: g * _beta_moment_shape_slope(a, b, odds, *powers),
     b=lambda g, a, b, odds, powers: -g * _beta_moment_shape_slope(b, a, -odds, *powers[::-1]),
     odds=lambda g, a, b, odds, powers: g * _beta_moment_slope(a, b, odds, *powers),

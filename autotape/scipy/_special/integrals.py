@@ -9,6 +9,7 @@ import scipy.special as sp
 from autotape._core.shapes import Array
 from autotape._ops.elementwise import cos, exp, floor, log, real, where
 from autotape._ops.families import elementwise
+from autotape._ops.parameters import REAL, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.scipy._special.bessel import spherical_in, spherical_jn
@@ -38,7 +39,11 @@ shichi = several(
 spence = special(sp.spence, z=lambda g, z: -g / exprel_derivative(log(z), order=0))
 
 lambertw = elementwise(
-    "lambertw", sp.lambertw, z=lambda g, out, tol: g * exp(-out) / (1 + out), k=None
+    "lambertw",
+    sp.lambertw,
+    takes(0, 0, tol=REAL),
+    z=lambda g, out, tol: g * exp(-out) / (1 + out),
+    k=None,
 )
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.op import Op
+from autotape._core.op import Op, Rule
 from autotape._core.shapes import Array, Axes, Spec, normalize_axes, reduced_shape
 from autotape._ops.elementwise import exp, isfinite, log, log1p, nonzero_or_one, real, sign, where
-from autotape._ops.families import Rule, general
-from autotape._ops.reductions import reduce_max, reduce_sum, shift_axes
+from autotape._ops.families import general
+from autotape._ops.linear import shifting_axis
+from autotape._ops.parameters import AXES, takes
+from autotape._ops.reductions import reduce_max, reduce_sum
 from autotape._ops.structure import cast, stop_gradient
 from autotape.numpy._conversion import operand
 from autotape.numpy._dispatch import implements
@@ -84,10 +86,11 @@ def _over_axes(name: str, kernel: Rule, infer: Rule, jvp: Rule, vjp: Rule) -> Op
     return general(
         name,
         kernel,
+        takes(0, axis=AXES),
         infer=infer,
         jvp=lambda tangents, out, x, axis: jvp(tangents[0], out, x, axis),
         vjp=lambda g, wanted, out, x, axis: (vjp(g, out, x, axis),),
-        batch=lambda mapped, x, axis: shift_axes(name)(x, axis),
+        batch=shifting_axis,
     )
 
 

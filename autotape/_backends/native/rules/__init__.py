@@ -13,7 +13,7 @@ from autotape._backends.native.rules import (
 )
 
 RULES = {
-    name: rule
+    op: rule
     for module in (arithmetic, control, indexing, products, reductions, structure)
-    for name, rule in module.RULES.items()
+    for op, rule in module.RULES.items()
 }

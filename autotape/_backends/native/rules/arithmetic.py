@@ -1,13 +1,12 @@
 """Elementwise ops."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from autotape._backends.native import vector_math
 from autotape._backends.native.emitter import Emitter, cast, compute
-from autotape._backends.native.functions import FUNCTIONS
+from autotape._backends.native.functions import FUNCTIONS, function_for, gap
 from autotape._backends.native.schedule import Step
 from autotape._backends.native.sources import (
     Computed,
@@ -15,24 +14,31 @@ from autotape._backends.native.sources import (
     broadcast,
     constant,
 )
+from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Node
+from autotape._compiler.guards import guard
 from autotape._compiler.tracing import GuardFailed
+from autotape._core.op import Op, Rule
+from autotape._ops.ambiguity import ambiguous
+from autotape._ops.elementwise import power, refuse_where, warn_where, where
+from autotape._ops.structure import astype
+from autotape._ops.transcendental import soft_share
 
 
 def elementwise(emitter: Emitter, node: Node, *operands: Source) -> Source | None:
-    name, out = node.op.name, node.outputs[0] if node.outputs else None
-    if name not in FUNCTIONS or node.params or out is None:
+    key = function_for(node.op)
+    if key is None or node.params:
         return None
-    function, dtype = FUNCTIONS[name], out.dtype
-    if dtype.kind == "b" and name != "where":
+    function, out, dtype = FUNCTIONS[key], node.outputs[0], node.outputs[0].dtype
+    if dtype.kind == "b" and key is not where:
         dtype = np.result_type(*[x.dtype for x in operands])
         if dtype.kind == "f" and all(x.dtype.kind != "f" for x in operands):
             return None  # NumPy compares int64 with uint64 exactly
     if dtype.kind not in function.kinds:
         return None
-    dtypes = [np.dtype(bool), dtype, dtype] if name == "where" else [dtype] * len(operands)
+    dtypes = [np.dtype(bool), dtype, dtype] if key is where else [dtype] * len(operands)
     converted = [broadcast(cast(x, d), out.shape) for x, d in zip(operands, dtypes)]
-    return Computed(name, converted, out.dtype, function.cost)
+    return Computed(key, converted, out.dtype, function.cost)
 
 
 def _power(emitter: Emitter, node: Node, x: Source, y: Source) -> Source | None:
@@ -41,17 +47,17 @@ def _power(emitter: Emitter, node: Node, x: Source, y: Source) -> Source | None:
         return elementwise(emitter, node, x, y)
     x, n = cast(x, out.dtype), float(exponent.data)
     if n < 0:
-        x, n = compute("reciprocal", x), -n
+        x, n = compute(np.reciprocal, x), -n
     if n == 0.5:  # as NumPy does
-        return compute("sqrt", x)
-    square = compute("square", x)
-    return (x, square, compute("multiply", square, x), compute("square", square))[int(n) - 1]
+        return compute(np.sqrt, x)
+    square = compute(np.square, x)
+    return (x, square, compute(np.multiply, square, x), compute(np.square, square))[int(n) - 1]
 
 
 def _soft_share(emitter: Emitter, node: Node, x: Source, y: Source) -> Source:
     x, y = (broadcast(cast(z, node.outputs[0].dtype), node.outputs[0].shape) for z in (x, y))
-    gap = compute("gap", x, y)
-    return compute("expit", compute("multiply", gap, node.params["rate"]))
+    scaled = compute(np.multiply, compute(gap, x, y), node.params["rate"])
+    return compute(vector_math.expit, scaled)
 
 
 def _first_operand(emitter: Emitter, node: Node, x: Source, *others: Source) -> Source:
@@ -61,7 +67,7 @@ def _first_operand(emitter: Emitter, node: Node, x: Source, *others: Source) -> 
 def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Source:
     """Python is called, to warn or to raise, only if there is something to say."""
     condition, speak, end = emitter.stored(condition), Step(), Step()
-    emitter.require(compute("logical_not", condition, dtype=bool), speak)
+    emitter.require(compute(np.logical_not, condition, dtype=bool), speak)
     emitter.schedule.mark(Step(next=end))
     emitter.schedule.mark(speak)
     emitter.fallback(
@@ -76,21 +82,21 @@ def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Sour
 
 def _guard(emitter: Emitter, node: Node, x: Source, expected: Source) -> Source:
     both_nan = compute(
-        "bitwise_and", compute("isnan", x, dtype=bool), compute("isnan", expected, dtype=bool)
+        np.bitwise_and, compute(np.isnan, x, dtype=bool), compute(np.isnan, expected, dtype=bool)
     )
     emitter.require(
-        compute("bitwise_or", compute("equal", x, expected, dtype=bool), both_nan), GuardFailed
+        compute(np.bitwise_or, compute(np.equal, x, expected, dtype=bool), both_nan), GuardFailed
     )
     return constant(np.True_)
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "astype": lambda emitter, node, x: cast(x, node.outputs[0].dtype),
-    "dimension": lambda emitter, node: constant(np.intp(node.params["size"])),
-    "power": _power,
-    "soft_share": _soft_share,
-    "doubted": _first_operand,
-    "warn_where": _checked,
-    "refuse_where": _checked,
-    "guard": _guard,
+RULES: dict[Op, Rule] = {
+    astype: lambda emitter, node, x: cast(x, node.outputs[0].dtype),
+    dimension: lambda emitter, node: constant(np.intp(node.params["size"])),
+    power: _power,
+    soft_share: _soft_share,
+    ambiguous: _first_operand,
+    warn_where: _checked,
+    refuse_where: _checked,
+    guard: _guard,
 }

@@ -9,7 +9,9 @@ from autotape._backends.native.emitter import Emitter, compute
 from autotape._backends.native.rules.indexing import at_offsets
 from autotape._backends.native.schedule import Step
 from autotape._backends.native.sources import Source, Strided, constant, fresh
+from autotape._compiler.control_ops import cond, scan, while_loop
 from autotape._compiler.graph import Node
+from autotape._core.op import Op, Rule
 
 
 @contextmanager
@@ -79,23 +81,23 @@ def _scan(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Source]:
     )  # they are alive from here
 
     def row(x: Strided) -> Source:
-        return at_offsets(x, emitter.dense(compute("multiply", i, x.strides[0])), 1)
+        return at_offsets(x, emitter.dense(compute(np.multiply, i, x.strides[0])), 1)
 
     def body() -> None:
         rows = [row(x) for x in others[:scanned]]
         targets = [row(stack) for stack in stacks]
-        following = emitter.dense(compute("add", i, step))
+        following = emitter.dense(compute(np.add, i, step))
         results = emitter.block(node.params["body"], [*state, *rows, *others[scanned:]])
         for target, y in zip(targets, results[carried:]):
             emitter.assign(target, y)
         _advance(emitter, [*state, i], [*results[:carried], following])
 
-    _repeat(emitter, lambda: compute("not_equal", i, first + step * length, dtype=bool), body)
+    _repeat(emitter, lambda: compute(np.not_equal, i, first + step * length, dtype=bool), body)
     return [*state, *stacks]
 
 
-RULES: dict[str, Callable[..., Sequence[Source]]] = {
-    "cond": _cond,
-    "while_loop": _while_loop,
-    "scan": _scan,
+RULES: dict[Op, Rule] = {
+    cond: _cond,
+    while_loop: _while_loop,
+    scan: _scan,
 }

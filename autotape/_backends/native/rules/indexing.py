@@ -1,7 +1,7 @@
 """Reads and writes at an index. A computed index is checked before anything uses it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from autotape._backends.native.sources import (
     remap,
 )
 from autotape._compiler.graph import Node
+from autotape._core.op import Op, Rule
 from autotape._core.shapes import broadcast_shapes
-from autotape._ops.indexing import spell_out
+from autotape._ops.elementwise import where
+from autotape._ops.indexing import add_at, getitem, setitem, spell_out
 
 
 def _basic_index(shape: Sequence[int], index: Any) -> tuple[tuple[int, ...], list[Row]]:
@@ -51,21 +53,21 @@ def _looked_up(emitter: Emitter, x: Strided, arrays: Sequence[Source]) -> Indire
     for array, size, stride in zip(arrays, x.shape, x.strides):
         i = broadcast(cast(emitter.stored(array), np.int64), shape)
         below, above = (
-            compute("less", i, size, dtype=bool),
-            compute("greater_equal", i, -size, dtype=bool),
+            compute(np.less, i, size, dtype=bool),
+            compute(np.greater_equal, i, -size, dtype=bool),
         )
         valid += [below, above]
         wrapped = compute(
-            "where", compute("less", i, 0, dtype=bool), compute("add", i, size), i, dtype=np.int64
+            where, compute(np.less, i, 0, dtype=bool), compute(np.add, i, size), i, dtype=np.int64
         )
-        offsets.append(compute("multiply", wrapped, stride))
-    emitter.require(_fold("bitwise_and", valid), IndexError)
-    stored = emitter.copy(_fold("add", offsets))  # after the check, and so is all that reads it
+        offsets.append(compute(np.multiply, wrapped, stride))
+    emitter.require(_fold(np.bitwise_and, valid), IndexError)
+    stored = emitter.copy(_fold(np.add, offsets))  # after the check, and so is all that reads it
     return at_offsets(x, stored, len(arrays))
 
 
-def _fold(name: str, terms: Sequence[Source]) -> Source:
-    return terms[0] if len(terms) == 1 else compute(name, _fold(name, terms[:-1]), terms[-1])
+def _fold(ufunc: np.ufunc, terms: Sequence[Source]) -> Source:
+    return terms[0] if len(terms) == 1 else compute(ufunc, _fold(ufunc, terms[:-1]), terms[-1])
 
 
 def _getitem(emitter: Emitter, node: Node, x: Source, *arrays: Source) -> Source:
@@ -74,7 +76,7 @@ def _getitem(emitter: Emitter, node: Node, x: Source, *arrays: Source) -> Source
     return remap(x, *_basic_index(x.shape, node.params["index"]))
 
 
-def _patched(x: Source, value: Source, rows: Sequence[Row], combine: str | None) -> Source:
+def _patched(x: Source, value: Source, rows: Sequence[Row], combine: np.ufunc | None) -> Source:
     """A write to a large block, as a choice made by whoever reads the result."""
     inverse: list[Row] = [(0, ())] * len(value.shape)
     ranges = {}
@@ -89,12 +91,9 @@ def _patched(x: Source, value: Source, rows: Sequence[Row], combine: str | None)
     return Patched(x, inside, ranges) if ranges else inside
 
 
-def _write(
-    emitter: Emitter, node: Node, x: Source, value: Source, *arrays: Source
-) -> Source | None:
-    combine = "add" if node.op.name == "add_at" else None
-    if combine and x.dtype.kind == "b":
-        return None
+def _write(emitter: Emitter, node: Node, x: Source, value: Source, *arrays: Source) -> Source:
+    add = np.bitwise_or if x.dtype.kind == "b" else np.add
+    combine = add if node.op is add_at else None
     value = cast(value, x.dtype)
     if not arrays:
         shape, rows = _basic_index(x.shape, node.params["index"])
@@ -112,8 +111,8 @@ def _write(
     return out
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "getitem": _getitem,
-    "setitem": _write,
-    "add_at": _write,
+RULES: dict[Op, Rule] = {
+    getitem: _getitem,
+    setitem: _write,
+    add_at: _write,
 }

@@ -1,7 +1,6 @@
 """Matrix products."""
 
-from collections.abc import Callable
-from typing import Any
+import numpy as np
 
 from autotape._backends.native.emitter import Emitter, cast, compute
 from autotape._backends.native.products import SMALL_PRODUCT, blas_layout
@@ -16,6 +15,8 @@ from autotape._backends.native.sources import (
     remap,
 )
 from autotape._compiler.graph import Node
+from autotape._core.op import Op, Rule
+from autotape._ops.products import matmul
 
 
 def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None:
@@ -25,7 +26,7 @@ def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None
     (*stack, m, n), k = shape, a.shape[-1]
     a, b = emitter.stored(cast(a, dtype)), emitter.stored(cast(b, dtype))
     if k == 1:
-        return compute("multiply", broadcast(a, shape), b)
+        return compute(np.multiply, broadcast(a, shape), b)
     if m == 1 or n == 1:  # bound by memory, not by arithmetic
         return _as_sum(emitter, a, b, shape)
     if m * n * k <= SMALL_PRODUCT:
@@ -45,9 +46,9 @@ def _as_sum(emitter: Emitter, a: Strided, b: Strided, shape: tuple[int, ...]) ->
     row, column, inner = map(along, range(len(stack), len(space)))
     left = remap(broadcast(a, (*stack, m, k)), space, [*leading, row, inner])
     right = remap(broadcast(b, (*stack, k, n)), space, [*leading, inner, column])
-    return reduce(emitter, compute("multiply", left, right), [len(space) - 1], "add", shape)
+    return reduce(emitter, compute(np.multiply, left, right), [len(space) - 1], np.add, shape)
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "matmul": _matmul,
+RULES: dict[Op, Rule] = {
+    matmul: _matmul,
 }

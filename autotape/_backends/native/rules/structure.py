@@ -1,7 +1,6 @@
 """Ops that rearrange elements."""
 
-from collections.abc import Callable
-from typing import Any
+import numpy as np
 
 from autotape._backends.native.emitter import Emitter, cast
 from autotape._backends.native.sources import (
@@ -17,6 +16,11 @@ from autotape._backends.native.sources import (
     transposed,
 )
 from autotape._compiler.graph import Node
+from autotape._core.op import Op, Rule
+from autotape._ops.joining import concatenate
+from autotape._ops.linear import broadcast_to, reshape
+from autotape._ops.structure import roll, transpose
+from autotape._ops.windows import overlap_add, windows
 
 
 def _reshape(emitter: Emitter, node: Node, x: Source) -> Source:
@@ -57,16 +61,16 @@ def _overlap_add(emitter: Emitter, node: Node, x: Source) -> Source | None:
     axis, last = node.params["axis"], len(out.shape)
     rows = [(0, ((i, 1), (last, 1))) if i == axis else along(i) for i in range(last)]
     order = [*range(axis), last, *range(axis, last)]  # the lanes of a vector never overlap
-    emitter.assign(transposed(remap(out, x.shape, rows), order), transposed(x, order), "add")
+    emitter.assign(transposed(remap(out, x.shape, rows), order), transposed(x, order), np.add)
     return out
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "broadcast_to": lambda emitter, node, x: broadcast(x, node.outputs[0].shape),
-    "transpose": lambda emitter, node, x: transposed(x, node.params["axes"]),
-    "reshape": _reshape,
-    "roll": _roll,
-    "concatenate": _concatenate,
-    "windows": _windows,
-    "overlap_add": _overlap_add,
+RULES: dict[Op, Rule] = {
+    broadcast_to: lambda emitter, node, x: broadcast(x, node.outputs[0].shape),
+    transpose: lambda emitter, node, x: transposed(x, node.params["axes"]),
+    reshape: _reshape,
+    roll: _roll,
+    concatenate: _concatenate,
+    windows: _windows,
+    overlap_add: _overlap_add,
 }

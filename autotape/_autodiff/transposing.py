@@ -1,0 +1,106 @@
+"""Each mode's rule, derived from the other's: it is linear, so a sweep over it transposes it.
+
+The sweep needs these rules as they need it, so it is passed in.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autotape._autodiff.masks import unmasked
+from autotape._autodiff.recording import Recording
+from autotape._core.context import current
+from autotape._core.errors import warn
+from autotape._core.foreign import Foreign, is_foreign
+from autotape._core.hooks import on_device_of
+from autotape._core.links import find
+from autotape._core.op import Cotangent, Op, Params, Result, Rule, Tangents, outputs_of
+from autotape._core.shapes import Array, Shaped
+from autotape._core.tensor import Tensor, data_of, node_if_any
+from autotape._ops.cotangents import Masked
+from autotape._ops.linear import zeros
+from autotape._ops.reductions import fit
+from autotape._ops.structure import identity
+from autotape.numpy._conversion import constant
+
+
+def is_plain(x: Cotangent) -> bool:
+    """Whether nothing is lost by taking only its NumPy data."""
+    return node_if_any(x) is None and not is_foreign(x) and type(x) is not Masked
+
+
+def _placeholder(like: Shaped) -> Tensor:
+    value = zeros(like)
+    return identity(on_device_of(value if isinstance(value, Tensor) else constant(value), like))
+
+
+def _is_linear(tape: Recording, outputs: Sequence[Array]) -> bool:
+    """Whether a rule that was run on zeros gave zeros, and no slope in it depends on its input."""
+    for node in tape.linked_nodes():
+        step = find(node, tape)
+        if step.op.elementwise:
+            saved, saves_out = step.op.saves(step.wanted)
+            if saves_out or saved & step.wanted:
+                return False
+    known = [x for x in map(data_of, outputs) if x is not None and not isinstance(x, Foreign)]
+    return not any(np.any(np.abs(x) > 0) for x in known)
+
+
+def _transposed(
+    sweep: Rule, op: Op, linear: Rule, likes: Sequence[Shaped], seeds: Sequence[Array]
+) -> list[Array]:
+    """Apply the transpose of `linear`, whose inputs are shaped as `likes`, to `seeds`."""
+    was_raw = not current().active and not any(isinstance(seed, Tensor) for seed in seeds)
+    inputs = [None if like is None else _placeholder(like) for like in likes]
+    with Recording() as tape:
+        tape.probing = True
+        for x in inputs:
+            if x is not None:
+                tape.watch(x)
+        outputs = linear(inputs)
+        pairs = [
+            (node_if_any(fit(output, seed)), seed)
+            for output, seed in zip(outputs, seeds)
+            if isinstance(output, Tensor) and seed is not None
+        ]
+    if not _is_linear(tape, outputs):
+        warn(
+            f"a {op.name} rule is not linear in the tangent or gradient that it is given, so it "
+            "has no transpose to serve the other mode. Its slope at zero is used, which may be "
+            "wrong: make the rule linear, or use only the mode that it was written for."
+        )
+    results = sweep(tape, pairs, list(map(node_if_any, inputs)))
+    tape.discard()
+    return [data_of(x) if was_raw and is_plain(x) else x for x in results]
+
+
+def vjp_from_jvp(
+    sweep: Rule,
+    op: Op,
+    g: Cotangent,
+    wanted: int,
+    out: Result,
+    inputs: Sequence[Array],
+    params: Params,
+) -> list[Array]:
+    def push(tangents: Tangents) -> Sequence[Array]:
+        assert op.jvp
+        return outputs_of(op.jvp(tangents, out, inputs, params))
+
+    likes = [x if wanted >> i & 1 else None for i, x in enumerate(inputs)]
+    return _transposed(sweep, op, push, likes, outputs_of(g))
+
+
+def jvp_from_vjp(
+    sweep: Rule, op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
+) -> Result:
+    wanted = sum((tangent is not None) << i for i, tangent in enumerate(tangents))
+
+    def pull_back(gs: list[Array]) -> list[Array]:
+        assert op.vjp
+        g = tuple(gs) if type(out) is tuple else gs[0]
+        return list(map(unmasked, op.vjp(g, wanted, out, inputs, params)))
+
+    likes = [x if x.dtype.kind in "fc" else None for x in outputs_of(out)]
+    results = _transposed(sweep, op, pull_back, likes, tangents)
+    return tuple(results) if type(out) is tuple else results[0]

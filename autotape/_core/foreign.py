@@ -1,0 +1,76 @@
+"""Tensor data that is not a NumPy array."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from autotape._core.context import Scope
+from autotape._core.op import Op, Params, Result
+from autotape._core.shapes import Array, Data, DType, Home, Shape
+from autotape._core.tensor import data_of
+
+Answer = TypeVar("Answer", bound=int)
+
+
+class Foreign:
+    """A value that is traced, batched, on a device or still to be computed."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: DType
+    owner: Scope | None = None  # the interpreter that it belongs to, if any
+    home: Home = None
+    weak = False  # it stands for a Python number, and adopts others' dtypes
+
+    @property
+    def stays(self) -> bool:
+        """Whether a transform must return it as a tensor rather than as NumPy data."""
+        return self.owner is not None
+
+    def settled(self) -> Data:
+        """The data that it becomes, if it is still to be computed."""
+        return self
+
+    def shown(self) -> Data:
+        """What to print."""
+        return self if self.owner else self.concrete("printing")
+
+    def compute(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+        """Run an op on this data that no active interpreter claimed."""
+        raise NotImplementedError
+
+    def concrete(self, action: str) -> Data:
+        """The NumPy value, or an error that says why `action` cannot have it."""
+        raise NotImplementedError
+
+    def decide(self, kind: Callable[[Data], Answer]) -> Answer:
+        """`kind(value)`, for `bool`, `int` or `operator.index`, to steer Python."""
+        return kind(self.concrete(f"{kind.__name__}()"))
+
+
+# These take a tensor or its data.
+
+
+def is_foreign(x: Array) -> bool:
+    return isinstance(data_of(x), Foreign)
+
+
+def owner_of(x: Array) -> Scope | None:
+    return data.owner if isinstance(data := data_of(x), Foreign) else None
+
+
+def home_of(x: Array) -> Home:
+    return data.home if isinstance(data := data_of(x), Foreign) else None
+
+
+def is_weak(x: Array) -> bool:
+    """Whether `x` is a Python number, or stands for one in a trace."""
+    data = data_of(x)
+    return data.weak if isinstance(data, Foreign) else type(x) in (int, float, complex)
+
+
+def concrete(x: Array, action: str) -> Data:
+    return data.concrete(action) if isinstance(data := data_of(x), Foreign) else data
+
+
+def settled(data: Data) -> Data:
+    return data.settled() if isinstance(data, Foreign) else data

@@ -1,0 +1,39 @@
+"""What later layers plug in, so that `_core` needs to import none of them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from autotape._core.context import Context
+from autotape._core.foreign import home_of
+from autotape._core.op import Op, Rule
+from autotape._core.shapes import Array, Home
+from autotape._core.tensor import Tensor
+
+# NumPy or SciPy function, ufunc or (ufunc, method name) -> its implementation on tensors.
+FUNCTIONS: dict[Hashable, Rule] = {}
+
+# Module name -> the module of ours that fills FUNCTIONS for it, imported on first use.
+LAZY_FUNCTIONS: dict[str, str] = {}
+
+
+class Transfers(NamedTuple):
+    gather: Callable[[Context, Op, Sequence[Array]], list[Array] | None]  # onto the op's device
+    move: Callable[[Array, Home], Array]  # to a device, or for `None` to the host
+    fetch: Callable[[Array, Home], Array]  # from a device to the host
+    to_device: Callable[[Tensor, Home], Tensor]
+
+
+class Hooks:
+    operand: Callable[[object], Array]  # a tensor or an ndarray, from any array-like
+    tensor: Callable[..., Tensor]  # `at.tensor`
+    text: Callable[[Any], str]  # how a graph prints
+    svg: Callable[[Any], str | None]  # how a graph or a tape looks in a notebook
+    transfers: Transfers  # set before there can be a device
+
+
+hooks = Hooks()
+
+
+def on_device_of(x: Array, other: Array) -> Array:
+    home = home_of(other)
+    return x if home_of(x) is home else hooks.transfers.move(x, home)

@@ -1,0 +1,51 @@
+"""Reading a tensor in the sight of the active scopes."""
+
+from autotape._core.context import current
+from autotape._core.following import VARIABLE_WATCHERS, check_escape, read_unseen
+from autotape._core.foreign import concrete
+from autotape._core.links import TapeTensor
+from autotape._core.shapes import Data
+from autotape._core.tensor import Tensor, node_of, twin, wrap
+
+
+def refreshed(tensor: Tensor) -> Tensor:
+    """`tensor` itself, brought up to date if it is a view."""
+    if tensor._view is not None:
+        tensor._view.refresh(tensor)
+    return tensor
+
+
+def read(tensor: Tensor) -> Tensor:
+    """The tensor's present value, as the active scopes see it. May be `tensor` itself."""
+    if tensor._view is not None:
+        tensor._view.refresh(tensor)
+    context = current()
+    if type(tensor) is Tensor:
+        for interceptor in context.interceptors:
+            tensor = interceptor.read(tensor)
+        return tensor
+    if VARIABLE_WATCHERS and not context.entered and tensor.trainable:
+        return wrap(tensor._data, read_unseen(node_of(tensor)))
+    for scope in reversed(context.active):
+        if type(tensor) is not Tensor or scope in context.interceptors:
+            tensor = scope.read(tensor)
+    return twin(tensor)
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    """A handle on the present value that later writes to `tensor` leave alone."""
+    return twin(read(tensor))
+
+
+def identity_of(tensor: Tensor) -> TapeTensor:
+    """The node that reads of `tensor` have here, without reading it."""
+    for interceptor in current().interceptors:
+        tensor = interceptor.stand_in(tensor)
+    return node_of(tensor)
+
+
+def plain_data(tensor: Tensor, action: str) -> Data:
+    """The tensor's own NumPy data, provided that no derivative is lost by taking it."""
+    tensor = read(tensor)
+    check_escape(tensor._node, action)
+    return concrete(tensor, action)

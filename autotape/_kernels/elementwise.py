@@ -1,0 +1,117 @@
+"""Elementwise kernels that beat NumPy's own on large arrays, or that NumPy lacks."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from autotape._core.shapes import Data, NDArray, Shape, Shaped, shape_of
+
+LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
+
+_BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
+_SHORT_ROW, _MANY_ROWS = 32, 512
+
+
+def for_pairs_of_rows(ufunc: np.ufunc, x: Shaped, y: Shaped) -> Callable[..., NDArray] | None:
+    """For all pairs of short rows, as in `x[:, None, :] - y`, on each of which NumPy would restart.
+
+    Repeating the rows of one operand, into what becomes the result, leaves it long runs instead.
+    """
+    which = _repeated_operand(shape_of(x), shape_of(y))
+    if which is None or x.dtype != y.dtype or x.dtype.kind not in "fc":
+        return None
+    return partial(_by_repeating, ufunc, which)
+
+
+@lru_cache(maxsize=256)
+def _repeated_operand(*shapes: Shape) -> int | None:
+    for which in (0, 1):
+        lone, other = shapes[which], shapes[1 - which]  # `lone` has one row for all of the other's
+        if len(other) < 2 or len(lone) < max(len(other), 3):
+            continue
+        count, width = other[-2:]
+        is_paired = lone[-2:] == (1, width) and count > 1 and 1 < width <= _SHORT_ROW
+        fills_result = all(m in (1, n) for m, n in zip(other[-3::-1], lone[-3::-1]))
+        if is_paired and fills_result and math.prod(lone[:-1]) * count >= _MANY_ROWS:
+            return which
+    return None
+
+
+def _by_repeating(ufunc: np.ufunc, which: int, x: NDArray, y: NDArray) -> NDArray:
+    if not (x.flags.c_contiguous and y.flags.c_contiguous):  # the result has NumPy's layout
+        return ufunc(x, y)
+    result = y.repeat(x.shape[-2], -2) if which else x.repeat(y.shape[-2], -2)
+    return ufunc(x, result, result) if which else ufunc(result, y, result)
+
+
+def power(x: Data, y: Data) -> Data:
+    """NumPy has quick routes up to the square; beyond it, `pow` costs twenty products."""
+    if type(x) is not np.ndarray or x.size < 512 or x.dtype.char not in "fd" or np.ndim(y):
+        return np.power(x, y)
+    if y not in (3, 4) or np.result_type(x, y) != x.dtype:
+        return np.power(x, y)
+    result = x * x
+    result *= x if y == 3 else result
+    return result
+
+
+@np.errstate(all="ignore")
+def sech_squared(x: Data) -> Data:
+    if x.size < 256 or x.dtype.kind != "f":
+        return np.square(1 / np.cosh(x))
+    result = np.exp(x)  # NumPy vectorises exp on more processors than it does cosh
+    result += 1 / result
+    return np.square(np.divide(2, result, result), result)
+
+
+def tanh_slope(x: Data, tanh: Data) -> Data:
+    """`1 - tanh**2`, which is cheap, but for the elements where it would lose over five bits."""
+    if x.shape != tanh.shape:  # only one of them is batched, or was broadcast
+        x, tanh = np.broadcast_arrays(x, tanh)
+    if x.size < 4096 or x.dtype.char not in "fd":
+        return sech_squared(x)
+    slope = np.square(tanh)
+    is_tail = np.subtract(1, slope, slope) < 1 / 32
+    if 8 * np.count_nonzero(is_tail) > x.size:
+        return sech_squared(x)
+    tails = np.flatnonzero(is_tail)
+    slope.put(tails, sech_squared(x.take(tails)))
+    return slope
+
+
+def _are_values_and_zero(x: Data, other: Data, shape: Shape) -> bool:
+    if shape_of(x) != shape or x.dtype not in _BITS or shape_of(other):
+        return False
+    return other == 0 and np.result_type(x, other) == x.dtype and not np.signbit(other)
+
+
+def _kept(x: Data, mask: Data) -> Data:
+    bits = _BITS[x.dtype]
+    result = np.empty(x.shape, x.dtype)
+    np.multiply(x.view(bits), mask, result.view(bits))
+    return result
+
+
+def where(condition: Data, x: Data, y: Data) -> Data:
+    """NumPy branches on each element. To choose between a value and 0, multiply its bits."""
+    is_mask = type(condition) is np.ndarray and condition.dtype == bool
+    if is_mask and condition.size >= 4096 and condition.flags.c_contiguous:
+        if _are_values_and_zero(x, y, condition.shape):
+            return _kept(x, condition)
+        if _are_values_and_zero(y, x, condition.shape):
+            return _kept(y, ~condition)
+    return np.asarray(np.where(condition, x, y))[()]
+
+
+def share(x: Data, y: Data) -> Data:
+    dtype = np.result_type(x, y, np.float16)
+    wins, ties = np.greater(x, y), np.equal(x, y)
+    return (wins + ties * dtype.type(0.5) if ties.any() else wins).astype(dtype)
+
+
+def gated(x: Data, weight: Data) -> Data:
+    result = np.multiply(x, weight)
+    # `where` is several times as slow as a product, and is needed only if that made a NaN.
+    return np.where(weight == 0, 0, result)[()] if np.isnan(result).any() else result

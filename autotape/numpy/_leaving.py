@@ -1,0 +1,96 @@
+"""The methods by which a value leaves autotape: as NumPy data, a Python number or text."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autotape._core.following import check_deliberate_escape
+from autotape._core.foreign import Answer, Foreign, concrete
+from autotape._core.reading import plain_data, read
+from autotape._core.shapes import Data, NDArray, read_only
+from autotape._core.tensor import Tensor, data_of, node_if_any
+from autotape.numpy._methods import method
+
+
+@method
+def _numpy(self: Tensor) -> NDArray:
+    """A NumPy copy of the value, which no derivative flows through."""
+    tensor = read(self)
+    check_deliberate_escape(node_if_any(tensor))
+    return np.array(concrete(tensor, ".numpy()"))[()]
+
+
+@method
+def _item(self: Tensor, *index: int | tuple[int, ...]) -> complex:
+    """One element as a Python number."""
+    return plain_data(self, ".item()").item(*index)
+
+
+@method
+def _tolist(self: Tensor) -> object:
+    """The value as nested lists of Python numbers."""
+    return plain_data(self, ".tolist()").tolist()
+
+
+@method
+def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
+    data = plain_data(self, "Converting to an ndarray (np.asarray, np.array, a write into one)")
+    return read_only(np.asarray(data, dtype)) if copy is False else np.array(data, dtype)
+
+
+@method
+def __float__(self: Tensor) -> float:
+    return float(plain_data(self, "float() (or `math`, or a write into an ndarray)"))
+
+
+@method
+def __complex__(self: Tensor) -> complex:
+    return complex(plain_data(self, "complex()"))
+
+
+def _decide(tensor: Tensor, kind: Callable[[Data], Answer]) -> Answer:
+    data = data_of(read(tensor))
+    return data.decide(kind) if isinstance(data, Foreign) else kind(data)
+
+
+@method
+def __bool__(self: Tensor) -> bool:
+    return _decide(self, bool)
+
+
+@method
+def __int__(self: Tensor) -> int:
+    return _decide(self, int)
+
+
+@method
+def __index__(self: Tensor) -> int:
+    if self.dtype.kind not in "iu" or self.shape:
+        raise TypeError("only integer scalar tensors can be used as an index")
+    return _decide(self, operator.index)
+
+
+def shown(tensor: Tensor) -> Data:
+    data = data_of(read(tensor))
+    return data.shown() if isinstance(data, Foreign) else data
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    data, name = shown(self), type(self).__name__
+    if not isinstance(data, Foreign):
+        data = np.array2string(np.asarray(data), separator=", ", prefix=f"{name}(")
+    return f"{name}({data}, dtype={self.dtype})"
+
+
+@method
+def __str__(self: Tensor) -> str:
+    return str(shown(self))
+
+
+@method
+def __format__(self: Tensor, spec: str) -> str:
+    data = shown(self)
+    return str(data) if isinstance(data, Foreign) else format(data, spec)
