@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from autotape import numpy, random, scipy
+from autotape import _array_api, numpy, random, scipy  # noqa: F401 (it adds a method of tensors)
 from autotape._autodiff.accumulator import ForwardAccumulator
 from autotape._autodiff.batching import vmap
 from autotape._autodiff.custom import custom_gradient, custom_jvp, recompute_grad
@@ -20,12 +20,9 @@ from autotape._autodiff.transforms import (
 )
 from autotape._compiler import display as _display  # noqa: F401 (how tapes and graphs are shown)
 from autotape._compiler.control import cond, scan, while_loop
-from autotape._core.errors import AutotapeError, AutotapeWarning
+from autotape._core import AutotapeError, AutotapeWarning, Tensor, Variable
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
-from autotape.numpy import _array_api  # noqa: F401 (gives tensors their namespace)
 from autotape.numpy._conversion import stop_gradient, tensor
 
 if _typing.TYPE_CHECKING:

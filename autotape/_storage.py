@@ -5,7 +5,7 @@ import os
 import stat
 from typing import Any, TypeAlias
 
-from autotape._core.errors import require
+from autotape._core import require
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -54,7 +54,7 @@ def _protocols(system: Any) -> set[str]:
     return {protocol} if isinstance(protocol, str) else set(protocol)
 
 
-def _defines(system: Any, *methods: str) -> bool:
+def _defines(system: object, *methods: str) -> bool:
     """Whether the file system has a version of its own of any of these."""
     own = [c for c in type(system).__mro__ if c.__module__ not in ("fsspec.spec", "fsspec.asyn")]
     return any(vars(c).keys() & methods for c in own)

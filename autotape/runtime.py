@@ -5,9 +5,8 @@ from autotape._devices.device import Device, DeviceError, register_device
 from autotape._devices.parallel import ParallelDevice
 from autotape._devices.placement import device, mixed_inputs
 from autotape._runtime.counting import counters
-from autotape._runtime.executor import AsyncExecutor
+from autotape._runtime.executor import AsyncError, AsyncExecutor
 from autotape._runtime.numerics import NumericsError, check_numerics
-from autotape._runtime.pending import AsyncError
 from autotape._runtime.profiling import profile
 
 __all__ = [

@@ -10,23 +10,19 @@ from autotape._autodiff.batching import Batch
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import tensors_in, wants_zeros
 from autotape._autodiff.transposing import jvp_from_vjp
-from autotape._core import nests
+from autotape._core import ArgumentError, Op, ShapeError, Spec, Tensor, Variable, nests, warn
 from autotape._core.context import BoundRule, Recorder, current, using
-from autotape._core.errors import ArgumentError, ShapeError, warn
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
 from autotape._core.indexed_slices import IndexedSlices
-from autotape._core.links import Link, TapeTensor, attach, find
-from autotape._core.op import Op, Params, Result, Tangents, outputs_of
+from autotape._core.links import Link, Nodes, attach, find
+from autotape._core.op import outputs_of
 from autotape._core.reading import identity_of, refreshed, snapshot
-from autotape._core.shapes import Array, Spec, same_shape
-from autotape._core.tensor import Tensor, data_of, node_if_any, node_of, twin
-from autotape._core.variable import Variable
+from autotape._core.shapes import same_shape
+from autotape._core.tensor import data_of, node_if_any, node_of, twin
+from autotape._core.types import Array, Arrays, Nest, Params, Result, Tangents, Values
 from autotape._core.views import note_watched, owns_buffer
-from autotape._ops.ambiguity import pass_ambiguity, warn_if_ambiguous
-from autotape._ops.linear import zeros
-from autotape._ops.reductions import fit
-from autotape._ops.structure import cast
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_tensor, tensor
 
 
@@ -71,13 +67,7 @@ class Accumulation(Recorder):
         return False
 
     def record(
-        self,
-        op: Op,
-        operands: Sequence[Any],
-        values: list[Any],
-        nodes: list[TapeTensor | None],
-        params: Params,
-        result: Any,
+        self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: object
     ) -> None:
         links = [find(node, self) for node in nodes]
         if not any(links) or (op.jvp is None and op.vjp is None) or self.discarded:
@@ -86,7 +76,7 @@ class Accumulation(Recorder):
         if not any(output.dtype.kind in "fc" for output in outputs):
             return
         stopped = any(link and link.stopped for link in links)
-        results: Sequence[Array] = [None] * len(outputs)
+        results: Arrays = [None] * len(outputs)
         mask = None
         if any(link and link.value is not None for link in links):
             context = current().before(self)
@@ -120,7 +110,7 @@ class Accumulation(Recorder):
         mask = None
         if self.has_ambiguity or op.ambiguous:
             self.has_ambiguity, masks = True, [link and link.ambiguous for link in links]
-            tangents, mask = pass_ambiguity(op, tangents, masks, operands, params)
+            tangents, mask = ops.pass_ambiguity(op, tangents, masks, operands, params)
         elif reuses and op.in_place:
             links[0].release()
             written = 0 if tangents[1] is None else tangents[1]
@@ -129,7 +119,7 @@ class Accumulation(Recorder):
             (op_jvp if raw else _monitored_jvp)(op, tangents, out, operands, params)
         )
         return [
-            None if t is None or y.dtype.kind not in "fc" else _kept(fit(t, y))
+            None if t is None or y.dtype.kind not in "fc" else _kept(ops.fit(t, y))
             for t, y in zip(pushed, outputs_of(out))
         ], mask
 
@@ -147,16 +137,14 @@ class Accumulation(Recorder):
             return link and link.value
         context = current().keeping(lambda scope: scope is not self)
         with using(context if self.batch is None else context.with_scope(self.batch)):
-            return warn_if_ambiguous(link.value, link.ambiguous)
+            return ops.warn_if_ambiguous(link.value, link.ambiguous)
 
     def discard(self) -> None:
         self.discarded = True
         self.release()
 
 
-def op_jvp(
-    op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
-) -> Result:
+def op_jvp(op: Op, tangents: Tangents, out: Result, inputs: Arrays, params: Params) -> Result:
     """The op's JVP: its own rule, or the transpose of its VJP."""
     if op.jvp is None:
         return jvp_from_vjp(sweep, op, tangents, out, inputs, params)
@@ -164,7 +152,7 @@ def op_jvp(
 
 
 def _monitored_jvp(
-    op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
+    op: Op, tangents: Tangents, out: Result, inputs: Arrays, params: Params
 ) -> Result:
     rule: BoundRule = partial(op_jvp, op, out=out, inputs=inputs, params=params)
     for monitor in current().monitors:
@@ -187,7 +175,7 @@ def checked_tangent(tangent: Any, primal: Any) -> Tensor:
         raise ArgumentError(f"a primal must be floating or complex, not {primal.dtype}")
     if tangent.dtype.kind == "c" and primal.dtype.kind != "c":
         raise ArgumentError(f"a tangent is complex, but its primal is {primal.dtype}")
-    return snapshot(as_tensor(cast(tangent, primal.dtype)))
+    return snapshot(as_tensor(ops.cast(tangent, primal.dtype)))
 
 
 class ForwardAccumulator:
@@ -203,7 +191,7 @@ class ForwardAccumulator:
     every tangent has one more axis in front, they are a batch, and so is each result of `jvp`.
     """
 
-    def __init__(self, primals: Any, tangents: Any) -> None:
+    def __init__(self, primals: Nest, tangents: Tangents) -> None:
         self._accumulation = accumulation = Accumulation()
         self._primals, structure = tensors_in(primals, "primals")
         given = [array(t) for t in nests.flatten_like(structure, tangents, "tangents")]
@@ -231,11 +219,11 @@ class ForwardAccumulator:
         if hasattr(self, "_accumulation"):
             self._accumulation.discard()
 
-    def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
+    def jvp(self, primals: Nest, unconnected_gradients: str = "none") -> Nest:
         """The tangent of each tensor in a nest: `None`, or zeros if asked, where there is none."""
         zero, batch = wants_zeros(unconnected_gradients), self._accumulation.batch
 
-        def tangent_of(x: Any) -> Any:
+        def tangent_of(x: object) -> Array:
             if isinstance(x, IndexedSlices):
                 if batch is not None:
                     raise ArgumentError("a batch of tangents needs a dense gradient")
@@ -244,7 +232,7 @@ class ForwardAccumulator:
             tangent = self._accumulation.tangent_of(tensors_in(x, "what `jvp` is given")[0][0])
             if tangent is None and not zero:
                 return None
-            tangent = zeros(x) if tangent is None else tangent
+            tangent = ops.zeros(x) if tangent is None else tangent
             tangent = tangent if batch is None else batch.whole(tangent)
             return snapshot(tangent) if isinstance(tangent, Tensor) else tensor(tangent)
 

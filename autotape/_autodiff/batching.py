@@ -9,19 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
-from autotape._core import nests
+from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
 from autotape._core.context import Interpreter
-from autotape._core.errors import ArgumentError, EscapeError, ShapeError
 from autotape._core.execute import shape_error
 from autotape._core.foreign import Foreign, home_of, owner_of
-from autotape._core.op import Op, Params, outputs_of
+from autotape._core.op import outputs_of
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, DType, Shape, spec_of
-from autotape._core.tensor import Tensor, data_of, wrap
-from autotape._ops.indexing import getitem
-from autotape._ops.joining import join
-from autotape._ops.linear import expand, reshape
-from autotape._ops.structure import cast, move_axis
+from autotape._core.shapes import spec_of
+from autotape._core.tensor import data_of, wrap
+from autotape._core.types import Array, Arrays, DType, Flags, Func, Nest, Params, Result, Shape
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import as_tensor
 
 
@@ -34,13 +31,13 @@ class Batched(Foreign):
         self.whole, self.owner, self.home = whole, owner, home_of(whole)
         self.shape, self.dtype = whole.shape[1:], whole.dtype
 
-    def compute(self, op: Op, values: Sequence[Any], params: Params) -> Any:
+    def compute(self, op: Op, values: Arrays, params: Params) -> Result:
         raise EscapeError(
             "a value from inside `vmap` was used outside it, or in another thread. Return it from "
             "the mapped function instead."
         )
 
-    def concrete(self, action: str) -> Any:
+    def concrete(self, action: str) -> Array:
         raise EscapeError(
             f"{action} needs one value, but under `vmap` this tensor has one for each example. "
             "Use np.where, at.cond or at.while_loop in place of `if`, `while` and boolean masks, "
@@ -58,10 +55,10 @@ class Shared(NamedTuple):
 
 
 class Batch(Interpreter):
-    def __init__(self, size: Any) -> None:
+    def __init__(self, size: object) -> None:
         self.size = size
 
-    def owns(self, x: Any) -> bool:
+    def owns(self, x: object) -> bool:
         return owner_of(x) is self
 
     def example(self, whole: Array) -> Tensor:
@@ -69,12 +66,12 @@ class Batch(Interpreter):
 
     def whole(self, x: Array) -> Array:
         """The batch of which `x` is an example. Call it outside the scope."""
-        return snapshot(data_of(x).whole) if self.owns(x) else expand(x, (self.size, *x.shape))
+        return snapshot(data_of(x).whole) if self.owns(x) else ops.expand(x, (self.size, *x.shape))
 
-    def claims(self, values: Sequence[Any]) -> bool:
+    def claims(self, values: Sequence[object]) -> bool:
         return any(type(value) is Batched and value.owner is self for value in values)
 
-    def run(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    def run(self, op: Op, operands: Arrays, params: Params) -> Result:
         mapped = [self.owns(x) for x in operands]
         wholes = [data_of(x).whole if is_mapped else x for x, is_mapped in zip(operands, mapped)]
         try:
@@ -92,9 +89,7 @@ class Batch(Interpreter):
         return batched if type(result) is tuple else batched[0]
 
 
-def map_flat(
-    function: Callable[..., Sequence[Any]], mapped: Sequence[bool], operands: Sequence[Any]
-) -> list[Any]:
+def map_flat(function: Callable[..., Sequence[Any]], mapped: Flags, operands: Arrays) -> list[Any]:
     """`function`, from arrays to a list of arrays or `None`, over the first axis of `mapped`."""
     with Batch(operands[list(mapped).index(True)].shape[0]) as batch:
         results = function(*[batch.example(x) if m else x for x, m in zip(operands, mapped)])
@@ -105,10 +100,10 @@ def map_flat(
 def standard_basis(shape: Shape, dtype: DType) -> tuple[int, Callable[[Array], Array]]:
     """The number of elements, and a function from `i` to the array with a one at the `i`th."""
     count = operator.index(math.prod(shape))
-    return count, lambda i: reshape(cast(np.arange(count) == i, dtype), shape=shape)
+    return count, lambda i: ops.reshape(ops.cast(np.arange(count) == i, dtype), shape=shape)
 
 
-def _axes_for(axes: Any, nest: Any, what: str) -> list[int | None]:
+def _axes_for(axes: object, nest: Nest, what: str) -> list[int | None]:
     """An axis for each leaf of `nest`, from a prefix of it."""
     if axes is None or isinstance(axes, int | np.integer):
         return [None if axes is None else int(axes)] * len(nests.flatten(nest)[0])
@@ -128,9 +123,7 @@ def _checked_axis(axis: int, ndim: int, what: str) -> int:
     return axis
 
 
-def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None
-) -> Callable[..., Any]:
+def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Func:
     """`fun` applied to each example of a batch, with one op for all of them.
 
     `in_axes` says which axis of each positional argument runs over the batch, or `None` for an
@@ -145,12 +138,12 @@ def vmap(
         raise ArgumentError(f"chunk_size must be at least 1, not {chunk_size}")
 
     @functools.wraps(fun)
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> Nest:
         leaves, structure = nests.flatten((args, kwargs))
         axes = _axes_for(in_axes, args, "in_axes") + _axes_for(0, kwargs, "in_axes")
         wholes = {i: fresh(leaves[i]) for i, axis in enumerate(axes) if axis is not None}
         for i, x in wholes.items():
-            wholes[i] = move_axis(x, _checked_axis(axes[i] or 0, x.ndim, "in_axes"), 0)
+            wholes[i] = ops.move_axis(x, _checked_axis(axes[i] or 0, x.ndim, "in_axes"), 0)
         sizes = [x.shape[0] for x in wholes.values()]
         if not sizes or any(size != sizes[0] for size in sizes):
             raise ShapeError(f"vmap needs mapped axes of one length, but their lengths are {sizes}")
@@ -177,12 +170,12 @@ def vmap(
             outputs, shape, places = run(wholes)
         else:
             cuts = [(slice(i, i + chunk_size),) for i in range(0, sizes[0], chunk_size)]
-            runs = [run({i: getitem(x, index=cut) for i, x in wholes.items()}) for cut in cuts]
+            runs = [run({i: ops.getitem(x, index=cut) for i, x in wholes.items()}) for cut in cuts]
             _, shape, places = runs[0]
             pieces = zip(*[outputs for outputs, _, _ in runs])
-            outputs = [p[0] if axis is None else join(p, 0) for p, axis in zip(pieces, places)]
+            outputs = [p[0] if axis is None else ops.join(p, 0) for p, axis in zip(pieces, places)]
         outputs = [
-            x if axis is None else move_axis(x, 0, _checked_axis(axis, x.ndim, "out_axes"))
+            x if axis is None else ops.move_axis(x, 0, _checked_axis(axis, x.ndim, "out_axes"))
             for x, axis in zip(outputs, places)
         ]
         return shape.unflatten(deliver(outputs, leaves))

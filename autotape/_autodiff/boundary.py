@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError, Tensor
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, is_followed_elsewhere
 from autotape._core.foreign import is_foreign, is_weak
 from autotape._core.links import TapeTensor
 from autotape._core.reading import snapshot
-from autotape._core.tensor import Tensor, data_of, node_if_any, wrap
+from autotape._core.tensor import data_of, node_if_any, wrap
+from autotape._core.types import Data, Nest
 from autotape._core.views import owns_buffer
 from autotape._ops.structure import identity
 from autotape.numpy._conversion import as_mutable, constant, tensor
@@ -20,7 +21,7 @@ _NUMPY = (np.ndarray, np.generic)
 NUMBERS = (Tensor, *_NUMPY, int, float, complex)
 
 
-def is_writable(x: Any) -> bool:
+def is_writable(x: object) -> bool:
     """Whether a function could write to `x`, and so should be given a `fresh` one."""
     return type(x) in (Tensor, np.ndarray) and not is_weak(x)
 
@@ -34,7 +35,7 @@ def fresh(x: Any) -> Tensor:
     return as_mutable(tensor(x))
 
 
-def differentiable(x: Any, transform: str) -> Tensor:
+def differentiable(x: object, transform: str) -> Tensor:
     if not isinstance(x, NUMBERS) and not hasattr(x, "__array__"):
         raise ArgumentError(
             f"{transform} cannot differentiate an argument of type {type(x).__name__}"
@@ -48,7 +49,7 @@ def differentiable(x: Any, transform: str) -> Tensor:
     return result
 
 
-def as_result(x: Any, what: str) -> Tensor:
+def as_result(x: object, what: str) -> Tensor:
     """One leaf of a function's result, as it is now."""
     if not isinstance(x, NUMBERS):
         raise ArgumentError(f"{what} must hold arrays or numbers, not {type(x).__name__}")
@@ -62,7 +63,7 @@ def _must_stay(x: Tensor) -> bool:
     return is_foreign(x) and data_of(x).stays
 
 
-def deliver(values: list[Any], arguments: Sequence[Any]) -> list[Any]:
+def deliver(values: list[Any], arguments: Sequence[object]) -> list[Any]:
     """Results as tensors, if an argument was one or anything follows them; else as NumPy values.
 
     The list is emptied, so that arrays which nothing else refers to need not be copied.
@@ -77,7 +78,7 @@ def deliver(values: list[Any], arguments: Sequence[Any]) -> list[Any]:
     return [_released(x) if isinstance(x, Tensor) else x for x in handles]
 
 
-def _handle(x: Any) -> Any:
+def _handle(x: object) -> Nest:
     if isinstance(x, Tensor):
         return snapshot(x)
     if isinstance(x, _NUMPY):
@@ -95,5 +96,5 @@ def _adopted(x: Tensor, seen: set[TapeTensor]) -> Tensor:
     return x
 
 
-def _released(x: Tensor) -> Any:
+def _released(x: Tensor) -> Data:
     return data_of(x) if owns_buffer(x) else x.numpy()

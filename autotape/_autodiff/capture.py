@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from autotape._core import Tensor, Variable, WriteError
 from autotape._core.context import Context, Interceptor, Recorder, current, using
-from autotape._core.errors import WriteError
 from autotape._core.following import Unseen, links_of, mark_unseen
 from autotape._core.foreign import owner_of
-from autotape._core.links import Link, TapeTensor, attach, find
+from autotape._core.links import Link, Nodes, attach, find
 from autotape._core.op import outputs_of
 from autotape._core.reading import snapshot
-from autotape._core.tensor import Tensor, node_if_any, node_of
-from autotape._core.variable import Variable
+from autotape._core.tensor import node_if_any, node_of
 from autotape._ops.structure import stop_gradient
 
 _LEAK = (
@@ -47,7 +46,7 @@ class Capture(Interceptor, Recorder):
         self._claim(inside, [node_if_any(x)])
         return inside
 
-    def _claim(self, made: Tensor, parents: Sequence[TapeTensor | None]) -> None:
+    def _claim(self, made: Tensor, parents: Nodes) -> None:
         attach(node_of(made), Link(), self)
         if made.dtype.kind in "fc":
             links = [link for node in parents for link in links_of(node)]
@@ -78,7 +77,7 @@ class Capture(Interceptor, Recorder):
             )
 
     def record(
-        self, op: Any, operands: Any, values: Any, nodes: Any, params: Any, result: Any
+        self, op: Any, operands: object, values: object, nodes: Any, params: object, result: object
     ) -> None:
         for output in outputs_of(result):
             self._claim(output, nodes if op.vjp or op.jvp else ())

@@ -64,7 +64,7 @@ def cell_value(cell: CellType) -> Any:
         return MISSING
 
 
-def rebound(function: Any, change: Callable[[Any], Any]) -> Any:
+def rebound(function: object, change: Callable[[Any], Any]) -> Any:
     """A copy of `function` that sees `change(value)` for each outside value it only reads."""
     if type(function) is not FunctionType:
         return function

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from autotape._autodiff.recording import ASSIGNMENT, Recording, Step
+from autotape._core import Tensor, Variable, warn
 from autotape._core.context import current
-from autotape._core.errors import warn
-from autotape._core.links import TapeTensor, find
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.links import Nodes, TapeTensor, find
 
 
-def _reach(tape: Recording, nodes: Sequence[TapeTensor | None]) -> int:
+def _reach(tape: Recording, nodes: Nodes) -> int:
     reach = 0
     for node in nodes:
         link = find(node, tape)
@@ -54,7 +52,7 @@ def _not_followed(tape: Recording, source: Tensor, node: TapeTensor | None) -> s
     )
 
 
-def explain(tape: Recording, targets: Sequence[TapeTensor | None], source: Tensor) -> str:
+def explain(tape: Recording, targets: Nodes, source: Tensor) -> str:
     node = tape.source_node(source)
     if reason := _not_followed(tape, source, node):
         return reason
@@ -74,7 +72,7 @@ def explain(tape: Recording, targets: Sequence[TapeTensor | None], source: Tenso
     )
 
 
-def _leads_to(tape: Recording, targets: Sequence[TapeTensor | None], source: TapeTensor) -> bool:
+def _leads_to(tape: Recording, targets: Nodes, source: TapeTensor) -> bool:
     """Whether a path may lead from `source` to a target; a freed step may hide one."""
     pending, seen = list(targets), set()
     while pending:
@@ -89,12 +87,7 @@ def _leads_to(tape: Recording, targets: Sequence[TapeTensor | None], source: Tap
     return False
 
 
-def warn_about(
-    tape: Recording,
-    targets: Sequence[TapeTensor | None],
-    sources: Sequence[Tensor],
-    nodes: Sequence[TapeTensor | None],
-) -> None:
+def warn_about(tape: Recording, targets: Nodes, sources: Sequence[Tensor], nodes: Nodes) -> None:
     """Warn of sources that cannot have a gradient, and of gradients that an assignment stopped."""
     for position, (source, node) in enumerate(zip(sources, nodes)):
         if reason := _not_followed(tape, source, node):
@@ -117,9 +110,7 @@ def warn_of_partial_view() -> None:
     )
 
 
-def warn_of_assignments(
-    tape: Recording, targets: Sequence[TapeTensor | None], sources: Sequence[TapeTensor | None]
-) -> None:
+def warn_of_assignments(tape: Recording, targets: Nodes, sources: Nodes) -> None:
     if tape.cuts and ASSIGNMENT in _cuts(tape, _reach(tape, targets), _reach(tape, sources)):
         warn(
             "The target depends on a source through an assignment to a Variable, and the gradient "

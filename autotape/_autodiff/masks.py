@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autotape._core.op import Cotangent, Op
-from autotape._core.shapes import Array, Shaped, Spec, same_shape, shape_of
+from autotape._core import Op, Spec
+from autotape._core.shapes import same_shape, shape_of
+from autotape._core.types import Array, Cotangent, Shaped
+from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
-from autotape._ops.elementwise import where
-from autotape._ops.linear import expand, full
 
 
 def unmasked(term: Cotangent) -> Cotangent:
     if type(term) is not Masked:
         return term
-    return term.value if term.is_zeroed else where(term.mask, term.value, 0)
+    return term.value if term.is_zeroed else ops.where(term.mask, term.value, 0)
 
 
 def flags_like(x: Shaped) -> Spec:
@@ -29,12 +29,12 @@ def spread_mask(term: Masked) -> Cotangent:
     """The mask, with the shape of the value."""
     if type(term.value) is Scattered or same_shape(shape_of(term.mask), term.value.shape):
         return term.mask
-    return expand(term.mask, term.value.shape)
+    return ops.expand(term.mask, term.value.shape)
 
 
 def with_mask(term: Scattered | Cleared) -> Masked:
     """Mask the elements that were not read, or that were overwritten."""
-    used = np.True_ if type(term) is Scattered else full(flags_like(term.value), True)
+    used = np.True_ if type(term) is Scattered else ops.full(flags_like(term.value), True)
     return Masked(term, type(term)(used, term.arrays, term.index), True)
 
 

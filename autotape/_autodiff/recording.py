@@ -13,17 +13,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape._core import Op, StateError, Tensor, Variable
 from autotape._core.context import Recorder, Scope, current, set_context
-from autotape._core.errors import StateError
 from autotape._core.execute import NO_PARAMS
 from autotape._core.following import VARIABLE_WATCHERS
 from autotape._core.foreign import owner_of
-from autotape._core.links import Link, TapeTensor, attach, attach_to_new, find, unlinked
-from autotape._core.op import Op, Params, Result, outputs_of
+from autotape._core.links import Link, Nodes, TapeTensor, attach, attach_to_new, find, unlinked
+from autotape._core.op import outputs_of
 from autotape._core.reading import identity_of, read, refreshed
-from autotape._core.shapes import Array, Data, NDArray, unstretched
-from autotape._core.tensor import Tensor, data_of, node_if_any, node_of
-from autotape._core.variable import Variable
+from autotape._core.shapes import unstretched
+from autotape._core.tensor import data_of, node_if_any, node_of
+from autotape._core.types import Arrays, Data, NDArray, Params, Result, Values
 from autotape._core.views import note_watched, view_of
 
 ASSIGNMENT = "an assignment to a Variable"
@@ -53,7 +53,7 @@ class Step(Reach):
     params: Params
     nodes: Sequence[Any]  # a `TapeTensor` for each input, or `None` for a constant
     wanted: int  # a bit for each input that depends on a source
-    inputs: Sequence[Data]  # the saved data of each input, or else its node
+    inputs: Values  # the saved data of each input, or else its node
     out: Result  # the saved data of the output or outputs
     siblings: Sequence[TapeTensor]  # the nodes of all the outputs, if there are several
     needs_mask: bool  # an element of it may have an infinite slope; see `masks.py`
@@ -189,13 +189,7 @@ class Recording(Recorder):
         return reach | self.cuts[name, sources]
 
     def record(
-        self,
-        op: Op,
-        operands: Sequence[Array],
-        values: list[Data],
-        nodes: list[TapeTensor | None],
-        params: Params,
-        result: Result,
+        self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: Result
     ) -> None:
         reach = wanted = 0
         bit, needs_mask = 1, False
@@ -224,7 +218,7 @@ class Recording(Recorder):
         saved_inputs, saves_out = op.saves(wanted)
         slope_varies = saves_out
         if saved_inputs:
-            inputs: list[Data] = nodes.copy()
+            inputs: list[Data] = list(nodes)
             for i, value in enumerate(values):
                 if saved_inputs >> i & 1:
                     is_callers = value is operands[i] and type(value) is np.ndarray

@@ -13,34 +13,32 @@ from typing import Any
 
 from autotape._autodiff.batching import map_flat
 from autotape._autodiff.totals import dense
+from autotape._core import Op
 from autotape._core.context import current
 from autotape._core.foreign import is_foreign
-from autotape._core.op import Flags, Op, Result, Rule
-from autotape._core.shapes import Array, Shaped
 from autotape._core.tensor import data_of, node_if_any
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Result, Rule, Shaped, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.families import general
-from autotape._ops.linear import batch_all
 from autotape._ops.parameters import COUNT, takes
 
 
-def _plain_if_unseen(values: Sequence[Array]) -> list[Array]:
+def _plain_if_unseen(values: Arrays) -> list[Array]:
     """Keep a sweep on raw arrays, although the rule worked on tensors."""
     if current().active:
         return list(values)
     return [x if node_if_any(x) or is_foreign(x) else data_of(x) for x in values]
 
 
-def _vjp(g: Any, wanted: Any, out: Any, *operands: Array, rule: Rule, count: int) -> Any:
+def _vjp(g: Cotangent, wanted: Flags, out: Result, *operands: Array, rule: Rule, count: int) -> Any:
     return [None] * count + _plain_if_unseen(rule(g, wanted[count:], out, operands[count:]))
 
 
-def _jvp(tangents: Any, out: Any, *operands: Array, rule: Rule, count: int) -> Any:
+def _jvp(tangents: Tangents, out: Result, *operands: Array, rule: Rule, count: int) -> Result:
     return tuple(_plain_if_unseen(rule(tangents[count:], out, operands[count:])))
 
 
-def _mapped(
-    function: Rule, groups: Sequence[Sequence[Array]], flags: Sequence[Sequence[bool]]
-) -> Any:
+def _mapped(function: Rule, groups: Sequence[Arrays], flags: Sequence[Flags]) -> Any:
     """`function(*groups)` for each example, where the groups may hold `None`."""
 
     def flat(*values: Array) -> list[Array]:
@@ -51,7 +49,7 @@ def _mapped(
     return map_flat(flat, [x is not None and mark for x, mark in pairs], [x for x, _ in pairs])
 
 
-def _batched_backward(rule: Rule, mapped: Sequence[bool], all_results: Sequence[bool]) -> Rule:
+def _batched_backward(rule: Rule, mapped: Flags, all_results: Flags) -> Rule:
     # The sweep sums the cotangent of a shared input over the batch axis.
     return lambda gs, wanted, outs, inputs: _mapped(
         lambda gs, outs, inputs: rule(gs, wanted, outs, inputs),
@@ -60,7 +58,7 @@ def _batched_backward(rule: Rule, mapped: Sequence[bool], all_results: Sequence[
     )
 
 
-def _batched_forward(rule: Rule, mapped: Sequence[bool], all_results: Sequence[bool]) -> Rule:
+def _batched_forward(rule: Rule, mapped: Flags, all_results: Flags) -> Rule:
     return lambda *groups: _mapped(rule, groups, [mapped, all_results, mapped])
 
 
@@ -70,7 +68,9 @@ def _carrier(name: str, batched: Callable[..., Rule], **fields: Any) -> Op:
 
     def batch(op: Op, mapped: Flags, *operands: Array, rule: Rule, count: int) -> Result:
         rule = batched(rule, mapped[count:], [True] * count)
-        return op(*batch_all(mapped, operands)[:count], *operands[count:], rule=rule, count=count)
+        return op(
+            *ops.batch_all(mapped, operands)[:count], *operands[count:], rule=rule, count=count
+        )
 
     # The only rule that a file can hold is a `SavedRule`.
     operands = takes(

@@ -20,12 +20,12 @@ from autotape._autodiff.masks import pull_back_masked, unmasked, with_mask
 from autotape._autodiff.recording import Recording, Step
 from autotape._autodiff.totals import UNFINISHED, Total, dense, finished, fitted
 from autotape._autodiff.transposing import is_plain, vjp_from_jvp
+from autotape._core import Op, Tensor
 from autotape._core.context import BoundRule, current, using
 from autotape._core.foreign import Foreign
-from autotape._core.links import TapeTensor, find
-from autotape._core.op import Cotangent, Op, Params, Result
-from autotape._core.shapes import Array, Data
-from autotape._core.tensor import Tensor, data_of, wrap
+from autotape._core.links import Nodes, TapeTensor, find
+from autotape._core.tensor import data_of, wrap
+from autotape._core.types import Array, Arrays, Cotangent, Data, Params, Result
 from autotape._ops.cotangents import Masked
 from autotape._ops.reductions import fit
 from autotape.numpy._conversion import constant
@@ -34,9 +34,7 @@ Seeds = Sequence[tuple[TapeTensor | None, Cotangent]]
 _NOT_DENSE = UNFINISHED | {Total}
 
 
-def sweep(
-    tape: Recording, seeds: Seeds, sources: Sequence[TapeTensor | None], sparse: bool = False
-) -> list[Cotangent]:
+def sweep(tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False) -> list[Cotangent]:
     """The cotangent of each source, or `None`. A tape that is not persistent is spent by this.
 
     The results are raw arrays, which may share memory, if nothing else is recording.
@@ -66,9 +64,7 @@ def sweep(
 
 
 class _Sweep:
-    def __init__(
-        self, tape: Recording, sources: Sequence[TapeTensor | None], raw: bool, sparse: bool
-    ) -> None:
+    def __init__(self, tape: Recording, sources: Nodes, raw: bool, sparse: bool) -> None:
         self.tape, self.raw, self.sparse = tape, raw, sparse
         self.monitors = current().monitors
         self.source_ids: set[int] = set()
@@ -188,7 +184,7 @@ class _Sweep:
 
 
 def pull_back(
-    op: Op, wanted: int, out: Result, inputs: Sequence[Array], params: Params, g: Cotangent
+    op: Op, wanted: int, out: Result, inputs: Arrays, params: Params, g: Cotangent
 ) -> Sequence[Cotangent]:
     """The op's VJP: its own rule, or the transpose of its JVP."""
     if type(g) is Masked:

@@ -10,20 +10,17 @@ from autotape._autodiff.batching import standard_basis, vmap
 from autotape._autodiff.recording import Recording, Step
 from autotape._autodiff.sweep import pull_back, sweep
 from autotape._autodiff.totals import add, dense, fitted
-from autotape._core import nests
+from autotape._core import ArgumentError, ShapeError, StateError, Tensor, Variable, nests
 from autotape._core.context import current, set_context, using
-from autotape._core.errors import ArgumentError, ShapeError, StateError
 from autotape._core.following import reject_unseen
 from autotape._core.hooks import hooks, on_device_of
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor, find, unlinked
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Tensor, node_if_any
-from autotape._core.variable import Variable
-from autotape._ops.elementwise import conj
-from autotape._ops.linear import expand, full, reshape, zeros
-from autotape._ops.structure import cast, identity, move_axis
+from autotape._core.shapes import same_shape
+from autotape._core.tensor import node_if_any
+from autotape._core.types import Array, Nest
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, constant, tensor
 
 
@@ -47,7 +44,7 @@ def _entry(node: TapeTensor, step: Step) -> OpTapeEntry:
     parents, has_several = step.nodes, bool(step.siblings)
     outputs = tuple(map(unlinked, step.siblings or [node]))
 
-    def backward_function(*gradients: Any) -> list[Any]:
+    def backward_function(*gradients: Nest) -> list[Any]:
         g = tuple(checked_seed(*pair) for pair in zip(gradients, outputs, strict=True))
         terms = list(pull_back(op, wanted, out, inputs, params, g if has_several else g[0]))
         return [
@@ -62,7 +59,7 @@ def _entry(node: TapeTensor, step: Step) -> OpTapeEntry:
 def checked_seed(gradient: Any, target: Any, what: str = "output_gradients") -> Array:
     """A user's gradient for `target`, in the sweep's convention."""
     if gradient is None:
-        return full(target, 1)
+        return ops.full(target, 1)
     gradient = array(gradient)
     if not same_shape(gradient.shape, target.shape):
         raise ShapeError(
@@ -71,19 +68,19 @@ def checked_seed(gradient: Any, target: Any, what: str = "output_gradients") -> 
     if gradient.dtype.kind == "c" and target.dtype.kind != "c":
         raise ArgumentError(f"{what} is complex, but its target is {target.dtype}")
     owned = snapshot(gradient) if isinstance(gradient, Tensor) else gradient.copy()
-    return conj(cast(owned, target.dtype))
+    return ops.conj(ops.cast(owned, target.dtype))
 
 
-def _result(cotangent: Any) -> Any:
+def _result(cotangent: object) -> Nest:
     """A handle and an identity of its own, in the user's convention."""
     if isinstance(cotangent, IndexedSlices):
         rows = _result(cotangent.indices)
         return IndexedSlices(_result(cotangent.values), rows, cotangent.dense_shape)
-    value = conj(cotangent)
-    return identity(value) if isinstance(value, Tensor) else constant(value)
+    value = ops.conj(cotangent)
+    return ops.identity(value) if isinstance(value, Tensor) else constant(value)
 
 
-def tensors_in(nest: Any, what: str) -> tuple[list[Tensor], nests.Structure]:
+def tensors_in(nest: Nest, what: str) -> tuple[list[Tensor], nests.Structure]:
     leaves, structure = nests.flatten(nest)
     for leaf in leaves:
         if not isinstance(leaf, Tensor):
@@ -133,7 +130,7 @@ class GradientTape:
             )
         return self._recording
 
-    def watch(self, tensor: Any) -> None:
+    def watch(self, tensor: object) -> None:
         """Record what is computed from now on from a tensor, a variable or a nest of them."""
         for leaf in tensors_in(tensor, "what a tape watches")[0]:
             self._usable().watch(leaf)
@@ -173,12 +170,12 @@ class GradientTape:
     def gradient(
         self,
         target: Any,
-        sources: Any,
+        sources: object,
         output_gradients: Any = None,
         unconnected_gradients: str = "none",
         *,
         sparse: bool = False,
-    ) -> Any:
+    ) -> Nest:
         """The gradient of the sum of `target` for each of `sources`, in a nest shaped like it.
 
         `output_gradients` weights the elements of `target`. A source that the target does not
@@ -208,7 +205,7 @@ class GradientTape:
         if any(is_missed and g is not None for is_missed, g in zip(missed, found)):
             explanations.warn_of_partial_view()
         return structure.unflatten(
-            (tensor(zeros(leaf)) if zero else None) if g is None else _result(g)
+            (tensor(ops.zeros(leaf)) if zero else None) if g is None else _result(g)
             for leaf, g in zip(leaves, found)
         )
 
@@ -219,12 +216,12 @@ class GradientTape:
 
     def jacobian(
         self,
-        target: Any,
-        sources: Any,
+        target: object,
+        sources: object,
         unconnected_gradients: str = "none",
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
-    ) -> Any:
+    ) -> Nest:
         """For each source, the derivative of each element of `target`: `target.shape + shape`.
 
         The rows are computed together, `parallel_iterations` at a time if that is given to bound
@@ -237,13 +234,13 @@ class GradientTape:
         how = unconnected_gradients, parallel_iterations, experimental_use_pfor
         rows = self._rows(target, leaves, count, unit, *how)
         return structure.unflatten(
-            None if g is None else reshape(g, shape=(*target.shape, *g.shape[1:])) for g in rows
+            None if g is None else ops.reshape(g, shape=(*target.shape, *g.shape[1:])) for g in rows
         )
 
     def batch_jacobian(
         self,
-        target: Any,
-        source: Any,
+        target: object,
+        source: object,
         unconnected_gradients: str = "none",
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
@@ -258,10 +255,12 @@ class GradientTape:
             )
         count, unit = standard_basis(target.shape[1:], target.dtype)
         how = unconnected_gradients, parallel_iterations, experimental_use_pfor
-        (rows,) = self._rows(target, [source], count, lambda i: expand(unit(i), target.shape), *how)
+        (rows,) = self._rows(
+            target, [source], count, lambda i: ops.expand(unit(i), target.shape), *how
+        )
         if rows is None:
             return None
-        return reshape(move_axis(rows, 0, 1), shape=(*target.shape, *source.shape[1:]))
+        return ops.reshape(ops.move_axis(rows, 0, 1), shape=(*target.shape, *source.shape[1:]))
 
     def _rows(
         self,
@@ -277,7 +276,7 @@ class GradientTape:
         tape = self._usable()
         reject_complex([target], "the elements of a Jacobian's target", "`gradient`")
 
-        def row(i: Array) -> Any:
+        def row(i: Array) -> Nest:
             return self.gradient(target, sources, seed(i), unconnected)
 
         persistent, context = tape.persistent, current()
@@ -297,20 +296,20 @@ class GradientTape:
             tape.finish()
         return rows
 
-    def explain(self, target: Any, source: Any) -> str:
+    def explain(self, target: object, source: object) -> str:
         """A sentence on whether, or why not, a gradient flows from `target` to `source`."""
         source = _one_tensor(source, "the source to explain")
         targets = [self._target_node(y) for y in nests.flatten(target)[0] if isinstance(y, Tensor)]
         return explanations.explain(self._recording, targets, source)
 
 
-def _one_tensor(x: Any, what: str) -> Tensor:
+def _one_tensor(x: object, what: str) -> Tensor:
     if not isinstance(x, Tensor):
         raise ArgumentError(f"{what} must be one Tensor, not {type(x).__name__}")
     return x
 
 
-def _is_one_array_in_a_list(gradients: Any, target: Tensor) -> bool:
+def _is_one_array_in_a_list(gradients: Nest, target: Tensor) -> bool:
     """TensorFlow takes `[g]` for a single target."""
     is_single = isinstance(gradients, list | tuple) and len(gradients) == 1
     return is_single and (gradients[0] is None or array(gradients[0]).ndim == target.ndim)
@@ -324,7 +323,7 @@ def reject_complex(values: Sequence[Any], what: str, other: str) -> None:
         )
 
 
-def wants_zeros(unconnected_gradients: Any) -> bool:
+def wants_zeros(unconnected_gradients: object) -> bool:
     if unconnected_gradients not in ("none", "zero"):
         raise ArgumentError(
             f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}"

@@ -5,17 +5,13 @@ import math
 import numpy as np
 
 from autotape._autodiff.masks import flags_like, spread_mask, unmasked
+from autotape._core import Tensor
 from autotape._core.indexed_slices import IndexedSlices
-from autotape._core.op import Cotangent
-from autotape._core.shapes import Array, Shaped, is_known, same_shape, shape_of
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import is_known, same_shape, shape_of
+from autotape._core.types import Array, Cotangent, Shaped
 from autotape._core.views import owns_buffer
+from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
-from autotape._ops.elementwise import where
-from autotape._ops.indexing import add_at, setitem
-from autotape._ops.joining import join
-from autotape._ops.linear import reshape, zeros
-from autotape._ops.reductions import fit
 
 UNFINISHED = frozenset({Masked, Scattered, Cleared})
 
@@ -60,9 +56,9 @@ class Total:
     def dense(self) -> Array:
         for part in self.parts:
             if self.array is None:
-                self.array = zeros(self.like)
+                self.array = ops.zeros(self.like)
             is_ours = _are_raw(part.value, *part.arrays) and owns_buffer(self, "array")
-            add = (add_at.in_place if is_ours else None) or add_at
+            add = (ops.add_at.in_place if is_ours else None) or ops.add_at
             self.array = add(self.array, part.value, *part.arrays, index=part.index)
         self.parts.clear()
         return self.array
@@ -76,12 +72,12 @@ class Total:
         if self.array is not None or any(rows is None for rows in lookups):
             return None
         shape = self.like.shape
-        indices = [reshape(rows, shape=(math.prod(shape_of(rows)),)) for rows in lookups]
+        indices = [ops.reshape(rows, shape=(math.prod(shape_of(rows)),)) for rows in lookups]
         values = [
-            reshape(p.value, shape=(*i.shape, *shape[1:])) for p, i in zip(self.parts, indices)
+            ops.reshape(p.value, shape=(*i.shape, *shape[1:])) for p, i in zip(self.parts, indices)
         ]
-        rows = join([where(i < 0, i + np.intp(shape[0]), i) for i in indices], 0)
-        return IndexedSlices(join(values, 0), rows, shape)
+        rows = ops.join([ops.where(i < 0, i + np.intp(shape[0]), i) for i in indices], 0)
+        return IndexedSlices(ops.join(values, 0), rows, shape)
 
 
 def _rows(part: Scattered) -> Array:
@@ -107,15 +103,15 @@ def fitted(term: Cotangent, like: Shaped) -> Cotangent:
     kind = type(term)
     if kind is Cleared:
         is_ours = _are_raw(*term.arrays) and owns_buffer(term, "value")
-        write = (setitem.in_place if is_ours else None) or setitem
+        write = (ops.setitem.in_place if is_ours else None) or ops.setitem
         return write(term.value, like.dtype.type(0), *term.arrays, index=term.index)
     if kind is not Masked:
-        return term if kind is Scattered else fit(term, like)
+        return term if kind is Scattered else ops.fit(term, like)
     if type(term.value) in UNFINISHED:
         return Masked(fitted(term.value, like), fitted(term.mask, flags_like(like)), True)
     if same_shape(term.value.shape, like.shape):
-        return Masked(fit(term.value, like), term.mask, term.is_zeroed)
-    return Masked(fit(unmasked(term), like), fit(spread_mask(term), flags_like(like)), True)
+        return Masked(ops.fit(term.value, like), term.mask, term.is_zeroed)
+    return Masked(ops.fit(unmasked(term), like), ops.fit(spread_mask(term), flags_like(like)), True)
 
 
 def add(total: Cotangent, term: Cotangent, like: Shaped, keep_sparse: bool = False) -> Cotangent:

@@ -20,21 +20,17 @@ from autotape._autodiff.explanations import warn_of_assignments
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
 from autotape._core.hooks import on_device_of
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, spec_of
-from autotape._core.tensor import Tensor, node_if_any, node_of
-from autotape._ops.elementwise import conj
-from autotape._ops.indexing import getitem
-from autotape._ops.linear import reshape, zeros
-from autotape._ops.structure import move_axis
+from autotape._core.shapes import spec_of
+from autotape._core.tensor import node_if_any, node_of
+from autotape._core.types import Array, Arrays, Flags, Func, Nest, Tangents
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import tensor
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 _LIST_NOTE = (
@@ -43,7 +39,7 @@ _LIST_NOTE = (
 )
 
 
-def _partially(fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Function, Any]:
+def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Func, Any]:
     """`fun` as a function of one nest, and that nest: the argument or arguments in `argnums`."""
     if not callable(fun):
         raise ArgumentError(
@@ -65,7 +61,7 @@ def _partially(fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple
     if len(set(numbers)) != len(numbers):
         raise ArgumentError(f"argnums names an argument twice: {argnums}")
 
-    def of_one_nest(nest: Any) -> Any:
+    def of_one_nest(nest: Nest) -> Nest:
         given = dict(zip(numbers, [nest] if is_single else nest))
         positional = [given[i] if i in given else _shielded(x) for i, x in enumerate(args)]
         return fun(*positional, **{name: _shielded(x) for name, x in kwargs.items()})
@@ -73,7 +69,7 @@ def _partially(fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple
     return of_one_nest, args[numbers[0]] if is_single else tuple(args[i] for i in numbers)
 
 
-def _shielded(nest: Any) -> Any:
+def _shielded(nest: Nest) -> Nest:
     """An argument that is not differentiated, with handles of its own for its tensors."""
     leaves, structure = nests.flatten(nest)
     if Tensor not in map(type, leaves):
@@ -91,18 +87,18 @@ def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Struc
     return [as_result(x, "the function's result") for x in leaves], structure, aux
 
 
-def _private(x: Any) -> Any:
+def _private(x: object) -> Nest:
     return snapshot(x) if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x
 
 
-def _delivered(results: list[Any], arguments: Any) -> Any:
+def _delivered(results: list[Any], arguments: object) -> Any:
     """`results`, a list of nests that the caller lets go of, as a tuple fit for the user."""
     leaves, structure = nests.flatten(tuple(results))
     results.clear()
     return structure.unflatten(deliver(leaves, nests.flatten(arguments)[0]))
 
 
-def _is_list_of_floats(nest: Any) -> bool:
+def _is_list_of_floats(nest: Nest) -> bool:
     return type(nest) is list and all(isinstance(x, float) for x in nest)
 
 
@@ -110,7 +106,7 @@ class Pullback:
     """One recorded call of `fun(nest)`, which can pull cotangents back to `nest`."""
 
     def __init__(
-        self, fun: Function, nest: Any, name: str, has_aux: bool = False, persistent: bool = False
+        self, fun: Func, nest: Nest, name: str, has_aux: bool = False, persistent: bool = False
     ) -> None:
         leaves, self.in_structure = nests.flatten(nest)
         inputs = [differentiable(x, name) for x in leaves]
@@ -133,7 +129,7 @@ class Pullback:
             reject_unseen(node_if_any(y), tape)
         warn_of_assignments(tape, [node_if_any(y) for y in self.outputs], self.sources)
 
-    def transpose(self, seeds: Sequence[Array]) -> list[Array]:
+    def transpose(self, seeds: Arrays) -> list[Array]:
         """The plain transpose; `None` stands for zero on both sides."""
         pairs = [
             (node_if_any(y), on_device_of(g, y))
@@ -146,21 +142,21 @@ class Pullback:
             if not self.tape.persistent:
                 self.tape.discard()
 
-    def gradients(self, seeds: Sequence[Array]) -> Any:
+    def gradients(self, seeds: Arrays) -> Nest:
         found = zip(self.transpose(seeds), self.sources)
-        return self.in_structure.unflatten(zeros(x) if g is None else conj(g) for g, x in found)
+        return self.in_structure.unflatten(
+            ops.zeros(x) if g is None else ops.conj(g) for g, x in found
+        )
 
-    def value(self) -> Any:
+    def value(self) -> Nest:
         return self.out_structure.unflatten(self.outputs)
 
 
-def pull_back(
-    fun: Function, inputs: Sequence[Array], wanted: Sequence[bool], seeds: Sequence[Array]
-) -> list[Array]:
+def pull_back(fun: Func, inputs: Arrays, wanted: Flags, seeds: Arrays) -> list[Array]:
     """The plain transpose of `fun`, from arrays to a list of them; `None` stands for zero."""
     places = [i for i, want in enumerate(wanted) if want]
 
-    def of_wanted(sources: list[Tensor]) -> Any:
+    def of_wanted(sources: list[Tensor]) -> Nest:
         given = dict(zip(places, sources))
         return fun(*[given.get(i, x) for i, x in enumerate(inputs)])
 
@@ -168,7 +164,7 @@ def pull_back(
     return [next(found) if want else None for want in wanted]
 
 
-def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """A function that returns `(value, gradient)` of the real scalar `fun`.
 
     `argnums` picks the positional argument, or a tuple of them, to differentiate. With `has_aux`,
@@ -176,7 +172,7 @@ def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -
     """
 
     @functools.wraps(fun)
-    def evaluate(*args: Any, **kwargs: Any) -> Any:
+    def evaluate(*args: object, **kwargs: object) -> Nest:
         call = Pullback(*_partially(fun, argnums, args, kwargs), "grad", has_aux)
         if not call.outputs:
             raise ArgumentError(
@@ -201,7 +197,7 @@ def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -
     return evaluate
 
 
-def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """The gradient of the real scalar `fun`, as a function; with `has_aux`, `(gradient, aux)`.
 
     >>> at.grad(lambda x: np.sum(x**3))(np.array([1.0, 2.0]))
@@ -210,14 +206,14 @@ def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     both = value_and_grad(fun, argnums, has_aux)
 
     @functools.wraps(fun)
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: object, **kwargs: object) -> Nest:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result
 
     return gradient
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
     """`(value, pullback)`, or `(value, pullback, aux)`.
 
     `pullback` maps a cotangent shaped like the value to a tuple with one for each of `primals`, and
@@ -226,7 +222,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     call = Pullback(lambda nest: fun(*nest), primals, "vjp", has_aux, persistent=True)
     tensors = [x for x in nests.flatten(primals)[0] if isinstance(x, Tensor)][:1]
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: object) -> Nest:
         given = nests.flatten_like(call.out_structure, cotangent, "the cotangent")
         seeds = [
             None if g is None else checked_seed(g, y, "the cotangent")
@@ -239,7 +235,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def push_forward(
-    fun: Callable[[list[Any]], Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool
+    fun: Callable[[list[Any]], Any], primals: Sequence[Any], tangents: Tangents, has_aux: bool
 ) -> tuple[list[Tensor], list[Array], nests.Structure, Any]:
     """The leaves of `fun(primals)`, their tangents, their structure and `aux`. `None` is zero."""
     accumulation, inputs = Accumulation(), list(primals)
@@ -257,14 +253,12 @@ def push_forward(
         accumulation.discard()
 
 
-def push_tangents(
-    fun: Function, inputs: Sequence[Array], tangents: Sequence[Array]
-) -> tuple[list[Tensor], list[Array]]:
+def push_tangents(fun: Func, inputs: Arrays, tangents: Arrays) -> tuple[list[Tensor], list[Array]]:
     """The results of `fun`, from arrays to a list of them, and their tangents."""
     return push_forward(lambda xs: fun(*xs), inputs, tangents, has_aux=False)[:2]
 
 
-def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> tuple[Any, ...]:
     """`(value, tangent)` of `fun(*primals)` along `tangents`, or `(value, tangent, aux)`.
 
     >>> at.jvp(np.sin, (0.0,), (2.0,))
@@ -278,7 +272,7 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     outputs, pushed, structure, aux = push_forward(
         lambda inputs: fun(*in_structure.unflatten(inputs)), leaves, given, has_aux
     )
-    pushed = [zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
+    pushed = [ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
     results = [structure.unflatten(outputs), structure.unflatten(pushed), aux]
     del outputs, pushed
     return _delivered(results, (primals, tangents))[: 3 if has_aux else 2]
@@ -296,15 +290,15 @@ def _basis(likes: Sequence[Any]) -> tuple[Tensor, Callable[[Array], list[Array]]
 
 
 def jacrev(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
-) -> Function:
+    fun: Func, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Func:
     """The Jacobian of `fun` by reverse mode, which suits few outputs: `out.shape + in.shape`.
 
     `chunk_size` bounds memory by computing that many rows at a time.
     """
 
     @functools.wraps(fun)
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: object, **kwargs: object) -> Nest:
         call = Pullback(*_partially(fun, argnums, args, kwargs), "jacrev", has_aux, True)
         reject_complex(call.outputs, "the results of jacrev's function", "at.jacfwd or at.vjp")
         indices, vector, shares = _basis(call.outputs)
@@ -312,7 +306,7 @@ def jacrev(
         call.tape.discard()
 
         def block(y: Tensor, share: slice, g: Array) -> Array:
-            return reshape(getitem(g, index=(share,)), shape=(*y.shape, *g.shape[1:]))
+            return ops.reshape(ops.getitem(g, index=(share,)), shape=(*y.shape, *g.shape[1:]))
 
         blocks = call.out_structure.unflatten(
             nests.map_leaves(functools.partial(block, *pair), rows)
@@ -325,15 +319,15 @@ def jacrev(
 
 
 def jacfwd(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
-) -> Function:
+    fun: Func, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Func:
     """The Jacobian of `fun` by forward mode, which suits few inputs: `out.shape + in.shape`.
 
     `chunk_size` bounds memory by computing that many columns at a time, with a call for each chunk.
     """
 
     @functools.wraps(fun)
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: object, **kwargs: object) -> Nest:
         of_one_nest, nest = _partially(fun, argnums, args, kwargs)
         leaves, in_structure = nests.flatten(nest)
         inputs = [differentiable(x, "jacfwd") for x in leaves]
@@ -341,7 +335,7 @@ def jacfwd(
         indices, vector, shares = _basis([spec_of(x) for x in inputs])
         aux = None
 
-        def column(i: Array) -> Any:
+        def column(i: Array) -> Nest:
             nonlocal aux
             outputs, pushed, structure, aux = push_forward(
                 lambda inputs: of_one_nest(in_structure.unflatten(inputs)),
@@ -350,13 +344,14 @@ def jacfwd(
                 has_aux,
             )
             return structure.unflatten(
-                zeros(y) if t is None else t for y, t in zip(outputs, pushed)
+                ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)
             )
 
-        def blocks(columns: Array) -> Any:
-            parts = [move_axis(getitem(columns, index=(share,)), 0, -1) for share in shares]
+        def blocks(columns: Array) -> Nest:
+            parts = [ops.move_axis(ops.getitem(columns, index=(share,)), 0, -1) for share in shares]
             return in_structure.unflatten(
-                reshape(part, shape=(*part.shape[:-1], *x.shape)) for part, x in zip(parts, inputs)
+                ops.reshape(part, shape=(*part.shape[:-1], *x.shape))
+                for part, x in zip(parts, inputs)
             )
 
         result = nests.map_leaves(blocks, vmap(column, chunk_size=chunk_size)(indices))
@@ -367,12 +362,12 @@ def jacfwd(
 
 
 def hessian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
-) -> Function:
+    fun: Func, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Func:
     """The second derivatives of `fun`: `out.shape + in.shape + in.shape`."""
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux, chunk_size=chunk_size)
 
 
-def hvp(f: Function, x: Any, v: Any) -> Any:
+def hvp(f: Func, x: object, v: object) -> Nest:
     """The Hessian of the scalar `f` at `x`, times `v`, without forming the Hessian."""
     return jvp(grad(f), (x,), (v,))[1]

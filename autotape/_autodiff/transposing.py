@@ -9,18 +9,16 @@ import numpy as np
 
 from autotape._autodiff.masks import unmasked
 from autotape._autodiff.recording import Recording
+from autotape._core import Op, Tensor, warn
 from autotape._core.context import current
-from autotape._core.errors import warn
 from autotape._core.foreign import Foreign, is_foreign
 from autotape._core.hooks import on_device_of
 from autotape._core.links import find
-from autotape._core.op import Cotangent, Op, Params, Result, Rule, Tangents, outputs_of
-from autotape._core.shapes import Array, Shaped
-from autotape._core.tensor import Tensor, data_of, node_if_any
+from autotape._core.op import outputs_of
+from autotape._core.tensor import data_of, node_if_any
+from autotape._core.types import Array, Arrays, Cotangent, Params, Result, Rule, Shaped, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
-from autotape._ops.linear import zeros
-from autotape._ops.reductions import fit
-from autotape._ops.structure import identity
 from autotape.numpy._conversion import constant
 
 
@@ -30,11 +28,11 @@ def is_plain(x: Cotangent) -> bool:
 
 
 def _placeholder(like: Shaped) -> Tensor:
-    value = zeros(like)
-    return identity(on_device_of(value if isinstance(value, Tensor) else constant(value), like))
+    value = ops.zeros(like)
+    return ops.identity(on_device_of(value if isinstance(value, Tensor) else constant(value), like))
 
 
-def _is_linear(tape: Recording, outputs: Sequence[Array]) -> bool:
+def _is_linear(tape: Recording, outputs: Arrays) -> bool:
     """Whether a rule that was run on zeros gave zeros, and no slope in it depends on its input."""
     for node in tape.linked_nodes():
         step = find(node, tape)
@@ -47,7 +45,7 @@ def _is_linear(tape: Recording, outputs: Sequence[Array]) -> bool:
 
 
 def _transposed(
-    sweep: Rule, op: Op, linear: Rule, likes: Sequence[Shaped], seeds: Sequence[Array]
+    sweep: Rule, op: Op, linear: Rule, likes: Sequence[Shaped], seeds: Arrays
 ) -> list[Array]:
     """Apply the transpose of `linear`, whose inputs are shaped as `likes`, to `seeds`."""
     was_raw = not current().active and not any(isinstance(seed, Tensor) for seed in seeds)
@@ -59,7 +57,7 @@ def _transposed(
                 tape.watch(x)
         outputs = linear(inputs)
         pairs = [
-            (node_if_any(fit(output, seed)), seed)
+            (node_if_any(ops.fit(output, seed)), seed)
             for output, seed in zip(outputs, seeds)
             if isinstance(output, Tensor) and seed is not None
         ]
@@ -75,15 +73,9 @@ def _transposed(
 
 
 def vjp_from_jvp(
-    sweep: Rule,
-    op: Op,
-    g: Cotangent,
-    wanted: int,
-    out: Result,
-    inputs: Sequence[Array],
-    params: Params,
+    sweep: Rule, op: Op, g: Cotangent, wanted: int, out: Result, inputs: Arrays, params: Params
 ) -> list[Array]:
-    def push(tangents: Tangents) -> Sequence[Array]:
+    def push(tangents: Tangents) -> Arrays:
         assert op.jvp
         return outputs_of(op.jvp(tangents, out, inputs, params))
 
@@ -92,7 +84,7 @@ def vjp_from_jvp(
 
 
 def jvp_from_vjp(
-    sweep: Rule, op: Op, tangents: Tangents, out: Result, inputs: Sequence[Array], params: Params
+    sweep: Rule, op: Op, tangents: Tangents, out: Result, inputs: Arrays, params: Params
 ) -> Result:
     wanted = sum((tangent is not None) << i for i, tangent in enumerate(tangents))
 

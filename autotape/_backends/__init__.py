@@ -8,7 +8,7 @@ from types import ModuleType
 from autotape._backends.numpy_backend import Report
 from autotape._backends.numpy_backend import Runner as Runner
 from autotape._compiler.graph import Graph
-from autotape._core.errors import ArgumentError, require
+from autotape._core import ArgumentError, require
 
 # Backend -> our module, and the dependency that the extra of the same name installs.
 _BACKENDS = {

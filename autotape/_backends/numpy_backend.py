@@ -16,8 +16,8 @@ from autotape._backends.fused_sums import fuse_sums
 from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
-from autotape._ops.indexing import getitem
-from autotape._ops.structure import transpose
+from autotape._core.types import Func
+from autotape._ops import primitives as ops
 
 Runner = Callable[..., tuple[Any, ...]]
 # A kernel's description, the bytes that it wrote, its value if known, and its start and stop in ns.
@@ -35,7 +35,7 @@ def timed(graph: Graph, run: Runner, report: Report) -> Runner:
     return _TimingGenerator(graph, report).build()
 
 
-def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Callable[..., Any]:
+def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Func:
     """The node's kernel with its parameters bound, and the graphs that it calls compiled."""
     if not node.params:
         return node.op.kernel
@@ -49,7 +49,7 @@ def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Callable[.
     body, length = node.params["body"], node.params["length"]
     compile_once = functools.lru_cache(64)(compile_body)
 
-    def with_length(count: Any, *arrays: Any) -> Any:
+    def with_length(count: object, *arrays: object) -> Any:
         graph = length.graph_for(body, count)  # the loop bodies in it are the same for any count
         nodes = [
             inner.with_subgraphs(compiled) if inner.op is not node.op else inner
@@ -69,13 +69,13 @@ class _Compiled:
 
 def _is_fresh(node: Node) -> bool:
     """Whether the node's result is certain to be new memory."""
-    gathers = node.op is getitem and any(value.shape for value in node.inputs[1:])
+    gathers = node.op is ops.getitem and any(value.shape for value in node.inputs[1:])
     return node.op.allocates or gathers
 
 
 def _may_give_views(node: Node) -> bool:
     """Whether a result with no axes may be an array that looks into an operand, not a scalar."""
-    if node.op is getitem:
+    if node.op is ops.getitem:
         return ... in node.params["index"]
     return not _is_fresh(node) and any(value.shape for value in node.inputs)
 
@@ -98,7 +98,7 @@ class _Generator:
             self.last_use.update(dict.fromkeys((*node.inputs, *node.outputs), i))
             self.memory_last_use.update(dict.fromkeys((*memory, *node.outputs), i))
             follows = node.op.elementwise and not self.turned.isdisjoint(node.inputs)
-            if follows or node.op is transpose:
+            if follows or node.op is ops.transpose:
                 self.turned.update(node.outputs)
             if not _is_fresh(node):
                 self.owners.update({x: memory for x in node.outputs if x.shape})
@@ -110,7 +110,7 @@ class _Generator:
     def owners_of(self, value: Value) -> frozenset[Value]:
         return self.owners.get(value, frozenset())
 
-    def bind(self, thing: Any) -> str:
+    def bind(self, thing: object) -> str:
         name = f"o{len(self.objects)}"
         self.objects[name] = thing
         return name
@@ -166,7 +166,7 @@ class _Generator:
         if first and op.in_place and is_target and self.is_spare(first, node, i):
             self.reuse(first, node.outputs[0])
             return f"{self.bind(functools.partial(op.in_place, **node.params))}({operands})"
-        if op is getitem and len(node.inputs) == 1:
+        if op is ops.getitem and len(node.inputs) == 1:
             return f"{operands}[{self.bind(node.params['index'])}]"
         return f"{self.bind(kernel_of(node, compile_graph))}({operands})"
 
@@ -224,7 +224,7 @@ class _TimingGenerator(_Generator):
 def _with_workspaces(run: Runner, pool: list[Value]) -> Runner:
     idle: list[list[Any]] = []  # one for each call that was ever in flight at the same time
 
-    def call(*arrays: Any) -> tuple[Any, ...]:
+    def call(*arrays: object) -> tuple[Any, ...]:
         try:
             buffers = idle.pop()
         except IndexError:

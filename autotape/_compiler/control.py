@@ -12,11 +12,10 @@ from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.custom import recompute_grad
 from autotape._compiler import control_ops as ops
 from autotape._compiler.tracing import Trace, is_tracing
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.foreign import is_weak, owner_of
-from autotape._core.shapes import Array, DType, UnknownDimension, dtype_of
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import UnknownDimension, dtype_of
+from autotape._core.types import Array, DType, Nest
 from autotape._ops.indexing import getitem
 from autotape._ops.joining import join
 from autotape._ops.linear import reshape
@@ -37,16 +36,16 @@ def _is_undecided(predicate: Array) -> bool:
     return owner_of(predicate) is not None
 
 
-def _leaves(nest: Any, what: str) -> tuple[list[Tensor], nests.Structure]:
+def _leaves(nest: Nest, what: str) -> tuple[list[Tensor], nests.Structure]:
     leaves, structure = nests.flatten(nest)
     return [as_result(x, what) for x in leaves], structure
 
 
-def _own(x: Any) -> Any:
+def _own(x: object) -> Any:
     return fresh(x) if is_writable(x) else x
 
 
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+def cond(pred: object, true_fun: Function, false_fun: Function, *operands: object) -> Any:
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`.
 
     Unlike `if`, it is part of a compiled graph and works under `vmap`. There both functions are
@@ -84,7 +83,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 class _State:
     """What a loop carries. A Python number in it takes the dtype that the body gives it."""
 
-    def __init__(self, initial: Any, body: Callable[[Any], Any]) -> None:
+    def __init__(self, initial: object, body: Callable[[Any], Any]) -> None:
         leaves, self.structure = nests.flatten(initial)
         self.start = [as_result(x, "the initial state of a loop") for x in leaves]
         self.fits = [False] * len(leaves)  # the body keeps the dtype, if numbers are Python's
@@ -109,13 +108,13 @@ class _State:
         except Exception:  # an eager body need not be traceable, and a real fault will recur
             return None
 
-    def _leaves(self, state: Any) -> list[Any]:
+    def _leaves(self, state: object) -> list[Any]:
         return nests.flatten_like(self.structure, state, "the state that a loop body returns")
 
     def nest(self, values: Sequence[Array]) -> Any:
         return self.structure.unflatten(map(fresh, values))
 
-    def flat(self, state: Any) -> list[Array]:
+    def flat(self, state: object) -> list[Array]:
         new = []
         for leaf, old, fits in zip(self._leaves(state), self.start, self.fits):
             x = as_result(leaf, "the state of a loop")
@@ -125,17 +124,17 @@ class _State:
         return new
 
 
-def _joined(number: Any, dtype: DType) -> DType:
+def _joined(number: object, dtype: DType) -> DType:
     """The dtype that NumPy gives to a Python number together with an array of `dtype`."""
     return np.result_type(dtype_of(number).type(0).item(), dtype)
 
 
-def _adapts(x: Any, dtype: DType) -> bool:
+def _adapts(x: object, dtype: DType) -> bool:
     """Whether `x` is a Python number that has another dtype, and can take this one."""
     return is_weak(x) and dtype_of(x) != dtype and _joined(x, dtype) == dtype
 
 
-def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     """Apply `body_fun` to a state for as long as `cond_fun` holds of it.
 
     The state is a nest whose shapes and dtypes stay the same. The loop is differentiable in both
@@ -180,10 +179,10 @@ def _checkpointed(body: ops.Body, carry: Any, xs: Any, length: int, reverse: boo
     size = math.isqrt(length)
     count, rest = divmod(length, size)
 
-    def segment(carry: Any, xs: Any) -> Any:
+    def segment(carry: object, xs: object) -> Any:
         return _loop(body, carry, xs, size, reverse)
 
-    def whole_segments(carry: Any, xs: Any) -> Any:
+    def whole_segments(carry: object, xs: Any) -> Any:
         xs = [reshape(x, shape=(count, size, *x.shape[1:])) for x in xs]
         step = segment if is_tracing() else recompute_grad(segment)  # the op recomputes by itself
         carry, ys = _loop(step, carry, xs, count, reverse)
@@ -201,8 +200,8 @@ def _checkpointed(body: ops.Body, carry: Any, xs: Any, length: int, reverse: boo
 
 def scan(
     f: Function,
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
     *,
@@ -230,7 +229,7 @@ def scan(
         raise ShapeError(f"scan needs one length that is not negative, but has {length}")
     y_structures: list[nests.Structure] = []
 
-    def call(carry: Any, x: Sequence[Array]) -> Any:
+    def call(carry: object, x: Sequence[Array]) -> Any:
         result = f(carry, x_structure.unflatten(map(fresh, x)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ArgumentError("the function that scan runs must return a pair (carry, y)")

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.errors import StateError
+from autotape._core import Spec, StateError
 from autotape._core.execute import execute
 from autotape._core.op import declare
-from autotape._core.shapes import Array, Spec, UnknownDimension
-from autotape._ops.linear import over_leading_axes
+from autotape._core.shapes import UnknownDimension
+from autotape._core.types import Array, DTypeLike
+from autotape._ops import primitives as ops
 from autotape._ops.parameters import WHOLE, takes
 
 ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod")}
@@ -44,7 +45,7 @@ dimension = declare(
     _size,
     takes(size=lambda x, operands: type(x) is Dim or WHOLE(x, operands)),
     infer=lambda size: Spec((), np.dtype(np.intp)),
-    batch=over_leading_axes,
+    batch=ops.over_leading_axes,
     keeps_weak=True,
 )
 
@@ -122,7 +123,7 @@ class Dim(UnknownDimension):
         self._apply("eq", self, self.example)
         return self.example
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         """Without this, `np.arange(n)` would make an array of objects."""
         return np.array(self.__index__(), dtype)
 
@@ -138,13 +139,13 @@ class Dim(UnknownDimension):
     def __neg__(self) -> Dim:
         return self._apply("sub", 0, self)
 
-    def __truediv__(self, other: Any) -> Array:
+    def __truediv__(self, other: object) -> Array:
         return self.as_operand() / _operand(other)
 
-    def __rtruediv__(self, other: Any) -> Array:
+    def __rtruediv__(self, other: object) -> Array:
         return other / self.as_operand()
 
-    def __pow__(self, other: Any) -> Array:
+    def __pow__(self, other: object) -> Array:
         if type(other) is int and other >= 0:
             return math.prod([self] * other)
         return self.as_operand() ** _operand(other)
@@ -155,7 +156,7 @@ class Dim(UnknownDimension):
     def __abs__(self) -> Dim:
         return -self if self._apply("lt", self, 0) else self
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: object) -> tuple[Any, Any]:
         return self._apply("floordiv", self, other), self._apply("mod", self, other)
 
     def as_operand(self) -> Array:
@@ -169,14 +170,14 @@ def _needs_count() -> StateError:
     return StateError("the number of iterations of a while_loop is not known while tracing")
 
 
-def _is_size(x: Any) -> bool:
+def _is_size(x: object) -> bool:
     # A NumPy integer reaches `__array_ufunc__` as a 0-d array when it is compared.
     return isinstance(x, Dim | int | np.integer) or (
         type(x) is np.ndarray and not x.ndim and x.dtype.kind in "iu"
     )
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: object) -> Any:
     return x.as_operand() if isinstance(x, Dim) else x
 
 
@@ -198,7 +199,7 @@ def hold(conditions: list[Condition], sizes: Sizes) -> bool:
         return False
 
 
-def substitute(x: Any, change: Callable[[Dim], Any]) -> Any:
+def substitute(x: object, change: Callable[[Dim], Any]) -> Any:
     """`x`, a shape, a graph or a parameter, with `change` applied to each dimension in it."""
     if type(x) is Dim:
         return change(x)

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape._autodiff.tape import GradientTape
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.errors import ArgumentError, MissingExtraError, require
+from autotape._core import ArgumentError, MissingExtraError, require
 from autotape._core.hooks import hooks
 from autotape._core.tensor import node_of
 
@@ -34,7 +34,7 @@ def _constant(value: Value) -> str:
     return f"<{_type(value)}>" if value.shape else str(value.data)
 
 
-def _param(x: Any, library: dict[Graph, str]) -> str:
+def _param(x: object, library: dict[Graph, str]) -> str:
     if type(x) is Graph:
         return f"@{library[x]}"
     if type(x) is tuple:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import Op, Spec
 from autotape._core.execute import execute
 from autotape._core.hooks import hooks
-from autotape._core.op import Op, Params, Result, outputs_of
-from autotape._core.shapes import Array, Data, DType, Shape, Spec, UnknownDimension
+from autotape._core.op import outputs_of
+from autotape._core.shapes import UnknownDimension
+from autotape._core.types import Array, Arrays, Data, DType, Params, Result, Shape
 from autotape._ops.parameters import of
 
 
@@ -20,7 +22,7 @@ class Value:
 
     __slots__ = ("data", "dtype", "shape")
 
-    def __init__(self, shape: Shape, dtype: DType, data: Any = None) -> None:
+    def __init__(self, shape: Shape, dtype: DType, data: Data = None) -> None:
         self.shape, self.dtype, self.data = shape, dtype, data
 
     @property
@@ -28,7 +30,7 @@ class Value:
         return Spec(self.shape, self.dtype)
 
 
-def constant(data: Any) -> Value:
+def constant(data: object) -> Value:
     """A value that takes over `data`."""
     data = np.asarray(data)
     return Value(data.shape, data.dtype, data if data.ndim else data[()])
@@ -83,7 +85,7 @@ class Graph:
     def _repr_svg_(self) -> str | None:
         return hooks.svg(self)
 
-    def run(self, *arrays: Any) -> tuple[Any, ...]:
+    def run(self, *arrays: object) -> tuple[Any, ...]:
         """Evaluate it on NumPy data, a kernel at a time."""
         return tuple(evaluate(self, arrays, lambda node, xs: node.op.kernel(*xs, **node.params)))
 
@@ -94,7 +96,7 @@ class Graph:
 
 def evaluate(
     graph: Graph,
-    operands: Sequence[Array],
+    operands: Arrays,
     apply: Callable[[Node, list[Array]], Result],
     lift: Callable[[Data], Array] = lambda data: data,
     known: dict[Value, Array] | None = None,
@@ -153,7 +155,7 @@ class Builder:
             self.producer[value] = node
         return node.outputs
 
-    def add(self, op: Op, *inputs: Value, **params: Any) -> Value:
+    def add(self, op: Op, *inputs: Value, **params: object) -> Value:
         return self.append(Node.inferred(op, inputs, params))[0]
 
     def made_by(self, value: Value, op: Op) -> Node | None:
@@ -161,7 +163,7 @@ class Builder:
         return node if node is not None and node.op is op else None
 
 
-def frozen(params: Any) -> Any:
+def frozen(params: object) -> Any:
     """Parameters as a hashable key, in which 1, 1.0 and True differ."""
     if isinstance(params, Mapping):
         return tuple([(name, frozen(x)) for name, x in params.items()])

@@ -9,16 +9,16 @@ import numpy as np
 from autotape._compiler.dimensions import substitute
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_variable
+from autotape._core import EscapeError, Op, Spec, Tensor
 from autotape._core.context import using
-from autotape._core.errors import EscapeError
 from autotape._core.execute import compute_op
 from autotape._core.foreign import concrete, owner_of
-from autotape._core.op import Flags, Op, Result, declare
+from autotape._core.op import declare
 from autotape._core.reading import read
-from autotape._core.shapes import Array, Data, Spec
-from autotape._core.tensor import Tensor, data_of
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, Arrays, Data, Flags, Result, Shaped
+from autotape._ops import primitives as ops
 from autotape._ops.parameters import keeps_shape, takes
-from autotape._ops.structure import astype
 
 DATA_ERRORS = (np.linalg.LinAlgError, IndexError)  # what ops raise for some values and not others
 
@@ -51,7 +51,7 @@ def communicates(nodes: Sequence[Node]) -> bool:
 class GuardedTrace(Trace):
     """The trace of one call, which can work out any of its values from the call's arguments."""
 
-    def __init__(self, examples: Sequence[Any]) -> None:
+    def __init__(self, examples: Arrays) -> None:
         super().__init__()
         self.revealed: list[Tensor] = []  # captured tensors whose values Python has seen
         self._examples = examples
@@ -59,7 +59,7 @@ class GuardedTrace(Trace):
         self._known: dict[Value, Any] = {}
         self._evaluated = 0
 
-    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+    def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         tensor = super().argument(spec, weak)
         if weak:
             self._numbers.add(self.arguments[-1])
@@ -70,11 +70,11 @@ class GuardedTrace(Trace):
         dtype = np.dtype(bool if kind is bool else np.int64)
         if abs(answer) >= 2**63:  # so large a float is its own integer part
             dtype = value.dtype
-        seen = value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
+        seen = value if value.dtype == dtype else self.builder.add(ops.astype, value, dtype=dtype)
         self.builder.add(guard, seen, self._constant(np.array(answer, dtype)))
         return answer
 
-    def reveal(self, value: Value, action: str) -> Any:
+    def reveal(self, value: Value, action: str) -> Data:
         """The data of a value that seldom changes: no array argument or variable is behind it."""
         _, arguments, captured = self._ancestry(value)
         if arguments - self._numbers or any_variable(captured.values()):
@@ -95,7 +95,7 @@ class GuardedTrace(Trace):
             self.revealed += captured.values()
         return data
 
-    def _example(self, value: Value, action: str) -> Any:
+    def _example(self, value: Value, action: str) -> Data:
         """What `value` is in the call that is being traced."""
         nodes, self._evaluated = self.builder.nodes[self._evaluated :], len(self.builder.nodes)
         if communicates(nodes):
@@ -117,9 +117,8 @@ class GuardedTrace(Trace):
 def _compute(node: Node, operands: list[Data]) -> Result:
     for data in filter(owner_of, operands):  # batched: an error only if Python asks for the result
         return (data,) * len(node.outputs)
-    params = {name: substitute(x, _as_int) for name, x in node.params.items()}
+    params = {
+        name: substitute(x, lambda dim: dim if dim.example is None else dim.example)
+        for name, x in node.params.items()
+    }
     return compute_op(node.op, operands, params)
-
-
-def _as_int(dim: Any) -> Any:
-    return dim if dim.example is None else dim.example

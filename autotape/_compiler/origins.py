@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 
 from autotape._compiler.graph import Value
 from autotape._compiler.tracing import Symbol, Trace, Untraceable, is_tracing
+from autotape._core import Op, Tensor
 from autotape._core.context import BoundRule, Compute, Monitor, current
 from autotape._core.library import user_line
 from autotape._core.links import TapeTensor
-from autotape._core.op import Op, Params
-from autotape._core.tensor import Tensor, data_of, node_of
+from autotape._core.tensor import data_of, node_of
+from autotape._core.types import Params, Result, Values
 
 
 class Origin(NamedTuple):
@@ -35,7 +36,7 @@ def origin() -> Origin:
     return ORIGIN.get() or _origin(user_line())
 
 
-def _on_behalf_of(source: Origin, function: Callable[[Any], Any], argument: Any) -> Any:
+def _on_behalf_of(source: Origin, function: Callable[[Any], Any], argument: object) -> Any:
     token = ORIGIN.set(source)
     try:
         return function(argument)
@@ -51,7 +52,7 @@ def require_eager(what: str) -> None:
 class Attributing(Monitor):
     """A monitor under which `origin` names the line of the forward pass."""
 
-    def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
+    def around(self, op: Op, values: Values, params: Params, proceed: Compute) -> Result:
         return proceed(op, values, params)
 
     def saw(self, outputs: Sequence[Tensor], linked: bool) -> None:

@@ -2,19 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from autotape._compiler.control_ops import drop_unused_results
+from autotape._compiler.control_ops import cond, pick, scan
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
 from autotape._compiler.guards import guard
 from autotape._core.op import outputs_of
 from autotape._core.shapes import is_known
-from autotape._ops.elementwise import add, divide, multiply, negative, subtract
+from autotape._ops import primitives as ops
 from autotape._ops.families import elementwise
-from autotape._ops.linear import broadcast_to, reshape
 from autotape._ops.parameters import TEXT, takes
-from autotape._ops.structure import astype, transpose
 
 Pass = Callable[[Graph], Graph]
 Replacement = Sequence[Value] | None
@@ -30,17 +28,22 @@ def is_pinned(node: Node) -> bool:
     return any(x.op.effect or x.op is named for x in (node, *node.nested()))
 
 
-def _without_marker(node: Node, builder: Builder) -> Replacement:
-    return node.inputs[: len(node.outputs)] if node.op.marker else None
-
-
 def remove_markers(graph: Graph) -> Graph:
     """Backends need this one; it is not optional."""
-    return rewrite(graph, _without_marker)
+    return rewrite(graph, lambda x, builder: x.inputs[: len(x.outputs)] if x.op.marker else None)
 
 
 def remove_names(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, builder: node.inputs if node.op is named else None)
+
+
+def _drop_unused_results(node: Node, needed: Collection[Value]) -> Node:
+    """A loop that stacks only what is read, or a branch that returns only that."""
+    if node.op is not scan and node.op is not cond:
+        return node
+    kept = [i < node.params.get("carried", 0) or x in needed for i, x in enumerate(node.outputs)]
+    node = node.with_subgraphs(lambda sub: Graph(sub.inputs, sub.nodes, pick(kept, sub.outputs)))
+    return Node(node.op, node.inputs, node.params, tuple(pick(kept, node.outputs)))
 
 
 def prune(graph: Graph) -> Graph:
@@ -49,7 +52,7 @@ def prune(graph: Graph) -> Graph:
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs) or is_pinned(node):
             if node.params:
-                node = drop_unused_results(node, needed).with_subgraphs(prune)
+                node = _drop_unused_results(node, needed).with_subgraphs(prune)
             needed.update(node.inputs)
             kept.append(node)
     return Graph(graph.inputs, kept[::-1], graph.outputs)
@@ -66,7 +69,7 @@ def _folded(node: Node, builder: Builder) -> Replacement:
     if not all(is_known(value.shape) for value in node.outputs):
         return None
     grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
-    if grows or node.op is broadcast_to or (is_pinned(node) and node.op is not guard):
+    if grows or node.op is ops.broadcast_to or (is_pinned(node) and node.op is not guard):
         return None
     try:
         with warnings.catch_warnings(action="error"):
@@ -89,16 +92,16 @@ def _unbroadcast(node: Node, builder: Builder) -> Replacement:
     """Elementwise ops broadcast by themselves, and are cheaper before a broadcast than after."""
     if not node.outputs[0].shape:
         return None
-    sources = [builder.made_by(x, broadcast_to) for x in node.inputs]
+    sources = [builder.made_by(x, ops.broadcast_to) for x in node.inputs]
     if not any(sources):
         return None
     inputs = [source.inputs[0] if source else x for source, x in zip(sources, node.inputs)]
-    if node.op is broadcast_to:
-        return [builder.add(broadcast_to, *inputs, **node.params)]
+    if node.op is ops.broadcast_to:
+        return [builder.add(ops.broadcast_to, *inputs, **node.params)]
     small = Node.inferred(node.op, inputs, node.params)
     (value,) = _folded(small, builder) or _simplified(small, builder) or builder.append(small)
     shape = node.outputs[0].shape
-    return [value if value.shape == shape else builder.add(broadcast_to, value, shape=shape)]
+    return [value if value.shape == shape else builder.add(ops.broadcast_to, value, shape=shape)]
 
 
 def _is_like(value: Value, other: Value) -> bool:
@@ -109,11 +112,11 @@ def _joined_rearrangement(node: Node, builder: Builder) -> Replacement:
     """Two reshapes or two transposes in a row are one, or none."""
     op, source = node.op, node.inputs[0]
     earlier = builder.made_by(source, op)
-    if op is reshape and earlier:
+    if op is ops.reshape and earlier:
         source = earlier.inputs[0]
         is_undone = source.shape == node.outputs[0].shape
         return [source if is_undone else builder.add(op, source, **node.params)]
-    if op is transpose:
+    if op is ops.transpose:
         axes = node.params["axes"]
         if earlier:
             axes, source = tuple(earlier.params["axes"][i] for i in axes), earlier.inputs[0]
@@ -126,25 +129,27 @@ def _joined_rearrangement(node: Node, builder: Builder) -> Replacement:
 def _real_identity(node: Node, builder: Builder) -> Replacement:
     """These hold exactly, for NaN, infinity and signed zero too."""
     op, first, last, out = node.op, node.inputs[0], node.inputs[-1], node.outputs[0]
-    if op is multiply or op is divide:
+    if op is ops.multiply or op is ops.divide:
         if _is_one(last) and _is_like(first, out):
             return [first]
-        if op is multiply and _is_one(first) and _is_like(last, out):
+        if op is ops.multiply and _is_one(first) and _is_like(last, out):
             return [last]
-    elif op is add or op is subtract or op is negative:
-        negated = builder.made_by(last, negative)
+    elif op is ops.add or op is ops.subtract or op is ops.negative:
+        negated = builder.made_by(last, ops.negative)
         if negated and last.dtype == out.dtype:
-            if op is negative:
+            if op is ops.negative:
                 return negated.inputs
-            return [builder.add(subtract if op is add else add, first, *negated.inputs)]
+            return [builder.add(ops.subtract if op is ops.add else ops.add, first, *negated.inputs)]
     return None
 
 
 def _simplified(node: Node, builder: Builder) -> Replacement:
     op = node.op
-    if not (op.elementwise or op is reshape or op is transpose) or op is named:
+    if not (op.elementwise or op is ops.reshape or op is ops.transpose) or op is named:
         return None
-    if op in (reshape, broadcast_to, astype) and _is_like(node.inputs[0], node.outputs[0]):
+    if op in (ops.reshape, ops.broadcast_to, ops.astype) and _is_like(
+        node.inputs[0], node.outputs[0]
+    ):
         return node.inputs
     if not op.elementwise:
         return _joined_rearrangement(node, builder)

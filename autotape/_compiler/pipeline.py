@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from autotape._compiler import passes
 from autotape._compiler.graph import Graph, Node, Value, walk
 from autotape._compiler.passes import Pass, everywhere, named
-from autotape._core.errors import ArgumentError, AutotapeError
+from autotape._core import ArgumentError, AutotapeError
 from autotape._core.op import outputs_of
 
 Pipeline: TypeAlias = tuple[Pass, ...]
@@ -100,7 +100,7 @@ def _copy(graph: Graph) -> Graph:
     return Graph(list(graph.inputs), nodes, list(graph.outputs))
 
 
-def verify(before: Graph, after: Any) -> None:
+def verify(before: Graph, after: object) -> None:
     """Raise `ValueError` unless `after` is well formed and can stand in for `before`."""
     if type(after) is not Graph:
         raise ValueError(f"it returned {type(after).__name__}, not a graph")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import Op, Tensor
 from autotape._core.execute import shape_error
 from autotape._core.foreign import is_weak
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array, DType, spec_of
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, Arrays, DType, Params, Result, Values
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
@@ -23,7 +23,7 @@ def weak_kind(x: Array) -> type | None:
     return type(x) if type(x) in (int, float, complex) else None
 
 
-def adopted_dtypes(op: Op, operands: Sequence[Array]) -> list[DType | None]:
+def adopted_dtypes(op: Op, operands: Arrays) -> list[DType | None]:
     """The dtype that NumPy gives each Python number in this op; `None` for the other operands."""
     kinds = list(map(weak_kind, operands))
     if not op.elementwise or len(operands) < 2 or not any(kinds):
@@ -40,7 +40,7 @@ def _loop_dtypes(ufunc: Any, *given: Any) -> Sequence[DType]:
     return [np.result_type(*[x() if isinstance(x, type) else x for x in given])] * len(given)
 
 
-def number_for(op: Op, x: Any, dtype: DType) -> Any:
+def number_for(op: Op, x: Any, dtype: DType) -> Result:
     """A Python number as a 0-d array. A ufunc may only compare an integer that does not fit."""
     try:
         return np.array(x, dtype)
@@ -52,7 +52,7 @@ def number_for(op: Op, x: Any, dtype: DType) -> Any:
         raise
 
 
-def typed(op: Op, values: Sequence[Any]) -> list[Any]:
+def typed(op: Op, values: Values) -> list[Any]:
     """The values, with each Python number in the dtype that NumPy would give it in this op."""
     values = [
         x if dtype is None or isinstance(x, Tensor) else number_for(op, x, dtype)[()]
@@ -61,7 +61,7 @@ def typed(op: Op, values: Sequence[Any]) -> list[Any]:
     return [x if hasattr(x, "dtype") else np.array(x)[()] for x in values]
 
 
-def result_specs(op: Op, values: Sequence[Any], params: Params) -> Any:
+def result_specs(op: Op, values: Values, params: Params) -> Result:
     """The spec, or the tuple of specs, for values that are `typed`."""
     try:
         return op.infer(*map(spec_of, values), **params)

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from autotape._compiler.graph import Graph, Value
 from autotape._compiler.tracing import Trace
+from autotape._core import Tensor, Variable
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
-from autotape._ops.structure import stop_gradient
+from autotape._core.types import Array, Arrays
+from autotape._ops import primitives as ops
 
-Flat = Callable[..., Sequence[Array]]
+Flat = Callable[..., Arrays]
 
 
 class Staged(NamedTuple):
@@ -22,14 +21,14 @@ class Staged(NamedTuple):
     state: list[Tensor]  # their values now
     constants: list[Tensor]  # the values of all else that was captured
 
-    def commit(self, results: Sequence[Array]) -> list[Array]:
+    def commit(self, results: Arrays) -> list[Array]:
         """Assign the variables their new state, and return the rest."""
         for variable, value in zip(self.variables, results):
-            variable.assign(stop_gradient(value))
+            variable.assign(ops.stop_gradient(value))
         return list(results[len(self.variables) :])
 
 
-def _traced(function: Flat, specs: Sequence[Array]) -> tuple[Trace, list[Value]]:
+def _traced(function: Flat, specs: Arrays) -> tuple[Trace, list[Value]]:
     for _ in range(2):  # a variable that is made again, unlike an optimizer's slot, is local
         with (trace := Trace()).alone(), trace:
             outputs = function(*[trace.argument(spec) for spec in specs])
@@ -39,7 +38,7 @@ def _traced(function: Flat, specs: Sequence[Array]) -> tuple[Trace, list[Value]]
     return trace, values
 
 
-def stage(functions: Sequence[Flat], specs: Sequence[Array]) -> Staged:
+def stage(functions: Sequence[Flat], specs: Arrays) -> Staged:
     traces, results = zip(*[_traced(function, specs) for function in functions])
     variables = list({v: None for trace in traces for v in trace.assigned if v not in trace.made})
     captured = {key: handle for trace in traces for key, (handle, _) in trace.captures.items()}

@@ -7,18 +7,16 @@ import numpy as np
 
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
+from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
-from autotape._core.errors import EscapeError, StateError, WriteError, warn
 from autotape._core.foreign import Foreign, is_weak
-from autotape._core.op import Op, Params
 from autotape._core.reading import plain_data
-from autotape._core.shapes import Array, DType, Shape, Spec, unstretched
-from autotape._core.tensor import Tensor, data_of, node_if_any, wrap
-from autotape._core.variable import Variable
+from autotape._core.shapes import unstretched
+from autotape._core.tensor import data_of, node_if_any, wrap
+from autotape._core.types import Array, Arrays, Data, DType, Params, Result, Shape, Shaped, Values
+from autotape._ops import primitives as ops
 from autotape._ops.families import elementwise
-from autotape._ops.linear import broadcast_to
 from autotape._ops.parameters import keeps_shape, takes
-from autotape._ops.structure import astype, identity
 
 NODE_LIMIT = 200_000
 
@@ -60,10 +58,10 @@ class Symbol(Foreign):
         self.value, self.owner, self.weak = value, owner, weak
         self.shape, self.dtype = value.shape, value.dtype
 
-    def compute(self, op: Op, values: Sequence[Any], params: Params) -> Any:
+    def compute(self, op: Op, values: Values, params: Params) -> Result:
         raise _leaked()
 
-    def concrete(self, action: str) -> Any:
+    def concrete(self, action: str) -> Data:
         if not self.owner.open:
             raise _leaked()
         return self.owner.reveal(self.value, action)
@@ -107,7 +105,7 @@ class Trace(Interpreter, Interceptor):
         monitors = [monitor for monitor in self.outer.monitors if monitor.enters_traces]
         return using(Context(tuple(monitors), self.outer.entered))
 
-    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+    def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         self.arguments.append(Value(spec.shape, spec.dtype))
         return wrap(Symbol(self.arguments[-1], self, weak))
 
@@ -118,7 +116,7 @@ class Trace(Interpreter, Interceptor):
     def _is_inside(self, data: Any) -> bool:
         owner = getattr(data, "owner", None)
         if owner is not None and owner not in current().entered:
-            data.compute(identity, (), {})  # raises: it has leaked
+            data.compute(ops.identity, (), {})  # raises: it has leaked
         return owner is not None and owner not in self.outer.entered
 
     def captured(self, tensor: Tensor) -> Value:
@@ -179,16 +177,16 @@ class Trace(Interpreter, Interceptor):
         if core.size > 1 and raw == raw[: data.itemsize] * core.size:
             core = core[(0,) * core.ndim + (...,)]
         if core.shape != data.shape:
-            return self.builder.add(broadcast_to, self._constant(core), shape=data.shape)
+            return self.builder.add(ops.broadcast_to, self._constant(core), shape=data.shape)
         key = data.dtype, data.shape, raw
         if key not in self._constants:
             self._constants[key] = constant(np.frombuffer(raw, data.dtype).reshape(data.shape))
         return self._constants[key]
 
-    def claims(self, values: Sequence[Any]) -> bool:
+    def claims(self, values: Sequence[object]) -> bool:
         return True
 
-    def run(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    def run(self, op: Op, operands: Arrays, params: Params) -> Result:
         if not self.open:
             raise _leaked()
         if len(self.builder.nodes) >= NODE_LIMIT:
@@ -211,7 +209,7 @@ class Trace(Interpreter, Interceptor):
         self.builder.append(Node(op, inputs, params, (output,)))
         return Symbol(output, self, stays_weak)
 
-    def _own_values(self, operands: Sequence[Any]) -> tuple[Value, ...] | None:
+    def _own_values(self, operands: Arrays) -> tuple[Value, ...] | None:
         """The operands' values if, as in most ops, all are arrays that this trace has computed."""
         values = []
         for x in operands:
@@ -228,9 +226,9 @@ class Trace(Interpreter, Interceptor):
         if not isinstance(x, Tensor):
             return self._constant(number_for(op, x, dtype))
         value = self.value_of(x)
-        return value if value.dtype == dtype else self.builder.add(astype, value, dtype=dtype)
+        return value if value.dtype == dtype else self.builder.add(ops.astype, value, dtype=dtype)
 
-    def _cached_specs(self, op: Op, inputs: Sequence[Value]) -> Any:
+    def _cached_specs(self, op: Op, inputs: Sequence[Value]) -> Result:
         # An unrolled loop asks the same again and again. To hash a shape would fix its dimensions.
         key: tuple[Any, ...] = (op,)
         for value in inputs:
@@ -272,7 +270,7 @@ class Trace(Interpreter, Interceptor):
         with using(self.outer):
             return kind(outside)
 
-    def reveal(self, value: Value, action: str) -> Any:
+    def reveal(self, value: Value, action: str) -> Data:
         """The NumPy data of `value`."""
         outside = self._ask_outside(value, action)
         with using(self.outer):
@@ -288,7 +286,7 @@ def is_tracing() -> bool:
 
 
 def trace_flat(
-    function: Callable[..., Sequence[Array]], specs: Sequence[Any]
+    function: Callable[..., Arrays], specs: Sequence[object]
 ) -> tuple[Graph, list[bool]]:
     """The graph of a function that captures nothing, and which of its results are not `None`."""
     trace = Trace()

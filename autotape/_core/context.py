@@ -10,12 +10,12 @@ from contextvars import ContextVar
 from typing import Self, TypeAlias
 
 from autotape._core.errors import EscapeError, StateError
-from autotape._core.links import Follower, Link, TapeTensor
-from autotape._core.op import Op, Params, Result
-from autotape._core.shapes import Array, Data, Home
+from autotape._core.links import Follower, Link, Nodes, TapeTensor
+from autotape._core.op import Op
 from autotape._core.tensor import Tensor
+from autotape._core.types import Arrays, Home, Params, Result, Values
 
-Compute: TypeAlias = Callable[[Op, Sequence[Data], Params], Result]
+Compute: TypeAlias = Callable[[Op, Values, Params], Result]
 BoundRule: TypeAlias = Callable[[Result], Result]  # a rule that lacks only the derivative
 
 
@@ -65,10 +65,10 @@ class Interceptor(Scope):
 class Interpreter(Scope):
     """A scope that computes the ops it claims, by issuing others to the scopes before it."""
 
-    def claims(self, values: Sequence[Data]) -> bool:
+    def claims(self, values: Values) -> bool:
         raise NotImplementedError
 
-    def run(self, op: Op, operands: Sequence[Array], params: Params) -> Result:
+    def run(self, op: Op, operands: Arrays, params: Params) -> Result:
         """The data of the result, or a tuple of them."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class Monitor(Scope):
     enters_traces = False  # a trace that is opened inside it does not hide it
     defers = False  # it runs kernels later: it wraps the others, and gets copies of callers' arrays
 
-    def around(self, op: Op, values: Sequence[Data], params: Params, proceed: Compute) -> Result:
+    def around(self, op: Op, values: Values, params: Params, proceed: Compute) -> Result:
         raise NotImplementedError
 
     def saw(self, outputs: Sequence[Tensor], linked: bool) -> None:
@@ -118,13 +118,7 @@ class Recorder(Scope, Follower):
         return super().__enter__()
 
     def record(
-        self,
-        op: Op,
-        operands: Sequence[Array],
-        values: list[Data],
-        nodes: list[TapeTensor | None],
-        params: Params,
-        result: Result,
+        self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: Result
     ) -> None:
         raise NotImplementedError
 
@@ -161,18 +155,6 @@ def _omit(scopes: tuple[Scope, ...], scope: Scope) -> tuple[Scope, ...]:
 
 class Context:
     """An immutable stack. `entered` also holds the scopes that are hidden for the moment."""
-
-    __slots__ = (
-        "_before",
-        "active",
-        "entered",
-        "interceptors",
-        "monitors",
-        "placements",
-        "recorders",
-        "routine",
-        "sole",
-    )
 
     def __init__(self, active: tuple[Scope, ...], entered: tuple[Scope, ...]) -> None:
         self.active = active

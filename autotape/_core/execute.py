@@ -12,10 +12,11 @@ from autotape._core.following import mark_unseen, unseen_by
 from autotape._core.foreign import Foreign, home_of
 from autotape._core.hooks import hooks
 from autotape._core.links import TapeTensor
-from autotape._core.op import Kernel, Op, Params, Result, outputs_of
+from autotape._core.op import Op, outputs_of
 from autotape._core.reading import read
-from autotape._core.shapes import Array, Data, shape_of
+from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor, node_of, wrap
+from autotape._core.types import Array, Arrays, Data, Kernel, Params, Result, Values
 
 NO_PARAMS: Params = MappingProxyType({})
 RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
@@ -24,7 +25,7 @@ _ndarray = np.ndarray
 
 
 def execute(
-    op: Op, operands: Sequence[Array], params: Params = NO_PARAMS, kernel: Kernel | None = None
+    op: Op, operands: Arrays, params: Params = NO_PARAMS, kernel: Kernel | None = None
 ) -> Result:
     """Compute `op`, show it to the active recorders, and return a tensor or a tuple of them.
 
@@ -103,7 +104,7 @@ def _handle(data: Data) -> Tensor:
     return data if type(data) is Tensor else wrap(data)
 
 
-def shape_error(op: Op, values: Sequence[Data], reason: object) -> ShapeError:
+def shape_error(op: Op, values: Values, reason: object) -> ShapeError:
     shapes = " and ".join(str(shape_of(value)) for value in values)
     return ShapeError(f"{op.name} cannot take operands of shape {shapes}: {str(reason).strip()}")
 
@@ -115,7 +116,7 @@ def _as_read(x: object) -> Array:
 
 
 def _interpret(
-    context: Context, op: Op, operands: Sequence[Array], values: list[Data], params: Params
+    context: Context, op: Op, operands: Arrays, values: list[Data], params: Params
 ) -> tuple[Result, list[Recorder]]:
     """The result's data, and the recorders that have not seen the op in some other form."""
     recorders: list[Recorder] = []
@@ -136,7 +137,7 @@ def _interpret(
     return compute(op, values, params), recorders
 
 
-def compute_op(op: Op, values: Sequence[Data], params: Params) -> Result:
+def compute_op(op: Op, values: Values, params: Params) -> Result:
     for value in values:
         if isinstance(value, Foreign):
             return value.compute(op, values, params)

@@ -6,12 +6,12 @@ the fate of its results tells which. So they are marked, and using one under tha
 
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import FunctionType
 
 from autotape._core.context import Context, Recorder, current, has_recorded
 from autotape._core.errors import EscapeError
-from autotape._core.links import Follower, Link, TapeTensor, attach_to_new
+from autotape._core.links import Follower, Link, Nodes, TapeTensor, attach_to_new
 
 _THREAD_CURE = (
     "A new thread or task does not see the tapes of another: start its work with "
@@ -55,7 +55,7 @@ def is_followed(node: TapeTensor | None) -> bool:
     )
 
 
-def unseen_by(nodes: Sequence[TapeTensor | None], context: Context) -> list[Unseen]:
+def unseen_by(nodes: Nodes, context: Context) -> list[Unseen]:
     """A mark for each open recorder of another thread or task that follows any of the values."""
     found: dict[Follower, Unseen] = {}
     for node in nodes:

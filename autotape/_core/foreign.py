@@ -1,12 +1,12 @@
 """Tensor data that is not a NumPy array."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from autotape._core.context import Scope
-from autotape._core.op import Op, Params, Result
-from autotape._core.shapes import Array, Data, DType, Home, Shape
+from autotape._core.op import Op
 from autotape._core.tensor import data_of
+from autotape._core.types import Array, Data, DType, Home, Params, Result, Shape, Values
 
 Answer = TypeVar("Answer", bound=int)
 
@@ -34,7 +34,7 @@ class Foreign:
         """What to print."""
         return self if self.owner else self.concrete("printing")
 
-    def compute(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+    def compute(self, op: Op, values: Values, params: Params) -> Result:
         """Run an op on this data that no active interpreter claimed."""
         raise NotImplementedError
 

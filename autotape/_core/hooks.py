@@ -1,13 +1,13 @@
 """What later layers plug in, so that `_core` needs to import none of them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from autotape._core.context import Context
 from autotape._core.foreign import home_of
-from autotape._core.op import Op, Rule
-from autotape._core.shapes import Array, Home
+from autotape._core.op import Op
 from autotape._core.tensor import Tensor
+from autotape._core.types import Array, Arrays, Home, Rule
 
 # NumPy or SciPy function, ufunc or (ufunc, method name) -> its implementation on tensors.
 FUNCTIONS: dict[Hashable, Rule] = {}
@@ -17,7 +17,7 @@ LAZY_FUNCTIONS: dict[str, str] = {}
 
 
 class Transfers(NamedTuple):
-    gather: Callable[[Context, Op, Sequence[Array]], list[Array] | None]  # onto the op's device
+    gather: Callable[[Context, Op, Arrays], list[Array] | None]  # onto the op's device
     move: Callable[[Array, Home], Array]  # to a device, or for `None` to the host
     fetch: Callable[[Array, Home], Array]  # from a device to the host
     to_device: Callable[[Tensor, Home], Tensor]

@@ -8,8 +8,9 @@ import optree
 from autotape._core.errors import ShapeError
 from autotape._core.hooks import hooks
 from autotape._core.nests import NAMESPACE, Structure, flatten_until
-from autotape._core.shapes import Array, DType, NDArray, shape_of
+from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor
+from autotape._core.types import Array, DType, DTypeLike, NDArray, Nest
 
 
 class IndexedSlices:
@@ -47,10 +48,10 @@ class IndexedSlices:
         """The dense tensor, which can be differentiated further."""
         return hooks.tensor(hooks.operand(self))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         return np.asarray(hooks.operand(self), dtype)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Array:
         if not isinstance(other, IndexedSlices):
             return self.to_dense() + other
         if other.dense_shape != self.dense_shape:
@@ -74,10 +75,10 @@ class IndexedSlices:
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: object) -> Array:
         return -self + other
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: object) -> Array:
         return self.to_dense() ** other
 
     __radd__, __rmul__ = __add__, __mul__
@@ -86,7 +87,7 @@ class IndexedSlices:
         return f"IndexedSlices({self.values!r}, {self.indices!r}, dense_shape={self.dense_shape})"
 
 
-def flatten_gradients(nest: Any) -> tuple[list[Any], Structure]:
+def flatten_gradients(nest: Nest) -> tuple[list[Any], Structure]:
     """As `nests.flatten`, but an `IndexedSlices` is one leaf."""
     return flatten_until(nest, lambda x: type(x) is IndexedSlices)
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 import threading
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotape._core.shapes import DType, NDArray, Shape
+from autotape._core.types import DType, NDArray, Shape
 
 _next_id = itertools.count(1).__next__
 _relinking = threading.RLock()
@@ -40,6 +41,9 @@ class TapeTensor:
 
     def __repr__(self) -> str:
         return f"TapeTensor(id={self.id}, shape={self.shape}, dtype={self.dtype})"
+
+
+Nodes: TypeAlias = Sequence[TapeTensor | None]  # `None` for a value that nothing follows
 
 
 def unlinked(node: TapeTensor) -> TapeTensor:

@@ -1,12 +1,13 @@
 """Nests: lists, tuples, dicts and named tuples of values, to any depth. `None` holds nothing."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import optree
 
 from autotape._core.errors import ArgumentError
 from autotape._core.tensor import Tensor
+from autotape._core.types import Nest
 
 NAMESPACE = "autotape"
 Structure: TypeAlias = optree.PyTreeSpec
@@ -14,22 +15,22 @@ Structure: TypeAlias = optree.PyTreeSpec
 _LEAF = optree.treespec_leaf()
 
 
-def flatten(nest: Any) -> tuple[list[Any], Structure]:
+def flatten(nest: Nest) -> tuple[list[Nest], Structure]:
     if type(nest) is Tensor:
         return [nest], _LEAF
     return optree.tree_flatten(nest, namespace=NAMESPACE)
 
 
-def flatten_until(nest: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
+def flatten_until(nest: Nest, is_leaf: Callable[[Nest], bool]) -> tuple[list[Nest], Structure]:
     return optree.tree_flatten(nest, is_leaf, namespace=NAMESPACE)
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Nest], object], nest: Nest) -> Nest:
     leaves, structure = flatten(nest)
     return structure.unflatten(map(function, leaves))
 
 
-def flatten_like(structure: Structure, nest: Any, what: str) -> list[Any]:
+def flatten_like(structure: Structure, nest: Nest, what: str) -> list[Nest]:
     """The parts of `nest` that stand where `structure` has leaves; lists may stand for tuples."""
     try:
         return list(structure.flatten_up_to(nest))
@@ -45,7 +46,7 @@ def flatten_like(structure: Structure, nest: Any, what: str) -> list[Any]:
         ) from None
 
 
-def is_pair(x: Any) -> bool:
+def is_pair(x: object) -> bool:
     return isinstance(x, tuple | list) and len(x) == 2
 
 

@@ -6,20 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autotape._core.shapes import Array, Data, Spec
+from autotape._core.shapes import Spec
 from autotape._core.tensor import Tensor
+from autotape._core.types import Array, Jvp, Kernel, Params, Result, Rule, Saves, Vjp
 
-Params: TypeAlias = Mapping[str, Any]  # static keywords
-Result: TypeAlias = Any  # of an op, or of one of its rules: one value, or a tuple of them
-Cotangent: TypeAlias = Any  # an `Array`, `None` for zero, or a form from `_ops/cotangents.py`
-Tangents: TypeAlias = Sequence[Array]  # one for each input, with `None` for zero
-Flags: TypeAlias = Sequence[bool]  # one for each input: which are wanted, or batched
-Saves: TypeAlias = tuple[int, bool]  # a bit for each input, and whether the output is saved
-
-Kernel: TypeAlias = Callable[..., Data]
-Rule: TypeAlias = Callable[..., Result]
-Vjp: TypeAlias = Callable[[Cotangent, int, Result, Sequence[Array], Params], Sequence[Cotangent]]
-Jvp: TypeAlias = Callable[[Tangents, Result, Sequence[Array], Params], Result]
 ParamTest: TypeAlias = Callable[[Any, Sequence[Spec]], object]  # of a value, given the operands
 
 
@@ -30,10 +20,6 @@ class Takes(NamedTuple):
     is_variadic: bool  # any number of operands may follow those
     params: Mapping[str, ParamTest]
     fits: Callable[..., object] | None  # (*specs, **params), for what the shape rule assumes
-
-
-def save_everything(wanted: int) -> Saves:
-    return -1, True
 
 
 def save_nothing(wanted: int) -> Saves:
@@ -61,7 +47,7 @@ class Op:
     batch: Rule  # (op, mapped, *operands, **params); batch axes come first
     vjp: Vjp | None = None
     jvp: Jvp | None = None
-    saves: Callable[[int], Saves] = save_everything
+    saves: Callable[[int], Saves] = lambda wanted: (-1, True)
 
     # Other ways to compute it.
     ufunc: np.ufunc | None = None  # that `kernel` stands for

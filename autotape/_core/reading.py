@@ -4,8 +4,8 @@ from autotape._core.context import current
 from autotape._core.following import VARIABLE_WATCHERS, check_escape, read_unseen
 from autotape._core.foreign import concrete
 from autotape._core.links import TapeTensor
-from autotape._core.shapes import Data
 from autotape._core.tensor import Tensor, node_of, twin, wrap
+from autotape._core.types import Data
 
 
 def refreshed(tensor: Tensor) -> Tensor:

@@ -6,26 +6,13 @@ axis stretched?" uses `is_one`, which adds no guard.
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core.errors import ShapeError
-
-# These stand for several classes that act alike, which no union describes to a checker.
-Array: TypeAlias = Any  # an operand: a Tensor, an ndarray or a scalar; rules run on all of them
-Data: TypeAlias = Any  # what a tensor holds: an ndarray, a NumPy scalar or a `Foreign`
-Shaped: TypeAlias = Any  # anything with a shape and a dtype, with or without elements
-Size: TypeAlias = Any  # an int, or an `UnknownDimension`
-Home: TypeAlias = Any  # a `Device`, or `None` for the host
-
-NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[Size, ...]
-Axes: TypeAlias = tuple[int, ...]
-Index: TypeAlias = tuple[Any, ...]  # a basic one: ints, slices, `None` and `...`
+from autotape._core.types import Array, Axes, Data, DType, Shape
 
 _INT = frozenset({int})
 
@@ -71,7 +58,7 @@ def size_in_bytes(x: Any) -> int:
     return math.prod(x.shape) * x.dtype.itemsize
 
 
-def is_one(dim: Any) -> bool:
+def is_one(dim: object) -> bool:
     return isinstance(dim, int) and dim == 1
 
 
@@ -107,7 +94,7 @@ def unstretched(array: Array) -> Array:
     return array[tuple([slice(None) if stride else slice(1) for stride in array.strides])]
 
 
-def normalize_axes(axis: int | Iterable[int] | None, ndim: int) -> tuple[int, ...]:
+def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """Sorted, non-negative axes; `None` means all of them."""
     if axis is None:
         return tuple(range(ndim))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from autotape._core.errors import ArgumentError
 from autotape._core.links import TapeTensor
-from autotape._core.shapes import Array, Data, DType, NDArray
+from autotape._core.types import Array, Data, DType, NDArray
 
 
 class Tensor:
@@ -104,7 +104,7 @@ class Tensor:
 _new = object.__new__
 
 
-def wrap(data: Any, node: TapeTensor | None = None) -> Tensor:
+def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
     """A new handle on `data`, which the caller gives up the right to change."""
     tensor = _new(Tensor)
     tensor._data = data

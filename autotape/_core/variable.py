@@ -27,7 +27,7 @@ class Variable(Tensor):
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
-    def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
+    def __init__(self, value: object, trainable: bool = True, name: str | None = None) -> None:
         value = initial = hooks.operand(value)
         if isinstance(value, Tensor):
             initial = read(value)
@@ -49,7 +49,7 @@ class Variable(Tensor):
             for recorder in current().recorders:
                 recorder.assign(self, initial)
 
-    def assign(self, value: Any) -> Self:
+    def assign(self, value: object) -> Self:
         """Replace the value by one of the same shape, cast to this variable's dtype."""
         value = hooks.operand(value)
         if shape_of(value) != self.shape:
@@ -65,11 +65,11 @@ class Variable(Tensor):
         write(self, lambda _: hooks.tensor(value, self.dtype))
         return self
 
-    def assign_add(self, delta: Any) -> Self:
+    def assign_add(self, delta: object) -> Self:
         """Add `delta` to the value."""
         return self.assign(self + delta)
 
-    def assign_sub(self, delta: Any) -> Self:
+    def assign_sub(self, delta: object) -> Self:
         """Subtract `delta` from the value."""
         return self.assign(self - delta)
 

@@ -6,7 +6,7 @@ Each view reads itself again from its parent when it is next used.
 
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,10 +15,10 @@ from autotape._core.context import Context, Recorder, current, using
 from autotape._core.errors import WriteError, warn
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, links_of
-from autotape._core.op import Op, Params
+from autotape._core.op import Op
 from autotape._core.reading import refreshed, snapshot
-from autotape._core.shapes import Array
 from autotape._core.tensor import Tensor, twin
+from autotape._core.types import Array, Arrays, Params
 
 Read = Callable[[Array], Array]  # parent -> view
 Write = Callable[[Array, Array], Array]  # parent, new view -> new parent
@@ -226,7 +226,7 @@ def owns_buffer(holder: object, field: str = "_data") -> bool:
     )
 
 
-def update(op: Op, target: Array, others: Sequence[Array], params: Params) -> Array:
+def update(op: Op, target: Array, others: Arrays, params: Params) -> Array:
     """`op(target, *others)` for a caller that is done with the old value of `target`."""
     if not isinstance(target, Tensor):
         return op(target, *others, **params)

@@ -1,6 +1,5 @@
 """`Device`: what a user writes to decide how ops are computed, and the registry of names."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from autotape._compiler.graph import evaluate
 from autotape._compiler.specs import result_specs, typed
+from autotape._core import ArgumentError, AutotapeError, Op
 from autotape._core.context import no_scopes
-from autotape._core.errors import ArgumentError, AutotapeError
 from autotape._core.foreign import Foreign, concrete, settled
 from autotape._core.hooks import hooks
-from autotape._core.op import Op, Params, Result
-from autotape._core.shapes import Array, Data, NDArray, Shaped, read_only
+from autotape._core.shapes import read_only
+from autotape._core.types import Array, Data, NDArray, Params, Result, Shaped, Values
 
 HOST = "cpu"
 
@@ -82,7 +81,7 @@ class Device:
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
-    def _run(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+    def _run(self, op: Op, values: Values, params: Params) -> Result:
         if "program" in params and not self.whole_calls:
             graph = params["program"].graph
             results = evaluate(graph, values, lambda node, xs: self._run(node.op, xs, node.params))
@@ -126,7 +125,7 @@ class Placed(Foreign):
     def stays(self) -> bool:
         return id(self.home) in PARALLEL_DEVICES
 
-    def compute(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+    def compute(self, op: Op, values: Values, params: Params) -> Result:
         with no_scopes():
             values = list(map(settled, values))
             if op.transfers:
@@ -157,7 +156,8 @@ def placed(x: Data, target: Device) -> Placed:
     if type(x) is Placed and x.device is target:
         return x
     array = read_only(np.asarray(concrete(x, f"Copying to {target}")))
-    return Placed(target.copy_in(array), array, target)
+    with no_scopes():
+        return Placed(target.copy_in(array), array, target)
 
 
 D = TypeVar("D", bound=Device)

@@ -13,13 +13,12 @@ import numpy as np
 
 from autotape._compiler.origins import require_eager
 from autotape._compiler.tracing import Trace
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Spec, Tensor, nests
 from autotape._core.execute import execute
 from autotape._core.foreign import concrete
-from autotape._core.op import Params, declare, save_nothing
-from autotape._core.shapes import Array, Data, NDArray, Spec, read_only, spec_of
-from autotape._core.tensor import Tensor
+from autotape._core.op import declare, save_nothing
+from autotape._core.shapes import read_only, spec_of
+from autotape._core.types import Array, Arrays, Data, NDArray, Nest, Params, Result, Shaped
 from autotape._devices.device import PARALLEL_DEVICES, Device, DeviceError, Operation, Placed
 from autotape._devices.placement import move, transfer
 from autotape._devices.workers import Workers
@@ -62,7 +61,7 @@ class ParallelDevice(Device):
         """Stop the threads. Tensors on the device can still be unpacked."""
         self.__exit__(None, None, None)
 
-    def pack(self, components: Sequence[Any]) -> Any:
+    def pack(self, components: Sequence[object]) -> Nest:
         """One tensor on this device from an array for each component; or a nest, from nests."""
         require_eager("pack")
         if len(components) != self.size:
@@ -71,14 +70,14 @@ class ParallelDevice(Device):
         leaves = [nests.flatten_like(structure, x, "each component") for x in components]
         return structure.unflatten(_packed(parts, self) for parts in zip(*leaves))
 
-    def unpack(self, x: Any) -> list[Any]:
+    def unpack(self, x: object) -> list[Any]:
         """A tensor on the host for each component of `x`; or for a nest, a nest for each."""
         require_eager("unpack")
         leaves, structure = nests.flatten(x)
         parts = [_unpacked(leaf, self) for leaf in leaves]
         return [structure.unflatten(part[i] for part in parts) for i in range(self.size)]
 
-    def all_reduce(self, x: Any) -> Any:
+    def all_reduce(self, x: object) -> Nest:
         """The sum of the components of a tensor, or of each in a nest, in every component.
 
         It is differentiable, and also works inside a compiled function that runs on this device.
@@ -99,7 +98,7 @@ class ParallelDevice(Device):
             )
         return first
 
-    def execute(self, op: Operation, *payloads: Any) -> Any:
+    def execute(self, op: Operation, *payloads: Any) -> Result:
         """Run the op for each component on its thread."""
         if "program" in op.params:
             _ = op.params["program"].run  # compiled once, not by each thread
@@ -123,7 +122,7 @@ class ParallelDevice(Device):
         return _unpacked(x, self)[0]
 
 
-def _packed(parts: Sequence[Array], target: ParallelDevice) -> Tensor:
+def _packed(parts: Arrays, target: ParallelDevice) -> Tensor:
     return execute(pack, [move(as_tensor(x), None) for x in parts], {"target": target})
 
 
@@ -139,7 +138,7 @@ def _reduced(x: Array, device: ParallelDevice) -> Tensor:
     return execute(all_reduce, (move(x, device),), {"device": device})
 
 
-def _filled(derivatives: Sequence[Array], like: Any) -> list[Array]:
+def _filled(derivatives: Arrays, like: Shaped) -> list[Array]:
     return [zeros(like) if x is None else x for x in derivatives]
 
 
@@ -150,12 +149,12 @@ def _infer_pack(*parts: Spec, target: ParallelDevice) -> Spec:
     return parts[0]
 
 
-def _pack(*parts: Any, target: ParallelDevice) -> Placed:
+def _pack(*parts: object, target: ParallelDevice) -> Placed:
     spec = _infer_pack(*map(spec_of, parts), target=target)
     return Placed([concrete(x, "pack") for x in parts], spec, target)
 
 
-def _pack_vjp(g: Array, wanted: int, out: Any, inputs: Any, params: Params) -> Any:
+def _pack_vjp(g: Array, wanted: int, out: Result, inputs: Arrays, params: Params) -> Any:
     return [x if wanted >> i & 1 else None for i, x in enumerate(_unpacked(g, params["target"]))]
 
 

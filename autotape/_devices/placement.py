@@ -11,35 +11,20 @@ from typing import Any, Self
 from autotape._compiler.origins import require_eager
 from autotape._compiler.specs import typed
 from autotape._compiler.tracing import is_tracing
-from autotape._core.context import Context, Placement, no_scopes
-from autotape._core.errors import ArgumentError, warn
+from autotape._core import ArgumentError, Op, Tensor, warn
+from autotape._core.context import Context, Placement
 from autotape._core.execute import execute
 from autotape._core.foreign import concrete, home_of
 from autotape._core.hooks import Transfers, hooks
-from autotape._core.op import Kernel, Op, Params, Rule
 from autotape._core.reading import read
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._devices.device import (
-    HOST,
-    PARALLEL_DEVICES,
-    Device,
-    DeviceError,
-    Placed,
-    find_device,
-    placed,
-)
+from autotape._core.types import Array, Arrays, Kernel, Params, Rule, Values
+from autotape._devices.device import PARALLEL_DEVICES, Device, DeviceError, find_device, placed
 from autotape._devices.split_tracing import splits_here
 from autotape._ops.linear import linear
 from autotape.numpy._conversion import as_tensor
 
 _POLICIES = ("copy", "warn", "error")
 _policy = ContextVar("autotape.mixed_inputs", default="copy")
-
-
-def _copy_in_kernel(x: Any, target: Device) -> Placed:
-    with no_scopes():
-        return placed(x, target)
 
 
 def _fetched(x: Array, source: Device) -> Array:
@@ -70,7 +55,7 @@ def move(x: Array, target: Device | None) -> Array:
 
 
 copy_in = transfer(
-    "copy_in", _copy_in_kernel, move, lambda g, x, target: target._fetch_gradient(move(g, target))
+    "copy_in", placed, move, lambda g, x, target: target._fetch_gradient(move(g, target))
 )
 copy_out = transfer(
     "copy_out",
@@ -85,11 +70,11 @@ def _to_device(x: Tensor, device: Device | str) -> Tensor:
     return move(x, find_device(device))
 
 
-def home_of_result(op: Op, values: Sequence[Any], params: Params) -> Device | None:
+def home_of_result(op: Op, values: Values, params: Params) -> Device | None:
     return params.get("target") if op.transfers else next(filter(None, map(home_of, values)), None)
 
 
-def _gathered(context: Context, op: Op, operands: Sequence[Any]) -> list[Any] | None:
+def _gathered(context: Context, op: Op, operands: Arrays) -> list[Any] | None:
     """The operands on the op's device, or `None` if they are there. Arrays have no device."""
     if op.transfers:
         return None
@@ -109,7 +94,7 @@ def _gathered(context: Context, op: Op, operands: Sequence[Any]) -> list[Any] | 
 
 
 def _complain(op: Op, homes: Sequence[Device | None]) -> None:
-    names = " and ".join(repr(home.name if home else HOST) for home in dict.fromkeys(homes))
+    names = " and ".join(repr(getattr(home, "name", "cpu")) for home in dict.fromkeys(homes))
     message = (
         f"{op.name} has inputs on {names}. Move them with x.to_device(...), or choose the device "
         "with at.runtime.device(...)."

@@ -6,20 +6,19 @@ their device and tapes see the copies, while the graph gets nothing for a copy a
 its transpose.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.tracing import Symbol
+from autotape._core import Op, Tensor
 from autotape._core.context import Placement, Scope, current
 from autotape._core.foreign import home_of
-from autotape._core.op import Op, Params
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Arrays, Params, Result, Shaped
 from autotape._devices.device import PARALLEL_DEVICES
 
 
-def split_home(x: Any) -> Any:
+def split_home(x: object) -> Any:
     """The parallel device that `x` is on, if any."""
     home = home_of(x)
     return home if id(home) in PARALLEL_DEVICES else None
@@ -41,7 +40,7 @@ def _may_split() -> bool:
     return bool(PARALLEL_DEVICES) if block is None else id(block.target) in PARALLEL_DEVICES
 
 
-def split_of(operands: Sequence[Any]) -> Split | None:
+def split_of(operands: Arrays) -> Split | None:
     """How a call on these operands is split, or `None` if it is not on a parallel device."""
     if not _may_split():
         return None
@@ -50,7 +49,7 @@ def split_of(operands: Sequence[Any]) -> Split | None:
     return split if any(split.homes) or split.block else None
 
 
-def new_trace(examples: Sequence[Any]) -> tuple[GuardedTrace, Scope]:
+def new_trace(examples: Arrays) -> tuple[GuardedTrace, Scope]:
     """A trace for a call, and a scope to carry the caller's block into it."""
     if not _may_split():
         return GuardedTrace(examples), Scope()
@@ -61,17 +60,17 @@ def new_trace(examples: Sequence[Any]) -> tuple[GuardedTrace, Scope]:
 class _SplitSymbol(Symbol):
     __slots__ = ("home",)
 
-    def __init__(self, symbol: Symbol, home: Any) -> None:
+    def __init__(self, symbol: Symbol, home: object) -> None:
         super().__init__(symbol.value, symbol.owner, symbol.weak)
         self.home = home
 
 
 class SplitTrace(GuardedTrace):
-    def __init__(self, examples: Sequence[Any]) -> None:
+    def __init__(self, examples: Arrays) -> None:
         super().__init__(examples)
         self._homes = list(map(split_home, examples))
 
-    def argument(self, spec: Any, weak: bool = False) -> Tensor:
+    def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         home, tensor = self._homes[len(self.arguments)], super().argument(spec, weak)
         set_data(tensor, _SplitSymbol(data_of(tensor), home))
         return tensor
@@ -82,7 +81,7 @@ class SplitTrace(GuardedTrace):
             set_data(seen, _SplitSymbol(data_of(seen), split_home(tensor)))
         return seen
 
-    def run(self, op: Op, operands: Sequence[Array], params: Params) -> Any:
+    def run(self, op: Op, operands: Arrays, params: Params) -> Result:
         if op.transfers and "target" in params:
             return _SplitSymbol(data_of(operands[0]), params["target"])
         if op.transfers:

@@ -2,14 +2,15 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import StateError
+from autotape._core import StateError
+from autotape._core.types import Data, Func
 from autotape._devices.device import DeviceError
 
 Mail = list[list["SimpleQueue[Any]"]]  # [receiver][sender]
@@ -41,7 +42,7 @@ class Workers:
         for thread in self._threads:
             thread.start()
 
-    def run(self, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> list[Any]:
+    def run(self, function: Func, arguments: Sequence[Sequence[Any]]) -> list[Any]:
         """`function(*arguments[i])` on thread `i`, for each `i`."""
         if (member := _member.get()) and member[0] is self:
             raise StateError("an op on a parallel device cannot itself run ops on that device")
@@ -75,7 +76,7 @@ class Workers:
         _raise_any([(i, error) for i, _, error in answers if error is not None])
         return [result for _, result, _ in answers]
 
-    def total(self, x: Any) -> Any:
+    def total(self, x: object) -> Data:
         """The sum of the `x` of each component, called from the thread of each."""
         member = _member.get()
         if member is None or member[0] is not self:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import warn
+from autotape._core import warn
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 MAKERS = frozenset("default_rng RandomState SeedSequence PCG64 MT19937 Philox SFC64".split())
@@ -22,7 +22,7 @@ class Draws:
     One that is made from a seed gives the same numbers in each eager call too, and so is harmless.
     """
 
-    def __init__(self, generators: Sequence[Any], may_make_one: bool) -> None:
+    def __init__(self, generators: Sequence[object], may_make_one: bool) -> None:
         seeded = [x for x in generators if not isinstance(x, random.SystemRandom)]
         self._generators = [np.random.mtrand._rand, random, *seeded]
         self._may_make_one = may_make_one
@@ -47,7 +47,7 @@ class Draws:
                 "them in."
             )
 
-    def _listen(self, frame: FrameType, event: str, argument: Any) -> None:
+    def _listen(self, frame: FrameType, event: str, argument: object) -> None:
         if frame.f_code is _ENTROPY:
             self._took_entropy = True
 

@@ -49,7 +49,7 @@ def _unchanged(value: Any, depth: int = _DEPTH) -> Check:
     return same_contents
 
 
-def _contents(x: Any) -> Any:
+def _contents(x: object) -> Any:
     return [part for item in list(x.items()) for part in item] if isinstance(x, dict) else x
 
 

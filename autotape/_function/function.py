@@ -13,11 +13,11 @@ from autotape._autodiff.boundary import deliver, fresh
 from autotape._backends import compiler, resolve
 from autotape._compiler.pipeline import Switches, select
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
-from autotape._core import counters, nests
+from autotape._core import ArgumentError, Tensor, counters, nests, warn
 from autotape._core.context import Scope, current
-from autotape._core.errors import ArgumentError, warn
 from autotape._core.reading import snapshot
-from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Nest
 from autotape._function import signatures
 from autotape._function.signatures import Arguments, is_traced, leaf_key
 from autotape._function.variants import NeedsPython, Variant, locked, traced
@@ -65,7 +65,7 @@ class Function:
         self,
         python: Callable[..., Any],
         backend: str,
-        input_signature: Any,
+        input_signature: object,
         passes: Switches = None,
     ) -> None:
         if not callable(python):
@@ -103,7 +103,7 @@ class Function:
             return name
         return Function, (self._python, *self._options)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Nest:
         call = self._parse(args, kwargs)
         if current().interceptors and is_tracing():  # it becomes part of the enclosing graph
             return self._run_python(call)
@@ -124,7 +124,7 @@ class Function:
             args, kwargs = bound.args, bound.kwargs
         return signatures.conformed(self._signature, args, kwargs)
 
-    def _run_compiled(self, call: Arguments) -> Any:
+    def _run_compiled(self, call: Arguments) -> Nest:
         traces, reason = self._traces.get(call.key), None
         tried = traces.variants if traces else ()
         for variant in tried:
@@ -151,7 +151,7 @@ class Function:
             raise NeedsPython
         return new.run(call.leaves)
 
-    def _run_python(self, call: Arguments) -> Any:
+    def _run_python(self, call: Arguments) -> Nest:
         args, kwargs = call.structure.unflatten(
             locked(_own(x), x) if is_traced(x) and type(x) is not float else x for x in call.leaves
         )
@@ -210,7 +210,7 @@ class Function:
             warn(f"{self._name} {message}")
 
 
-def _own(x: Any) -> Tensor:
+def _own(x: object) -> Tensor:
     """A new handle that keeps the identity, so that a tape inside can be asked about it."""
     return snapshot(x) if isinstance(x, Tensor) else fresh(x)
 
@@ -221,7 +221,7 @@ def function(
 ) -> Function: ...
 @overload
 def function(
-    f: None = None, *, backend: str = ..., input_signature: Any = ..., passes: Switches = ...
+    f: None = None, *, backend: str = ..., input_signature: object = ..., passes: Switches = ...
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     f: Any = None, *, backend: str = "auto", input_signature: Any = None, passes: Switches = None

@@ -1,7 +1,7 @@
 """A graph with its compiled form, and the op through which recorders see a call of it."""
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,10 @@ from autotape._compiler.guards import guard
 from autotape._compiler.origins import Origin
 from autotape._compiler.pipeline import Pipeline, optimise
 from autotape._compiler.tracing import trace_flat
-from autotape._core import counters
-from autotape._core.op import Op, Params, declare
-from autotape._core.shapes import Array, spec_of
+from autotape._core import Op, counters
+from autotape._core.op import declare
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result
 from autotape._ops.cotangents import Masked
 
 _DERIVED_LIMIT = 32
@@ -55,9 +56,7 @@ class Program:
         nodes = [node for node in self.graph.nodes if node.op is not guard]
         return Graph(self.graph.inputs, nodes, self.graph.outputs).replay(*operands)
 
-    def call_derived(
-        self, key: Hashable, function: Callable[..., Any], operands: Sequence[Array]
-    ) -> Any:
+    def call_derived(self, key: Hashable, function: Func, operands: Arrays) -> Any:
         """`function(*operands)`, compiled once for each `key`. Both sides may hold `None`."""
         present = [x is not None for x in operands]
         operands = [x for x in operands if x is not None]
@@ -72,7 +71,7 @@ class Program:
         return spread(derived[1], call(*operands, program=derived[0]))
 
 
-def _vjp(g: Any, wanted: int, out: Any, inputs: Sequence[Array], params: Params) -> Any:
+def _vjp(g: Cotangent, wanted: int, out: Result, inputs: Arrays, params: Params) -> Result:
     """The backward graph computes again what it needs of the forward one."""
     program, n, m = params["program"], len(inputs), len(g)
     flags = [bool(wanted >> i & 1) for i in range(n)]
@@ -87,7 +86,7 @@ def _vjp(g: Any, wanted: int, out: Any, inputs: Sequence[Array], params: Params)
     return program.call_derived(("vjp", wanted), backward, [*inputs, *values, *masks])
 
 
-def _jvp(tangents: Sequence[Array], out: Any, inputs: Sequence[Array], params: Params) -> Any:
+def _jvp(tangents: Arrays, out: Result, inputs: Arrays, params: Params) -> Result:
     program, n = params["program"], len(inputs)
 
     def forward(*xs: Array) -> list[Array]:
@@ -96,7 +95,7 @@ def _jvp(tangents: Sequence[Array], out: Any, inputs: Sequence[Array], params: P
     return tuple(program.call_derived("jvp", forward, [*inputs, *tangents]))
 
 
-def _batch(op: Op, mapped: Sequence[bool], *operands: Array, program: Program) -> Any:
+def _batch(op: Op, mapped: Flags, *operands: Array, program: Program) -> Result:
     key, count = ("vmap", *mapped), len(program.graph.outputs)
 
     def batched(*xs: Array) -> list[Array]:

@@ -6,26 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import DType
-from autotape._core.tensor import Tensor, data_of
-from autotape._core.variable import Variable
+from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
+from autotape._core.tensor import data_of
+from autotape._core.types import DType
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> bool:
     if type(x) is Tensor or type(x) is float:
         return True
     return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
-def flatten(arguments: Any) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
+def flatten(arguments: object) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
     """Also the keys of each dict, whose order a function can see although a structure cannot."""
     orders = []
 
-    def note(x: Any) -> bool:
+    def note(x: object) -> bool:
         if isinstance(x, dict):
             orders.append(tuple(x))
         return False
@@ -62,7 +60,7 @@ class Arguments(NamedTuple):
         """The leaves that the key knows by their id."""
         return [x for x, key in zip(self.leaves, self.key[2:]) if type(key) is int]
 
-    def difference(self, old: Sequence[Any]) -> tuple[str, bool]:
+    def difference(self, old: Sequence[object]) -> tuple[str, bool]:
         """How the key differs from `old`, and whether only by being about another model."""
         if old[:2] != self.key[:2]:
             return f"the structure of the arguments, now {nests.describe(self.structure)}", False
@@ -77,7 +75,7 @@ class Arguments(NamedTuple):
         return min(changes, key=lambda change: change[1], default=("another object", True))
 
 
-def _text(key: Any) -> str:
+def _text(key: object) -> str:
     if type(key) is not tuple:
         return "a Python float" if key is float else f"the object at {key:#x}"
     return repr(key[1]) if isinstance(key[0], type) else f"{key[1]} of shape {key[0]}"
@@ -89,7 +87,7 @@ class Expected(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: DType | None
 
-    def conform(self, x: Any) -> Any:
+    def conform(self, x: object) -> Any:
         if not isinstance(x, Tensor | np.ndarray | np.generic):
             x = np.asarray(x, self.dtype)
         fits = len(x.shape) == len(self.shape) and all(
@@ -118,7 +116,7 @@ def _expected(entry: Any) -> Expected | None:
     return None
 
 
-def parse_signature(signature: Any) -> tuple[list[Expected], nests.Structure]:
+def parse_signature(signature: object) -> tuple[list[Expected], nests.Structure]:
     if not isinstance(signature, tuple | list):
         raise ArgumentError("input_signature must be a list, with an entry for each argument")
     whole = tuple(signature)

@@ -18,17 +18,16 @@ from autotape._compiler.guards import DATA_ERRORS, communicates
 from autotape._compiler.origins import GraphOrigins
 from autotape._compiler.pipeline import Pipeline
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
-from autotape._core import counters, nests
+from autotape._core import ShapeError, Spec, Tensor, Variable, counters, nests
 from autotape._core.context import current
-from autotape._core.errors import ShapeError
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import check_escape, unseen_by
 from autotape._core.foreign import concrete, home_of, owner_of
 from autotape._core.library import line_of
 from autotape._core.reading import read, refreshed
-from autotape._core.shapes import Array, Spec, spec_of
-from autotape._core.tensor import Tensor, data_of, node_if_any, set_data, wrap
-from autotape._core.variable import Variable
+from autotape._core.shapes import spec_of
+from autotape._core.tensor import data_of, node_if_any, set_data, wrap
+from autotape._core.types import Array, Arrays, Func, Nest
 from autotape._core.views import as_array, is_scalar, update, write
 from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
@@ -44,7 +43,7 @@ _ARGUMENT_LOCK = (
 )
 
 
-def locked(handle: Tensor, original: Any) -> Tensor:
+def locked(handle: Tensor, original: object) -> Tensor:
     """`handle` as the argument of a compiled function. On a scalar, `+=` is no write."""
     if isinstance(original, np.ndarray) or (
         isinstance(original, Tensor) and not is_scalar(original)
@@ -66,7 +65,7 @@ class Assignment(NamedTuple):
 class Variant:
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Func,
         example: Arguments,
         backend: str,
         passes: Pipeline,
@@ -140,7 +139,7 @@ class Variant:
             np.float64(x) if type(x := leaves[i]) is float else operand(x) for i in self.operands
         ]
 
-    def _argument(self, trace: Trace, x: Any, entry: Expected | None) -> Tensor:
+    def _argument(self, trace: Trace, x: object, entry: Expected | None) -> Tensor:
         shape, dtype = spec_of(x)
         if entry is not None:
             shape = tuple(
@@ -159,7 +158,7 @@ class Variant:
         graph = specialise(self.graph, bound) if bound else self.graph
         return Program(graph, self.backend, self.passes, self.origins)
 
-    def run(self, leaves: Sequence[Any]) -> Any:
+    def run(self, leaves: Sequence[object]) -> Nest:
         """The function's result, or an error such as `GuardFailed` with nothing assigned."""
         held = []
         try:
@@ -224,7 +223,7 @@ class Variant:
 
 
 def traced(
-    function: Callable[..., Any], example: Arguments, backend: str, passes: Pipeline, **flags: bool
+    function: Func, example: Arguments, backend: str, passes: Pipeline, **flags: bool
 ) -> Variant:
     """A variant for all sizes, or for those of `example` if the function needs them as ints."""
     try:
@@ -236,7 +235,7 @@ def traced(
         raise
 
 
-def _unseen_data(operands: Sequence[Any]) -> list[Any] | None:
+def _unseen_data(operands: Arrays) -> list[Any] | None:
     """The NumPy data of the operands, unless a scope of any thread has to see the call."""
     context, arrays = current(), []
     if context.active:
@@ -254,7 +253,7 @@ def _unseen_data(operands: Sequence[Any]) -> list[Any] | None:
     return arrays
 
 
-def _hides_symbol(x: Any, trace: Trace, depth: int = 4) -> bool:
+def _hides_symbol(x: object, trace: Trace, depth: int = 4) -> bool:
     """Whether a result that is no nest, such as a dataclass, holds values of the trace."""
     if isinstance(x, Tensor):
         return owner_of(x) is trace
@@ -265,17 +264,17 @@ def _hides_symbol(x: Any, trace: Trace, depth: int = 4) -> bool:
     return any(_hides_symbol(part, trace, depth - 1) for part in parts)
 
 
-def _new_value(outputs: Sequence[Tensor], index: Any) -> Callable[[Tensor], Array]:
+def _new_value(outputs: Sequence[Tensor], index: object) -> Callable[[Tensor], Array]:
     if index is None:
         return lambda old: outputs[0]
     return lambda old: update(setitem, old, outputs, {"index": index})
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: object) -> bool:
     return isinstance(x, Tensor | Dim) or (is_traced(x) and type(x) is not float)
 
 
-def _readable(x: Any) -> Array:
+def _readable(x: object) -> Array:
     return x.as_operand() if isinstance(x, Dim) else read(x) if isinstance(x, Tensor) else x
 
 

@@ -9,7 +9,7 @@ import importlib
 from functools import cache
 from typing import Any, NamedTuple
 
-from autotape._core.shapes import DType
+from autotape._core.types import Data, DType
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _FUNCTION = ctypes.CFUNCTYPE(None)
@@ -21,11 +21,11 @@ class Routine(NamedTuple):
     address: int
     integer: Any  # the ctypes type of its integers
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: object) -> None:
         """Call it on ndarrays, one-letter `bytes` options and ints."""
         _FUNCTION(self.address)(*map(self._pointer, arguments))
 
-    def _pointer(self, x: Any) -> Any:
+    def _pointer(self, x: Data) -> Any:
         if type(x) is int:
             return ctypes.byref(self.integer(x))
         return x if type(x) is bytes else ctypes.c_void_p(x.ctypes.data)

@@ -6,7 +6,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from autotape._core.shapes import Data, NDArray, Shape, Shaped, shape_of
+from autotape._core.shapes import shape_of
+from autotape._core.types import Data, NDArray, Shape, Shaped
 
 LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Axes, Shape, reduced_shape, shape_of
+from autotape._core.shapes import reduced_shape, shape_of
+from autotape._core.types import Axes, Data, Shape
 
 _FEW_ROWS = 48
 _SHORT_ROW = 128  # NumPy's pairwise summation starts above this, so no accuracy is lost below it
 
 
-def _has_many_rows(x: Any) -> bool:
+def _has_many_rows(x: Data) -> bool:
     return x.size > 2048 and x.size > _FEW_ROWS * x.shape[-1]
 
 
@@ -21,7 +22,7 @@ def _are_small_blocks(shape: Shape, axis: Axes) -> bool:
     return len(shape) - 1 in axis and all(1 < shape[i] <= 4 for i in axis)
 
 
-def _folded(ufunc: Any, x: Any, axis: Axes) -> Any:
+def _folded(ufunc: np.ufunc, x: Data, axis: Axes) -> Data:
     """A reduction as `ufunc` between whole slices."""
     for removed, i in enumerate(axis):
         x = functools.reduce(ufunc, np.moveaxis(x, i - removed, 0))
@@ -34,12 +35,12 @@ def _needs_no_pairing(shape: Shape, axis: Axes) -> bool:
     return is_outer or math.prod([shape[i] for i in axis]) <= _SHORT_ROW
 
 
-def _einsum(axis: Axes, *factors: Any) -> Any:
+def _einsum(axis: Axes, *factors: Any) -> Data:
     axes = range(factors[0].ndim)
     return np.einsum(*[y for x in factors for y in (x, axes)], [i for i in axes if i not in axis])
 
 
-def _flat_total(x: Any, axis: Axes) -> Any:
+def _flat_total(x: Data, axis: Axes) -> Data:
     if axis[-1] - axis[0] < len(axis):  # neighbouring axes, which a product with ones can sum
         count = math.prod(x.shape[axis[0] : axis[-1] + 1])
         if axis[-1] == x.ndim - 1:
@@ -49,14 +50,14 @@ def _flat_total(x: Any, axis: Axes) -> Any:
     return _folded(np.add, x, axis) if _are_small_blocks(x.shape, axis) else _einsum(axis, x)
 
 
-def total(x: Any, axis: Axes, keepdims: Any) -> Any:
+def total(x: Data, axis: Axes, keepdims: Any) -> Data:
     is_dense = axis and _has_many_rows(x) and x.dtype.char in "fd" and x.flags.c_contiguous
     if is_dense and _needs_no_pairing(x.shape, axis):
         return _flat_total(x, axis).reshape(reduced_shape(x.shape, axis, keepdims))
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
-def extreme(ufunc: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+def extreme(ufunc: np.ufunc, x: Data, axis: Axes, keepdims: bool) -> Data:
     if not _has_many_rows(x):
         return ufunc.reduce(x, axis, keepdims=keepdims)
     if _are_small_blocks(x.shape, axis):
@@ -74,14 +75,14 @@ def _are_dot_products(shape: Shape, axis: Axes) -> bool:
     return axis == (len(shape) - 1,) and 32 <= shape[-1] <= 16 * _SHORT_ROW
 
 
-def is_contraction(x: Any, y: Any, axis: Axes) -> bool:
+def is_contraction(x: Data, y: Data, axis: Axes) -> bool:
     """Whether `sum_of_products` suits operands of these shapes and dtypes."""
     if not axis or shape_of(x) != shape_of(y) or x.dtype != y.dtype or x.dtype.char not in "fd":
         return False
     return _are_dot_products(x.shape, axis) or _needs_no_pairing(x.shape, axis)
 
 
-def sum_of_products(x: Any, y: Any, axis: Axes, keepdims: bool) -> Any:
+def sum_of_products(x: Data, y: Data, axis: Axes, keepdims: bool) -> Data:
     """The sum of `x * y`, in one pass if their layout keeps that as accurate."""
     if not (x.flags.c_contiguous and y.flags.c_contiguous):
         return total(x * y, axis, keepdims)

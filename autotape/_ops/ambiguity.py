@@ -4,12 +4,10 @@ Reverse mode visits only what is used. Forward mode computes every tangent, so a
 a mask of the ambiguous elements beside the tangent, and warns when something computes with them.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from autotape._core.op import Op, Params, Tangents
-from autotape._core.shapes import Array
+from autotape._core import Op
+from autotape._core.types import Array, Arrays, Params, Tangents
 from autotape._ops.elementwise import warn_where
 from autotape._ops.families import elementwise, zero
 from autotape._ops.linear import expand
@@ -41,7 +39,7 @@ ambiguous = elementwise(
 
 
 def pass_ambiguity(
-    op: Op, tangents: Tangents, masks: Sequence[Array], operands: Sequence[Array], params: Params
+    op: Op, tangents: Tangents, masks: Arrays, operands: Arrays, params: Params
 ) -> tuple[list[Array], Array]:
     """The tangents to give to the JVP of `op`, and the ambiguous elements of its result."""
     if masks[0] is not None and op.rearranges:

@@ -1,15 +1,16 @@
 """Convolutions of two arrays over their last axes; other axes broadcast."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from autotape._core.op import Params
-from autotape._core.shapes import Array, NDArray, Shape, Shaped, Spec, broadcast_shapes
+from autotape._core import Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, NDArray, Params, Shape, Shaped
 from autotape._ops.families import bilinear
+from autotape._ops.indexing import flipped, window
 from autotape._ops.linear import over_leading_axes
-from autotape._ops.matrices import flipped, window
 from autotape._ops.parameters import SHAPE, WHOLE, among, each, takes
 
 _FFT_FROM = 100  # products per element, below which a direct sum is as fast
@@ -18,10 +19,6 @@ _FFT_FROM = 100  # products per element, below which a direct sum is as fast
 def _infer(x: Spec, y: Spec, starts: Shape, lengths: Shape, method: str) -> Spec:
     lead = broadcast_shapes(x.shape[: -len(lengths)], y.shape[: -len(lengths)])
     return Spec((*lead, *lengths), np.result_type(x.dtype, y.dtype))
-
-
-def _full(x: NDArray, y: NDArray) -> tuple[Shape, Shape]:
-    return (0,), (x.shape[-1] + y.shape[-1] - 1,)
 
 
 def _each_row(x: NDArray, y: NDArray, mode: Literal["full", "valid"], spec: Spec) -> NDArray:
@@ -34,12 +31,12 @@ def _each_row(x: NDArray, y: NDArray, mode: Literal["full", "valid"], spec: Spec
     return result
 
 
-def _convolve(x: Any, y: Any, starts: Shape, lengths: Shape, method: str) -> Any:
+def _convolve(x: Data, y: Data, starts: Shape, lengths: Shape, method: str) -> Data:
     count, (shape, dtype) = len(lengths), _infer(x, y, starts, lengths, method)
     if math.prod(x.shape[-count:]) < math.prod(y.shape[-count:]):
         x, y = y, x
     taps, axes = y.shape[-count:], tuple(range(-count, 0))
-    if method == "direct" and count == 1 and (starts, lengths) == _full(x, y):
+    if method == "direct" and starts == (0,) and lengths == (x.shape[-1] + y.shape[-1] - 1,):
         return _each_row(x, y, "full", Spec(shape, dtype))  # zeros around `x` would spread a NaN
     spans = tuple(length + n - 1 for length, n in zip(lengths, taps))
     x = window(x.astype(dtype, copy=False), tuple(s - n + 1 for s, n in zip(starts, taps)), spans)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from autotape._core.op import Cotangent
-from autotape._core.shapes import Array, Index
+from autotape._core.types import Array, Cotangent, Index
 
 
 @dataclass(slots=True)

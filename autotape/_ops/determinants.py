@@ -1,29 +1,23 @@
 """Determinants, with derivatives of every order that hold at singular matrices too."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core import Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Cotangent, Data, Flags, Result, Tangents
 from autotape._ops.elementwise import imag, nonzero_or_one
 from autotape._ops.families import general
-from autotape._ops.matrices import (
-    adjoint,
-    as_matrix,
-    check_square,
-    largest,
-    linalg_dtype,
-    matrix_sums,
-    real_dtype,
-)
+from autotape._ops.lapack import check_square, linalg_dtype, real_dtype
+from autotape._ops.matrices import adjoint, as_matrix, largest, matrix_sums
 from autotape._ops.parameters import takes
 from autotape._ops.scans import products_of_others
 from autotape._ops.solves import inv
 from autotape._ops.structure import swap_last
 
 
-def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
+def _cofactors_by_svd(a: Data, direction: object = None) -> Data:
     is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(is_finite, a, 0))
     s, eye = s[..., None, :], np.eye(a.shape[-1], dtype=bool)
@@ -38,7 +32,7 @@ def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
     return np.where(is_finite, phase * (u.conj() @ core @ vh.conj()), np.nan)
 
 
-def _cofactors(a: Any, *directions: Any) -> Any:
+def _cofactors(a: Data, *directions: object) -> Data:
     if not directions:
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             scale = as_matrix(np.linalg.det(a))
@@ -99,12 +93,12 @@ det = general(
 )
 
 
-def _slogdet_jvp(tangents: Any, out: Any, a: Array) -> Any:
+def _slogdet_jvp(tangents: Tangents, out: Result, a: Array) -> Result:
     change = matrix_sums(swap_last(inv(a)) * tangents[0])
     return imag(change) * out[0] * 1j if a.dtype.kind == "c" else None, change
 
 
-def _slogdet_vjp(g: Any, wanted: Any, out: Any, a: Array) -> Any:
+def _slogdet_vjp(g: Cotangent, wanted: Flags, out: Result, a: Array) -> Result:
     of_sign, weight = g
     if of_sign is not None and a.dtype.kind == "c":
         weight = imag(of_sign * out[0]) * 1j + (0 if weight is None else weight)

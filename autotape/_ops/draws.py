@@ -1,17 +1,17 @@
 """Random numbers, as a pure function of a generator's state."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape._core.op import Flags, Op, declare
-from autotape._core.shapes import Array, Shape, Spec
+from autotape._core import Op, Spec
+from autotape._core.op import declare
+from autotape._core.types import Array, Data, Flags, Func, Shape
 from autotape._ops.joining import join
 from autotape._ops.linear import reshape
 from autotape._ops.parameters import DTYPE, SHAPE, TEXT, each, of, takes
 
-_DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
+_DISTRIBUTIONS: dict[str, Func] = {
     "uniform": lambda source, shape, dtype: source.random(shape, dtype),
     "normal": lambda source, shape, dtype: source.standard_normal(shape, dtype),
     "integers": lambda source, shape, dtype, low, high: source.integers(low, high, shape, dtype),
@@ -19,7 +19,7 @@ _DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _draw(state: Any, distribution: str, shape: Shape, dtype: Any, bounds: tuple[int, ...]) -> Any:
+def _draw(state: Any, distribution: str, shape: Shape, dtype: Any, bounds: tuple[int, ...]) -> Data:
     # The key and the counter seed a stream of their own, so the size of a draw affects no other.
     source = np.random.Generator(np.random.PCG64(np.ascontiguousarray(state).view(np.uint32)))
     return _DISTRIBUTIONS[distribution](source, shape, dtype, *bounds)[()]

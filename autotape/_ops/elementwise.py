@@ -1,16 +1,14 @@
 """Arithmetic, comparisons, selection and the most common functions of one element."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, warn
-from autotape._core.op import Kernel, Op, Params, Rule, Tangents
-from autotape._core.shapes import Array, Spec, broadcast_shapes, dtype_of, shape_of
-from autotape._core.tensor import Tensor
+from autotape._core import ArgumentError, Op, Spec, Tensor, warn
+from autotape._core.shapes import broadcast_shapes, dtype_of, shape_of
+from autotape._core.types import Array, Arrays, Data, Kernel, Params, Rule, Tangents
 from autotape._kernels import elementwise as kernels
 from autotape._ops.cotangents import Masked
 from autotape._ops.families import Rules, elementwise, zero
@@ -46,15 +44,11 @@ def _power_base(g: Array, x: Array, y: Array) -> Array:
     return g * y * x ** where(is_flat, 1, y - 1)
 
 
-def _power_exponent(g: Array, out: Array, x: Array) -> Array:
-    return g * out * log(cast(nonzero_or_one(x), out.dtype))
-
-
 power = elementwise(
     np.power,
     kernels.power,
     x=_power_base,
-    y=_power_exponent,
+    y=lambda g, out, x: g * out * log(cast(nonzero_or_one(x), out.dtype)),
     tuned=lambda x, y: None if shape_of(y) else kernels.power,
     keeps_weak=True,
 )
@@ -112,7 +106,7 @@ def nonzero_or_one(x: Array) -> Array:
 def _check(name: str, report: Callable[[str], None]) -> Op:
     """An op that passes `x` on, and reports `message` if `condition` holds anywhere."""
 
-    def kernel(x: Any, condition: Any, message: str) -> Any:
+    def kernel(x: Data, condition: Data, message: str) -> Data:
         if np.any(condition):
             report(message)
         return np.broadcast_to(x, np.broadcast(x, condition).shape)[()]
@@ -158,7 +152,7 @@ def with_edge(ufunc: np.ufunc, is_edge: Callable[[Array], Array], x: Rule) -> Op
     """
     moving = Rules(ufunc.__name__, {"x": x}).total
 
-    def jvp(tangents: Tangents, out: Array, inputs: Sequence[Array], params: Params) -> Array:
+    def jvp(tangents: Tangents, out: Array, inputs: Arrays, params: Params) -> Array:
         (t,), (x,) = tangents, inputs
         rests = is_edge(x) & (t == 0)
         return kinked(where(rests, 0, moving(tangents, out, inputs, params)), where(rests, t, 1))

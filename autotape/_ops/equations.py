@@ -4,28 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core import ShapeError, Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, Flags, Result, Tangents
 from autotape._ops.families import general
+from autotape._ops.indexing import window
 from autotape._ops.joining import join
+from autotape._ops.lapack import check_square, linalg_dtype, with_scipy
 from autotape._ops.linear import zeros
-from autotape._ops.matrices import (
-    adjoint,
-    as_column,
-    check_square,
-    column_sums,
-    hermitian_part,
-    identity_like,
-    linalg_dtype,
-    window,
-    with_scipy,
-)
+from autotape._ops.matrices import adjoint, as_column, column_sums, hermitian_part, identity_like
 from autotape._ops.parameters import FLAG, SIZE, takes
 from autotape._ops.solves import inv, solve
 from autotape._ops.structure import swap_last
 
 
-def _like_last(*operands: Spec, **params: Any) -> Spec:
+def _like_last(*operands: Spec, **params: object) -> Spec:
     stack = broadcast_shapes(*[x.shape[:-2] for x in operands])
     return Spec((*stack, *operands[-1].shape[-2:]), linalg_dtype(*[x.dtype for x in operands]))
 
@@ -38,13 +31,13 @@ def _infer_sylvester(a: Spec, b: Spec, q: Spec) -> Spec:
     return _like_last(a, b, q)
 
 
-def _sylvester_jvp(tangents: Any, x: Array, a: Array, b: Array, q: Array) -> Array:
+def _sylvester_jvp(tangents: Tangents, x: Array, a: Array, b: Array, q: Array) -> Array:
     da, db, dq = tangents
     terms = [dq, None if da is None else -(da @ x), None if db is None else -(x @ db)]
     return sylvester(a, b, sum(term for term in terms if term is not None))
 
 
-def _sylvester_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array, q: Array) -> Any:
+def _sylvester_vjp(g: Array, wanted: Flags, x: Array, a: Array, b: Array, q: Array) -> Result:
     gq, turned = sylvester(swap_last(a), swap_last(b), g), -swap_last(x)
     return (
         gq @ turned if wanted[0] else None,
@@ -75,16 +68,18 @@ def stein(a: Array, q: Array) -> Array:
     return lyapunov(resolvent @ (a - identity_like(a)), resolvent @ q @ adjoint(resolvent) * -2)
 
 
-def _infer_riccati(a: Spec, b: Spec, q: Spec, r: Spec, **params: Any) -> Spec:
+def _infer_riccati(a: Spec, b: Spec, q: Spec, r: Spec, **params: object) -> Spec:
     return _like_last(b, q, r, a)
 
 
-def _riccati(*operands: Any, discrete: bool, balanced: bool) -> Any:
+def _riccati(*operands: Any, discrete: bool, balanced: bool) -> Data:
     name = "solve_discrete_are" if discrete else "solve_continuous_are"
     return with_scipy(name, _infer_riccati(*operands), *operands, balanced=balanced)
 
 
-def _riccati_jvp(tangents: Any, x: Array, *inputs: Array, discrete: bool, balanced: bool) -> Array:
+def _riccati_jvp(
+    tangents: Tangents, x: Array, *inputs: Array, discrete: bool, balanced: bool
+) -> Array:
     """The gain is optimal, so holding it fixed leaves a linear equation for the closed loop."""
     a, b, _, r = inputs
     da, db, dq, dr = [zeros(y) if t is None else t for t, y in zip(tangents, inputs)]
@@ -125,7 +120,7 @@ def _infer_banded(band: Spec, b: Spec, upper: int) -> Spec:
     return _like_last(band, b)
 
 
-def _solve_banded(band: Any, b: Any, upper: int) -> Any:
+def _solve_banded(band: Any, b: Data, upper: int) -> Data:
     from scipy.linalg import solve_banded
 
     shape, dtype = _infer_banded(band, b, upper)
@@ -136,14 +131,14 @@ def _solve_banded(band: Any, b: Any, upper: int) -> Any:
     return x
 
 
-def _banded_jvp(tangents: Any, x: Array, band: Array, b: Array, upper: int) -> Array:
+def _banded_jvp(tangents: Tangents, x: Array, band: Array, b: Array, upper: int) -> Array:
     residual = 0 if tangents[1] is None else tangents[1]
     for below, column in [] if tangents[0] is None else _diagonals(tangents[0], upper):
         residual = residual - _shifted(column * x, -below)
     return solve_banded(band, residual, upper=upper)
 
 
-def _banded_vjp(g: Array, wanted: Any, x: Array, band: Array, b: Array, upper: int) -> Any:
+def _banded_vjp(g: Array, wanted: Flags, x: Array, band: Array, b: Array, upper: int) -> Result:
     lower = int(band.shape[-2]) - 1 - upper
     gb = solve_banded(transposed_band(band, upper), g, upper=lower)
     if not wanted[0]:

@@ -5,28 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec
+from autotape._core import Spec
+from autotape._core.types import Array, Data, DTypeLike, Result, Tangents
 from autotape._kernels.blas import routine
+from autotape._ops import matrices
 from autotape._ops.elementwise import warn_where, where
 from autotape._ops.families import general
+from autotape._ops.indexing import resized
 from autotape._ops.joining import join
-from autotape._ops.matrices import (
-    adjoint,
-    as_column,
-    as_row,
-    check_matrices,
-    column_sums,
-    diagonal,
-    epsilon,
-    hermitian_part,
-    identity_like,
-    linalg_dtype,
-    magnitude,
-    on_diagonal,
-    resized,
-    triangle,
-    with_scipy,
-)
+from autotape._ops.lapack import check_matrices, epsilon, linalg_dtype, with_scipy
+from autotape._ops.matrices import adjoint, as_column, as_row, diagonal, magnitude, triangle
 from autotape._ops.parameters import FLAG, SIZE, takes
 from autotape._ops.solves import infer_square, inv, lower_half, solve, solve_triangular
 from autotape._ops.structure import cast, swap_last
@@ -39,9 +27,13 @@ _DEPENDENT = (
 
 def _over_upper(x: Array, upper: Array) -> Array:
     """`x @ inv(upper)`, with a warning and a unit in place of each pivot that is lost."""
-    noise = column_sums(magnitude(upper)) * (8 * math.sqrt(int(x.shape[-2])) * epsilon(upper))
+    noise = matrices.column_sums(magnitude(upper)) * (
+        8 * math.sqrt(int(x.shape[-2])) * epsilon(upper)
+    )
     is_lost = magnitude(as_row(diagonal(upper))) <= noise
-    safe = warn_where(where(is_lost & on_diagonal(upper), 1, upper), is_lost, message=_DEPENDENT)
+    safe = warn_where(
+        where(is_lost & matrices.on_diagonal(upper), 1, upper), is_lost, message=_DEPENDENT
+    )
     return swap_last(solve_triangular(swap_last(safe), swap_last(x), lower=True))
 
 
@@ -54,18 +46,20 @@ def _infer_qr(a: Spec, full: bool) -> tuple[Spec, Spec]:
 
 def _spare_tangent(dq: Array, q: Array, spare: Array) -> Array:
     """The change of the last columns of a product of `k` reflections, which the first `k` fix."""
-    k, moved = q.shape[-1], q - identity_like(q)
-    is_idle = column_sums(magnitude(moved)) == 0  # LAPACK does not reflect a finished column
-    top = adjoint(where(is_idle & on_diagonal(moved), 1, moved)[..., :k, :])
+    k, moved = q.shape[-1], q - matrices.identity_like(q)
+    is_idle = (
+        matrices.column_sums(magnitude(moved)) == 0
+    )  # LAPACK does not reflect a finished column
+    top = adjoint(where(is_idle & matrices.on_diagonal(moved), 1, moved)[..., :k, :])
     weights = solve(top, adjoint(q[..., k:, :]))
     change = dq @ weights + moved @ solve(
         top, adjoint(dq[..., k:, :]) - adjoint(dq[..., :k, :]) @ weights
     )
     turn = adjoint(spare) @ change
-    return spare @ (turn - hermitian_part(turn)) - q @ (adjoint(dq) @ spare)
+    return spare @ (turn - matrices.hermitian_part(turn)) - q @ (adjoint(dq) @ spare)
 
 
-def _qr_jvp(tangents: Any, out: Any, a: Array, full: bool) -> Any:
+def _qr_jvp(tangents: Tangents, out: Result, a: Array, full: bool) -> Result:
     (da,), k = tangents, min(a.shape[-2:])
     q, r = out[0][..., :k], out[1][..., :k, :]
     scaled = _over_upper(da[..., :k], r[..., :k])
@@ -86,7 +80,7 @@ qr = general(
 )
 
 
-def _column_order(a: Any) -> Any:
+def _column_order(a: Data) -> Data:
     specs = Spec(a.shape, a.dtype), _infer_column_order(a)
     return with_scipy("qr", specs, a, mode="r", pivoting=True)[1]
 
@@ -104,7 +98,7 @@ def _infer_lu(a: Spec) -> tuple[Spec, Spec]:
     return Spec(a.shape, linalg_dtype(a.dtype)), swaps
 
 
-def _lu(a: Any) -> Any:
+def _lu(a: Data) -> Data:
     (shape, dtype), (swaps_shape, _) = _infer_lu(a)
     getrf, (m, n) = routine("getrf", dtype), shape[-2:]
     packed = swap_last(np.array(swap_last(a), dtype, order="C"))
@@ -114,7 +108,7 @@ def _lu(a: Any) -> Any:
     return packed, (swaps - 1).astype(np.int32)
 
 
-def _row_order(swaps: Any, size: int) -> Any:
+def _row_order(swaps: Any, size: int) -> Data:
     rows = np.empty((*swaps.shape[:-1], size), np.int32)
     for at in np.ndindex(swaps.shape[:-1]):
         order = list(range(size))
@@ -132,7 +126,7 @@ row_order = general(
 )
 
 
-def permutation(swaps: Array, size: int, dtype: Any) -> Array:
+def permutation(swaps: Array, size: int, dtype: DTypeLike) -> Array:
     """The matrix that makes LAPACK's row swaps."""
     return cast(as_column(row_order(swaps, size=int(size))) == np.arange(int(size)), dtype)
 
@@ -140,10 +134,10 @@ def permutation(swaps: Array, size: int, dtype: Any) -> Array:
 def unpack_lu(packed: Array) -> tuple[Array, Array]:
     k = min(packed.shape[-2:])
     lower = triangle(packed[..., :k], lower=True, strict=True)
-    return lower + identity_like(lower), triangle(packed[..., :k, :], lower=False)
+    return lower + matrices.identity_like(lower), triangle(packed[..., :k, :], lower=False)
 
 
-def _lu_jvp(tangents: Any, out: Any, a: Array) -> Any:
+def _lu_jvp(tangents: Tangents, out: Result, a: Array) -> Result:
     (lower, upper), (m, n) = unpack_lu(out[0]), a.shape[-2:]
     k, da = min(m, n), permutation(out[1], m, lower.dtype) @ tangents[0]
     across = solve_triangular(lower[..., :k, :], da[..., :k, :], lower=True)
@@ -158,7 +152,7 @@ def _lu_jvp(tangents: Any, out: Any, a: Array) -> Any:
 lu = general("lu", _lu, takes(2), infer=_infer_lu, jvp=_lu_jvp)
 
 
-def _infer_ldl(a: Spec, **params: Any) -> tuple[Spec, Spec, Spec]:
+def _infer_ldl(a: Spec, **params: object) -> tuple[Spec, Spec, Spec]:
     return (
         infer_square(a),
         infer_square(a),
@@ -166,10 +160,10 @@ def _infer_ldl(a: Spec, **params: Any) -> tuple[Spec, Spec, Spec]:
     )
 
 
-def _ldl_jvp(tangents: Any, out: Any, a: Array, lower: bool, hermitian: bool) -> Any:
+def _ldl_jvp(tangents: Tangents, out: Result, a: Array, lower: bool, hermitian: bool) -> Result:
     (factor, d, _), turn = out, adjoint if hermitian else swap_last
     rotated = turn(solve(factor, turn(solve(factor, tangents[0]))))
-    blocks = (d != 0) | on_diagonal(d)
+    blocks = (d != 0) | matrices.on_diagonal(d)
     return (
         factor @ (triangle(where(blocks, 0, rotated), lower) @ inv(d)),
         where(blocks, rotated, 0),

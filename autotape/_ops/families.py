@@ -8,17 +8,18 @@ Each constructor also takes any field of `Op`, such as a trait, in place of what
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from inspect import CO_VARKEYWORDS
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import NoRuleError
+from autotape._core import NoRuleError, Op, Spec
 from autotape._core.hooks import FUNCTIONS
-from autotape._core.op import Kernel, Op, Params, Rule, Saves, Takes, declare
-from autotape._core.shapes import Array, DType, Spec, broadcast_shapes, dtype_of
+from autotape._core.op import Takes, declare
+from autotape._core.shapes import broadcast_shapes, dtype_of
+from autotape._core.types import Array, Arrays, DType, Kernel, Params, Result, Rule, Saves, Tangents
 from autotape._ops.large import sparing_passes
 from autotape._ops.linear import over_leading_axes
 from autotape._ops.parameters import takes
@@ -62,9 +63,7 @@ class Rules:
         needed = {x for i, names in enumerate(self.needs) if wanted >> i & 1 for x in names}
         return sum(1 << i for i, x in enumerate(self.inputs) if x in needed), "out" in needed
 
-    def total(
-        self, tangents: Sequence[Any], out: Any, inputs: Sequence[Any], params: Params
-    ) -> Any:
+    def total(self, tangents: Tangents, out: Result, inputs: Arrays, params: Params) -> Array:
         total = None
         for i, tangent in enumerate(tangents):
             if tangent is not None:
@@ -74,7 +73,7 @@ class Rules:
 
 
 def _refusal(name: str, argument: str) -> Rule:
-    def refuse(g: Array, **params: Any) -> None:
+    def refuse(g: Array, **params: object) -> None:
         raise NoRuleError(
             f"{name} has no derivative with respect to its argument `{argument}`. "
             f"Pass a constant, or at.stop_gradient({argument})."
@@ -84,12 +83,12 @@ def _refusal(name: str, argument: str) -> Rule:
 
 
 @cache
-def _result_dtype(kernel: Rule, *dtypes: Any, **params: Any) -> DType:
+def _result_dtype(kernel: Rule, *dtypes: object, **params: object) -> DType:
     with np.errstate(all="ignore"):
         return dtype_of(kernel(*[np.ones(1, dtype) for dtype in dtypes], **params))
 
 
-def _infer_elementwise(kernel: Rule, *specs: Spec, **params: Any) -> Spec:
+def _infer_elementwise(kernel: Rule, *specs: Spec, **params: object) -> Spec:
     dtype = _result_dtype(kernel, *[spec.dtype for spec in specs], **params)
     return Spec(broadcast_shapes(*[spec.shape for spec in specs]), dtype)
 
@@ -128,7 +127,7 @@ def bilinear(
     x: Rule,
     y: Rule,
     apply: Rule | None = None,
-    **fields: Any,
+    **fields: object,
 ) -> Op:
     """An op that is linear in each of its inputs `x` and `y`, given the transpose for each.
 
@@ -152,7 +151,7 @@ def general(
     jvp: Rule | None = None,
     vjp: Rule | None = None,
     batch: Rule = over_leading_axes,
-    **fields: Any,
+    **fields: object,
 ) -> Op:
     """Any other op, with one result or a tuple of them. All its inputs and results are saved.
 

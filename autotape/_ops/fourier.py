@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec
+from autotape._core import Op, Spec
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import conj
+from autotape._ops.indexing import resized
 from autotape._ops.linear import linear, over_leading_axes
-from autotape._ops.matrices import resized
 from autotape._ops.parameters import AXIS_FROM_END, among, between, takes
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -64,7 +64,7 @@ def end_weights(x: Array, kind: str, type: int, axis: int) -> Array:
     return weights.reshape(-1, *[1] * (-1 - axis))
 
 
-def _trigonometric(x: Any, kind: str, type: int, axis: int) -> Any:
+def _trigonometric(x: Data, kind: str, type: int, axis: int) -> Data:
     import scipy.fft
 
     return getattr(scipy.fft, kind)(x, type, axis=axis)

@@ -7,15 +7,14 @@ value has the target's dtype, and broadcasts to the shape that a read would have
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.op import Op, Params, declare
-from autotape._core.shapes import Array, Index, Shape, Spec, broadcast_shapes, shape_of
-from autotape._core.tensor import Tensor
+from autotape._core import Op, ShapeError, Spec, Tensor
+from autotape._core.op import declare
+from autotape._core.shapes import broadcast_shapes, shape_of
+from autotape._core.types import Array, Arrays, Data, Flags, Index, Params, Result, Shape, Tangents
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
 from autotape._ops.parameters import SIZE, WHOLE, each, takes
@@ -33,7 +32,7 @@ def spell_out(index: Index, ndim: int) -> Index:
     return (*index[:at], *[slice(None)] * missing, *index[at + 1 :])
 
 
-def _slice_length(item: slice, dim: Any) -> Any:
+def _slice_length(item: slice, dim: Any) -> Data:
     if all(part is None or type(part) is int for part in (item.start, item.stop, dim)):
         return len(range(*item.indices(dim)))
     if item.start is None and item.stop is None and item.step in (None, 1, -1):
@@ -41,13 +40,13 @@ def _slice_length(item: slice, dim: Any) -> Any:
     if item.step not in (None, 1):
         return len(range(*item.indices(dim)))
 
-    def edge(at: Any, default: Any) -> Any:
+    def edge(at: Any, default: Any) -> Data:
         return default if at is None else max(dim + at, 0) if at < 0 else min(dim, at)
 
     return max(edge(item.stop, dim) - edge(item.start, 0), 0)
 
 
-def indexed_shape(shape: Shape, arrays: Sequence[Any], index: Index) -> Shape:
+def indexed_shape(shape: Shape, arrays: Arrays, index: Index) -> Shape:
     if arrays:
         return (*broadcast_shapes(*map(shape_of, arrays)), *shape[len(arrays) :])
     dims, result = iter(shape), []
@@ -61,18 +60,14 @@ def indexed_shape(shape: Shape, arrays: Sequence[Any], index: Index) -> Shape:
     return tuple(result)
 
 
-def _batch_arrays(mapped: Sequence[bool], arrays: Sequence[Array], size: Any) -> list[Array]:
+def _batch_arrays(mapped: Flags, arrays: Arrays, size: Any) -> list[Array]:
     """Index arrays for a batched target: each example looks in its own row."""
     ndim = max(len(shape_of(array)) - is_mapped for array, is_mapped in zip(arrays, mapped))
     rows = np.arange(size).reshape(size, *[1] * ndim)
     return [rows, *[with_rank(a, ndim) if m else a for a, m in zip(arrays, mapped)]]
 
 
-def _save_arrays(first: int) -> Any:
-    return cache(lambda wanted: (-1 << first, False))
-
-
-def _getitem_batch(op: Op, mapped: Sequence[bool], x: Array, *arrays: Array, index: Index) -> Array:
+def _getitem_batch(op: Op, mapped: Flags, x: Array, *arrays: Array, index: Index) -> Array:
     if not arrays:
         return getitem(x, index=(slice(None), *index))
     size = (x, *arrays)[list(mapped).index(True)].shape[0]
@@ -80,7 +75,7 @@ def _getitem_batch(op: Op, mapped: Sequence[bool], x: Array, *arrays: Array, ind
     return getitem(x, *([rows] if mapped[0] else []), *aligned, index=())
 
 
-def _getitem(x: Any, *arrays: Any, index: Index) -> Any:
+def _getitem(x: Data, *arrays: object, index: Index) -> Data:
     if len(arrays) == 1 and x.ndim > 1 and x.flags.c_contiguous:
         return x.take(arrays[0], 0)  # faster than indexing, for whole rows
     return x[arrays or index]
@@ -105,13 +100,39 @@ getitem = declare(
     batch=_getitem_batch,
     vjp=lambda g, wanted, out, inputs, params: (Scattered(g, tuple(inputs[1:]), params["index"]),),
     jvp=lambda tangents, out, inputs, params: getitem(tangents[0], *inputs[1:], **params),
-    saves=_save_arrays(1),
+    saves=lambda wanted: (-1 << 1, False),
     rearranges=True,
 )
 
 
 def flip(x: Array, axis: int = -1) -> Array:
     return getitem(x, index=(*[slice(None)] * (axis % x.ndim), slice(None, None, -1)))
+
+
+def flipped(x: Array, count: int) -> Array:
+    """`x` reversed along its last `count` axes."""
+    return getitem(x, index=(..., *[slice(None, None, -1)] * count))
+
+
+def window(x: Array, starts: Shape, lengths: Shape) -> Array:
+    """A part of the last axes of `x`, with zeros where it reaches outside."""
+    lead = x.shape[: x.ndim - len(lengths)]
+    source, target = [], []
+    for start, length, size in zip(starts, map(int, lengths), map(int, x.shape[len(lead) :])):
+        first = max(start, 0)
+        last = max(first, min(start + length, size))
+        source.append(slice(first, last))
+        target.append(slice(first - start, last - start))
+    common, shape = getitem(x, index=(..., *source)), (*lead, *lengths)
+    if common.shape == shape:
+        return common
+    return setitem(zeros(Spec(shape, x.dtype)), common, index=(..., *target))
+
+
+def resized(x: Array, *lengths: int) -> Array:
+    """`x` with its last axes cut, or padded with zeros, to `lengths`."""
+    fits = x.shape[x.ndim - len(lengths) :] == lengths
+    return x if fits else window(x, (0,) * len(lengths), lengths)
 
 
 def _infer_write(x: Spec, value: Spec, *arrays: Spec, index: Index) -> Spec:
@@ -125,14 +146,14 @@ def _can_write(x: Spec, value: Spec, *arrays: Spec, index: Index) -> bool:
     return value.dtype == x.dtype and _can_index(x, *arrays, index=index)
 
 
-def _writer(name: str, in_place: Any, vjp: Any) -> Op:
-    def kernel(x: Any, *others: Any, index: Index) -> Any:
+def _writer(name: str, in_place: Any, vjp: object) -> Op:
+    def kernel(x: Data, *others: Any, index: Index) -> Data:
         x = np.asarray(x)
         if x.size > 1 and not any(x.strides) and not x.flat[0].tobytes().strip(b"\0"):
             return in_place(np.zeros(x.shape, x.dtype), *others, index=index)
         return in_place(x.copy("C" if 0 in x.strides else "K"), *others, index=index)
 
-    def batch(op: Op, mapped: Sequence[bool], *operands: Array, index: Index) -> Array:
+    def batch(op: Op, mapped: Flags, *operands: Array, index: Index) -> Array:
         x, value, *arrays = batch_all(mapped, operands)[0], *operands[1:]
         if arrays:
             arrays = _batch_arrays(mapped[2:], arrays, x.shape[0])
@@ -142,7 +163,7 @@ def _writer(name: str, in_place: Any, vjp: Any) -> Op:
             value = with_rank(value, len(indexed_shape(x.shape, arrays, index)) - 1)
         return op(x, value, *arrays, index=index)
 
-    def jvp(tangents: Sequence[Any], out: Array, inputs: Sequence[Array], params: Params) -> Array:
+    def jvp(tangents: Tangents, out: Array, inputs: Arrays, params: Params) -> Array:
         x = zeros(out) if tangents[0] is None else tangents[0]
         value = out.dtype.type(0) if tangents[1] is None else tangents[1]
         return op(x, value, *inputs[2:], **params)
@@ -155,7 +176,7 @@ def _writer(name: str, in_place: Any, vjp: Any) -> Op:
         batch=batch,
         vjp=vjp,
         jvp=jvp,
-        saves=_save_arrays(2),
+        saves=lambda wanted: (-1 << 2, False),
         in_place=in_place,
         routes=True,
         allocates=True,
@@ -163,12 +184,12 @@ def _writer(name: str, in_place: Any, vjp: Any) -> Op:
     return op
 
 
-def _set(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
+def _set(x: Data, value: Data, *arrays: object, index: Index) -> Data:
     x[arrays or index] = value
     return x if x.ndim else x[()]
 
 
-def _surviving_writes(shape: Shape, arrays: Sequence[Array]) -> Array:
+def _surviving_writes(shape: Shape, arrays: Arrays) -> Array:
     """Where an index repeats, NumPy keeps the last value written."""
     positions = broadcast_shapes(*map(shape_of, arrays))
     order = np.arange(math.prod(positions)).reshape(positions)
@@ -177,7 +198,7 @@ def _surviving_writes(shape: Shape, arrays: Sequence[Array]) -> Array:
     return reshape(survives, shape=(*positions, *[1] * (len(shape) - len(arrays))))
 
 
-def _setitem_vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
+def _setitem_vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Result:
     arrays, written = tuple(inputs[2:]), None
     if wanted & 2:
         written = getitem(g, *arrays, **params)
@@ -188,7 +209,7 @@ def _setitem_vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params:
     return Cleared(g, arrays, params["index"]) if wanted & 1 else None, written
 
 
-def _flat_rows(arrays: Sequence[Any], shape: Shape) -> Any:
+def _flat_rows(arrays: Arrays, shape: Shape) -> Data:
     """One index for the leading axes taken together. Only the first may be left out of bounds."""
     rows = np.asarray(arrays[0], np.intp)
     for array, dim in zip(arrays[1:], shape[1:]):
@@ -196,7 +217,7 @@ def _flat_rows(arrays: Sequence[Any], shape: Shape) -> Any:
     return rows
 
 
-def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
+def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Data:
     if not arrays:
         x[index] += value
     elif not any(map(shape_of, arrays)):
@@ -218,7 +239,7 @@ def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
     return x if x.ndim else x[()]
 
 
-def _add_at_vjp(g: Array, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
+def _add_at_vjp(g: Array, wanted: int, out: Result, inputs: Arrays, params: Params) -> Any:
     return g if wanted & 1 else None, getitem(g, *inputs[2:], **params) if wanted & 2 else None
 
 
@@ -226,7 +247,7 @@ def _infer_nonzero(mask: Spec, count: int) -> tuple[Spec, ...]:
     return (Spec((count,), np.dtype(np.intp)),) * mask.ndim
 
 
-def _nonzero_batch(op: Op, mapped: Sequence[bool], mask: Array, count: int) -> tuple[Array, ...]:
+def _nonzero_batch(op: Op, mapped: Flags, mask: Array, count: int) -> tuple[Array, ...]:
     size = mask.shape[0]
     return tuple(reshape(i, shape=(size, count)) for i in nonzero(mask, count=size * count)[1:])
 

@@ -1,14 +1,14 @@
 """Concatenation."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.op import Params, declare, save_nothing
-from autotape._core.shapes import Array, Shape, Spec, shape_of
+from autotape._core import ShapeError, Spec
+from autotape._core.op import declare, save_nothing
+from autotape._core.shapes import shape_of
+from autotape._core.types import Array, Arrays, Params, Result, Shape, Tangents
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import batch_all, zeros
 from autotape._ops.parameters import AXIS, SHAPE, takes
@@ -21,7 +21,7 @@ def _infer_concatenate(*parts: Spec, axis: int, sizes: Shape) -> Spec:
     return Spec((*before, sum(sizes), *after), np.result_type(*{part.dtype for part in parts}))
 
 
-def _concatenate_vjp(g: Array, wanted: int, out: Any, inputs: Any, params: Params) -> Any:
+def _concatenate_vjp(g: Array, wanted: int, out: Any, inputs: Any, params: Params) -> Result:
     whole = (slice(None),) * params["axis"]
     edges = itertools.pairwise(itertools.accumulate(params["sizes"], initial=0))
     return [
@@ -30,7 +30,7 @@ def _concatenate_vjp(g: Array, wanted: int, out: Any, inputs: Any, params: Param
     ]
 
 
-def _concatenate_jvp(tangents: Any, out: Array, inputs: Any, params: Params) -> Array:
+def _concatenate_jvp(tangents: Tangents, out: Array, inputs: Any, params: Params) -> Array:
     filled = [zeros(Spec(x.shape, out.dtype)) if t is None else t for t, x in zip(tangents, inputs)]
     return concatenate(*filled, **params)
 
@@ -49,7 +49,7 @@ concatenate = declare(
 )
 
 
-def join(parts: Sequence[Array], axis: int) -> Array:
+def join(parts: Arrays, axis: int) -> Array:
     """Concatenate along a non-negative axis."""
     if any(len(shape_of(part)) <= axis for part in parts):
         shapes = ", ".join(str(shape_of(part)) for part in parts)

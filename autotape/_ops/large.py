@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autotape._core.op import Cotangent, Params, Saves, Vjp
-from autotape._core.shapes import Array, NDArray, stretched_axes, unstretched
+from autotape._core.shapes import stretched_axes, unstretched
+from autotape._core.types import Array, Arrays, Cotangent, NDArray, Params, Saves, Vjp
 from autotape._kernels.elementwise import LARGE
 from autotape._kernels.reductions import is_contraction, sum_of_products, total
 from autotape._ops.linear import expand
@@ -14,7 +14,7 @@ from autotape._ops.linear import expand
 def sparing_passes(vjp: Vjp, saves: Callable[[int], Saves], ufunc: np.ufunc) -> Vjp:
     """The same rule, applied before a broadcast or after a sum where that spares a temporary."""
 
-    def summed(g: NDArray, i: int, inputs: Sequence[Array], params: Params) -> Array:
+    def summed(g: NDArray, i: int, inputs: Arrays, params: Params) -> Array:
         """The cotangent of an operand that was broadcast, if there is a short way to it."""
         axis = stretched_axes(g.shape, inputs[i].shape)
         if saves(1 << i) == (0, False):  # the slope is a constant
@@ -25,7 +25,7 @@ def sparing_passes(vjp: Vjp, saves: Callable[[int], Saves], ufunc: np.ufunc) -> 
         return None
 
     def rule(
-        g: Cotangent, wanted: int, out: Array, inputs: Sequence[Array], params: Params
+        g: Cotangent, wanted: int, out: Array, inputs: Arrays, params: Params
     ) -> Sequence[Cotangent]:
         if type(g) is not np.ndarray or g.size < LARGE:
             return vjp(g, wanted, out, inputs, params)

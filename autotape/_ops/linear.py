@@ -1,25 +1,15 @@
 """The family of linear ops, and the two of them on which all batching and broadcasting rest."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
+from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.execute import execute
-from autotape._core.op import Flags, Kernel, Op, Result, Rule, Takes, declare, save_nothing
-from autotape._core.shapes import (
-    Array,
-    Axes,
-    Shape,
-    Spec,
-    broadcast_shapes,
-    is_known,
-    is_one,
-    shape_of,
-)
-from autotape._core.tensor import Tensor
+from autotape._core.op import Takes, declare, save_nothing
+from autotape._core.shapes import broadcast_shapes, is_known, is_one, shape_of
+from autotape._core.types import Array, Arrays, Axes, Flags, Kernel, Result, Rule, Shape, Shaped
 from autotape._ops.parameters import SHAPE, takes
 
 
@@ -58,7 +48,7 @@ reshape = linear(
 )
 
 
-def _broadcast_to(x: Any, shape: Shape) -> Any:
+def _broadcast_to(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
     if x.ndim == 0 and shape:  # these are several times as fast as np.broadcast_to
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
@@ -91,12 +81,12 @@ def expand(x: Array, shape: Shape) -> Array:
     return _broadcast_to(x, shape)
 
 
-def full(like: Any, value: complex) -> Array:
+def full(like: Shaped, value: complex) -> Array:
     """A constant with the shape and dtype of `like`, in one element of memory."""
     return expand(like.dtype.type(value), like.shape) if like.shape else like.dtype.type(value)
 
 
-def zeros(like: Any) -> Array:
+def zeros(like: Shaped) -> Array:
     return full(like, 0)
 
 
@@ -109,13 +99,13 @@ def with_rank(x: Array, ndim: int) -> Array:
     return reshape(x, shape=(x.shape[0], *[1] * missing, *x.shape[1:])) if missing else x
 
 
-def align(mapped: Sequence[bool], operands: Sequence[Array]) -> list[Array]:
+def align(mapped: Flags, operands: Arrays) -> list[Array]:
     """Reshape the batched operands so that broadcasting keeps the batch axis first."""
     ndim = max(len(shape_of(x)) - is_mapped for x, is_mapped in zip(operands, mapped))
     return [with_rank(x, ndim) if is_mapped else x for x, is_mapped in zip(operands, mapped)]
 
 
-def batch_all(mapped: Sequence[bool], operands: Sequence[Array]) -> list[Array]:
+def batch_all(mapped: Flags, operands: Arrays) -> list[Array]:
     """The operands, with a batch axis broadcast onto those that have none."""
     size = operands[list(mapped).index(True)].shape[0]
     return [

@@ -1,60 +1,20 @@
 """Small pieces that rules on stacks of matrices share."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from autotape._core.op import outputs_of
-from autotape._core.shapes import Array, DType, Shape, Spec
+from autotape._core.types import Array
 from autotape._ops.elementwise import conj, where
-from autotape._ops.indexing import getitem, setitem
-from autotape._ops.linear import reshape, zeros
+from autotape._ops.indexing import getitem
+from autotape._ops.lapack import real_dtype
+from autotape._ops.linear import reshape
 from autotape._ops.reductions import reduce_max, reduce_sum
 from autotape._ops.structure import stop_gradient, swap_last
 
 
 def adjoint(x: Array) -> Array:
     return conj(swap_last(x))
-
-
-def linalg_dtype(*dtypes: DType) -> DType:
-    """The dtype in which `np.linalg` answers."""
-    return np.result_type(*[dtype if dtype.kind in "fc" else float for dtype in dtypes])
-
-
-def real_dtype(dtype: DType) -> DType:
-    return np.finfo(linalg_dtype(dtype)).dtype
-
-
-def epsilon(x: Array) -> float:
-    return float(np.finfo(linalg_dtype(x.dtype)).eps)
-
-
-def check_matrices(a: Spec) -> None:
-    if a.ndim < 2:
-        raise np.linalg.LinAlgError(f"expected matrices, not shape {a.shape}")
-
-
-def check_square(a: Spec) -> None:
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError(f"expected square matrices, not shape {a.shape}")
-
-
-def with_scipy(name: str, specs: Any, *stacks: Any, **options: Any) -> Any:
-    """A kernel: a function of `scipy.linalg` on each matrix, whose results have `specs`."""
-    from scipy import linalg
-
-    stack = np.broadcast_shapes(*[x.shape[:-2] for x in stacks])
-    dtype = linalg_dtype(*[x.dtype for x in stacks])
-    inputs = [np.broadcast_to(np.asarray(x, dtype), stack + x.shape[-2:]) for x in stacks]
-    results = tuple(np.empty(*spec) for spec in outputs_of(specs))
-    for at in np.ndindex(stack) if results[0].size else ():
-        # Some of SciPy's compiled code refuses read-only arrays.
-        parts = getattr(linalg, name)(*[x[at].copy() for x in inputs], **options)
-        for result, part in zip(results, outputs_of(parts)):
-            result[at] = part
-    return results if type(specs) is tuple else results[0]
 
 
 def on_diagonal(a: Array) -> Array:
@@ -132,29 +92,3 @@ def largest(a: Array) -> Array:
 def reciprocal_unless(skipped: Array, x: Array) -> Array:
     """`1 / x`, but zero where `skipped`."""
     return where(skipped, 0, 1 / where(skipped, 1, x))
-
-
-def flipped(x: Array, count: int) -> Array:
-    """`x` reversed along its last `count` axes."""
-    return getitem(x, index=(..., *[slice(None, None, -1)] * count))
-
-
-def window(x: Array, starts: Shape, lengths: Shape) -> Array:
-    """A part of the last axes of `x`, with zeros where it reaches outside."""
-    lead = x.shape[: x.ndim - len(lengths)]
-    source, target = [], []
-    for start, length, size in zip(starts, map(int, lengths), map(int, x.shape[len(lead) :])):
-        first = max(start, 0)
-        last = max(first, min(start + length, size))
-        source.append(slice(first, last))
-        target.append(slice(first - start, last - start))
-    common, shape = getitem(x, index=(..., *source)), (*lead, *lengths)
-    if common.shape == shape:
-        return common
-    return setitem(zeros(Spec(shape, x.dtype)), common, index=(..., *target))
-
-
-def resized(x: Array, *lengths: int) -> Array:
-    """`x` with its last axes cut, or padded with zeros, to `lengths`."""
-    fits = x.shape[x.ndim - len(lengths) :] == lengths
-    return x if fits else window(x, (0,) * len(lengths), lengths)

@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core import Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, Tangents
 from autotape._ops.elementwise import nonzero_or_one, warn_where
 from autotape._ops.equations import sylvester
 from autotape._ops.families import general
 from autotape._ops.joining import join
+from autotape._ops.lapack import with_scipy
 from autotape._ops.linear import expand, zeros
-from autotape._ops.matrices import adjoint, as_row, column_sums, hermitian_part, largest, with_scipy
+from autotape._ops.matrices import adjoint, as_row, column_sums, hermitian_part, largest
 from autotape._ops.parameters import REAL, among, optional, takes
 from autotape._ops.solves import infer_square, solve
 from autotape._ops.spectra import rounding, svd
@@ -22,12 +25,12 @@ _DEFICIENT = (
 )
 
 
-def _infer(a: Spec, name: str, **options: Any) -> Spec:
+def _infer(a: Spec, name: str, **options: object) -> Spec:
     shape, dtype = infer_square(a)
     return Spec(shape, dtype if name == "expm" else np.result_type(dtype, 1j))
 
 
-def _kernel(a: Any, name: str, **options: Any) -> Any:
+def _kernel(a: Data, name: str, **options: object) -> Any:
     if name == "expm":
         from scipy.linalg import expm
 
@@ -39,7 +42,7 @@ def _size(a: Array) -> Array:
     return nonzero_or_one(largest(a))
 
 
-def frechet(a: Array, direction: Array, **params: Any) -> Array:
+def frechet(a: Array, direction: Array, **params: object) -> Array:
     """The derivative along `direction`: a corner of the function of a block triangular matrix."""
     shape, n = broadcast_shapes(a.shape, direction.shape), a.shape[-1]
     corner = expand(direction / _size(direction) * _size(a), shape)
@@ -72,12 +75,12 @@ matrix_function = general(
 )
 
 
-def _polar(a: Any) -> Any:
+def _polar(a: Data) -> Data:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
     return u @ vh
 
 
-def _polar_jvp(tangents: Any, u: Array, a: Array) -> Array:
+def _polar_jvp(tangents: Tangents, u: Array, a: Array) -> Array:
     stretch, rotated = hermitian_part(adjoint(u) @ a), adjoint(u) @ tangents[0]
     turn = sylvester(stretch, stretch, rotated - adjoint(rotated))
     du = u @ (turn - hermitian_part(turn))

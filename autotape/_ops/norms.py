@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Axes, Spec, reduced_shape
+from autotape._core import Spec
+from autotape._core.shapes import reduced_shape
+from autotape._core.types import Array, Axes, Data, Flags, Result, Tangents
 from autotape._ops.elementwise import conj, kinked, nonzero_or_one
 from autotape._ops.families import general
 from autotape._ops.linear import shifting_axis
 from autotape._ops.reductions import REDUCES, keep_dims, reduce_sum
 
 
-def _norm(x: Any, axis: Axes, keepdims: bool) -> Any:
+def _norm(x: Data, axis: Axes, keepdims: bool) -> Data:
     limits = np.finfo(x.dtype)
     with np.errstate(over="ignore", under="ignore"):
         squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
@@ -30,11 +32,11 @@ def _slope(out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     return kinked(conj(x) / nonzero_or_one(length), length)
 
 
-def _jvp(tangents: Any, out: Array, x: Array, **params: Any) -> Array:
+def _jvp(tangents: Tangents, out: Array, x: Array, **params: Any) -> Array:
     return reduce_sum(tangents[0] * _slope(out, x, **params), **params)
 
 
-def _vjp(g: Array, wanted: Any, out: Array, x: Array, **params: Any) -> Any:
+def _vjp(g: Array, wanted: Flags, out: Array, x: Array, **params: Any) -> Result:
     return (keep_dims(g, x.shape, **params) * _slope(out, x, **params),)
 
 
@@ -43,11 +45,5 @@ def _infer(x: Spec, axis: Axes, keepdims: bool) -> Spec:
 
 
 euclidean_norm = general(
-    "euclidean_norm",
-    _norm,
-    REDUCES,
-    infer=_infer,
-    jvp=_jvp,
-    vjp=_vjp,
-    batch=shifting_axis,
+    "euclidean_norm", _norm, REDUCES, infer=_infer, jvp=_jvp, vjp=_vjp, batch=shifting_axis
 )

@@ -11,8 +11,10 @@ from types import EllipsisType
 
 import numpy as np
 
-from autotape._core.op import Op, Params, ParamTest, Takes
-from autotape._core.shapes import Spec, UnknownDimension, broadcast_shapes
+from autotape._core import Op, Spec
+from autotape._core.op import ParamTest, Takes
+from autotape._core.shapes import UnknownDimension, broadcast_shapes
+from autotape._core.types import Params
 
 _MISSING = object()
 

@@ -1,13 +1,13 @@
 """The roots of polynomials, whose coefficients lie along the last axis, highest power first."""
 
-from typing import Any
-
 import numpy as np
 
-from autotape._core.shapes import Array, Spec
+from autotape._core import Spec
+from autotape._core.types import Array, Data, Tangents
 from autotape._ops.elementwise import warn_where
 from autotape._ops.families import general
-from autotape._ops.matrices import epsilon, magnitude, reciprocal_unless
+from autotape._ops.lapack import epsilon
+from autotape._ops.matrices import magnitude, reciprocal_unless
 from autotape._ops.parameters import SIZE, takes
 
 _REPEATED = (
@@ -20,7 +20,7 @@ def _infer(p: Spec, count: int) -> Spec:
     return Spec((*p.shape[:-1], count), np.result_type(p.dtype, np.complex64))
 
 
-def _roots(p: Any, count: int) -> Any:
+def _roots(p: Data, count: int) -> Data:
     shape, dtype = _infer(p, count)
     result = np.full(shape, np.nan, dtype)  # in a batch, some may have a lower degree
     for row in np.ndindex(shape[:-1]):
@@ -29,7 +29,7 @@ def _roots(p: Any, count: int) -> Any:
     return result
 
 
-def _jvp(tangents: Any, out: Array, p: Array, count: int) -> Array:
+def _jvp(tangents: Tangents, out: Array, p: Array, count: int) -> Array:
     """A root moves so that the polynomial stays zero there.
 
     This also holds for the zero coefficients that `np.roots` strips before it finds eigenvalues.

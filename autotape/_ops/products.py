@@ -5,15 +5,15 @@ Where it runs at once on NumPy data, the op takes vectors too, which spares two 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
+from autotape._core import ShapeError, Spec, Tensor
 from autotape._core.context import current
-from autotape._core.errors import ShapeError
 from autotape._core.reading import read
-from autotape._core.shapes import Array, Spec, broadcast_shapes, is_one
-from autotape._core.tensor import Tensor, data_of
+from autotape._core.shapes import broadcast_shapes, is_one
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, Data
 from autotape._ops.families import bilinear
 from autotape._ops.linear import align, reshape
 from autotape._ops.parameters import takes
@@ -23,26 +23,26 @@ _LONG = 10_000  # from this length on, OpenBLAS shares a dot product between thr
 _TINY, _MANY = 3, 256  # NumPy calls BLAS for each matrix of a stack, however small
 
 
-def _for_blas(x: Any) -> Any:
+def _for_blas(x: Data) -> Data:
     """NumPy falls back to a slow loop for matrices with no axis of unit stride."""
     strides = x.strides[-2:]
     return x if all(strides) and x.itemsize in strides else np.ascontiguousarray(x)
 
 
-def _across_the_stack(x: Any, y: Any) -> Any:
+def _across_the_stack(x: Data, y: Data) -> Data:
     x, y = (np.ascontiguousarray(np.moveaxis(z, (-2, -1), (0, 1))) for z in (x, y))
     return np.ascontiguousarray(
         np.moveaxis(np.einsum("ik...,kj...->ij...", x, y), (0, 1), (-2, -1))
     )
 
 
-def _are_many_and_tiny(x: Any, y: Any) -> bool:
+def _are_many_and_tiny(x: Data, y: Data) -> bool:
     stack, sizes = x.shape[:-2], (*x.shape[-2:], y.shape[-1])
     fits = y.shape[:-1] == (*stack, x.shape[-1]) and x.dtype.kind == "f"
     return fits and max(sizes) <= _TINY and math.prod(stack) >= _MANY
 
 
-def _matmul(x: Any, y: Any) -> Any:
+def _matmul(x: Data, y: Data) -> Data:
     inner = x.shape[-1]
     if inner <= _TINY and min(x.ndim, y.ndim) > 1:
         if inner == 1 == y.shape[-2]:

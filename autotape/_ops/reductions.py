@@ -5,18 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.op import Op
-from autotape._core.shapes import (
-    Array,
-    Axes,
-    Shape,
-    Spec,
-    is_known,
-    reduced_shape,
-    same_shape,
-    stretched_axes,
-)
+from autotape._core import Op, ShapeError, Spec
+from autotape._core.shapes import is_known, reduced_shape, same_shape, stretched_axes
+from autotape._core.types import Array, Axes, Flags, Shape, Shaped, Tangents
 from autotape._kernels import reductions as kernels
 from autotape._kernels.elementwise import LARGE
 from autotape._ops.cotangents import Scattered
@@ -65,7 +56,7 @@ def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, A
     return chosen, reduce_sum(chosen, axis=axis, keepdims=keepdims)
 
 
-def _extreme_vjp(g: Array, wanted: Any, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
+def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
     if type(x) is np.ndarray and x.ndim > 1 and x.size >= max(LARGE, 32 * out.size):
         is_chosen = x == keep_dims(out, x.shape, axis, keepdims)
         if np.count_nonzero(is_chosen) == out.size and not np.isnan(out).any():  # there is no tie
@@ -76,7 +67,7 @@ def _extreme_vjp(g: Array, wanted: Any, out: Array, x: Array, axis: Axes, keepdi
     return (chosen * keep_dims(g / count, x.shape, axis, keepdims),)
 
 
-def _extreme_jvp(tangents: Any, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+def _extreme_jvp(tangents: Tangents, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     chosen, count = _weights(out, x, axis, keepdims)
     picked = where(chosen != 0, tangents[0], 0)
     return reduce_sum(picked, axis=axis, keepdims=keepdims) / count
@@ -124,7 +115,7 @@ def _fitting(shape: Shape, target: Shape) -> tuple[Axes, bool, Shape | None, boo
 _known_fitting = lru_cache(maxsize=1024)(_fitting)  # hashing an unknown dimension would fix it
 
 
-def fit(value: Array, like: Any) -> Array:
+def fit(value: Array, like: Shaped) -> Array:
     """Sum, broadcast and cast a tangent or cotangent to the shape and dtype of `like`."""
     if not hasattr(value, "dtype"):
         value = np.asarray(value)[()]

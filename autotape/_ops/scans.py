@@ -1,10 +1,10 @@
 """Running sums, and products along the last axis. No rule divides, so zeros are no special case."""
 
-from typing import Any
-
 import numpy as np
 
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core import Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, Flags, Result, Tangents
 from autotape._ops.families import general
 from autotape._ops.indexing import flip, getitem
 from autotape._ops.joining import join
@@ -30,7 +30,7 @@ cumsum = linear(
 )
 
 
-def _recurrence(a: Any, b: Any) -> Any:
+def _recurrence(a: Data, b: Data) -> Data:
     shape, dtype = np.broadcast_shapes(a.shape, b.shape), np.result_type(a, b)
     a, y = (np.array(np.broadcast_to(x, shape), dtype) for x in (a, b))
     a[..., :1] = 1
@@ -53,14 +53,14 @@ def _backwards(a: Array, g: Array) -> Array:
     return flip(recurrence(roll(flip(a), shift=1, axis=a.ndim - 1), flip(g)))
 
 
-def _recurrence_jvp(tangents: Any, out: Array, a: Array, b: Array) -> Array:
+def _recurrence_jvp(tangents: Tangents, out: Array, a: Array, b: Array) -> Array:
     da, db = tangents
     if da is not None:
         db = da * _delayed(out, 0) if db is None else da * _delayed(out, 0) + db
     return recurrence(a, db)
 
 
-def _recurrence_vjp(g: Array, wanted: Any, out: Array, a: Array, b: Array) -> Any:
+def _recurrence_vjp(g: Array, wanted: Flags, out: Array, a: Array, b: Array) -> Result:
     carried = _backwards(a, g)
     return carried * _delayed(out, 0) if wanted[0] else None, carried if wanted[1] else None
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, DType, Spec, broadcast_shapes
+from autotape._core import Spec
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, DType, Flags, Result, Tangents
 from autotape._kernels.blas import routine
 from autotape._ops.elementwise import conj
 from autotape._ops.families import general
 from autotape._ops.joining import join
+from autotape._ops.lapack import check_square, linalg_dtype
 from autotape._ops.linear import zeros
-from autotape._ops.matrices import adjoint, check_square, linalg_dtype, triangle
+from autotape._ops.matrices import adjoint, triangle
 from autotape._ops.parameters import FLAG, takes
 from autotape._ops.products import product
 from autotape._ops.structure import swap_last
@@ -20,7 +23,7 @@ from autotape._ops.structure import swap_last
 _BLOCK = 96  # smaller matrices gain nothing from the Cholesky rule's blocks
 
 
-def infer_solve(a: Spec, b: Spec, **params: Any) -> Spec:
+def infer_solve(a: Spec, b: Spec, **params: object) -> Spec:
     check_square(a)
     if a.shape[-1] != b.shape[-2]:
         raise ValueError("the matrix and the right-hand side differ in their number of rows")
@@ -32,7 +35,7 @@ def _residual(da: Array, db: Array, x: Array) -> Array:
     return db if da is None else -product(da, x) if db is None else db - product(da, x)
 
 
-def _solve_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array) -> Any:
+def _solve_vjp(g: Array, wanted: Flags, x: Array, a: Array, b: Array) -> Result:
     gb = solve(swap_last(a), g)
     return product(-gb, swap_last(x)) if wanted[0] else None, gb if wanted[1] else None
 
@@ -47,21 +50,21 @@ solve = general(
 )
 
 
-def _for_each(x: Any, stack: Sequence[int]) -> Any:
+def _for_each(x: Data, stack: Sequence[int]) -> Any:
     """The matrices of `x`, one for each index of `stack`."""
     if not stack and x.ndim == 2:
         return [x]
     return map(np.broadcast_to(x, (*stack, *x.shape[-2:])).__getitem__, np.ndindex(*stack))
 
 
-def _infer_factored(a: Spec, b: Spec, packed: Spec, swaps: Spec, **params: Any) -> Spec:
+def _infer_factored(a: Spec, b: Spec, packed: Spec, swaps: Spec, **params: object) -> Spec:
     result = infer_solve(a, b)
     if packed.shape[-2:] != a.shape[-2:] or swaps.shape[-2:] != (1, a.shape[-1]):
         raise ValueError("the LU factors are not those of the matrix")  # LAPACK would overrun them
     return result
 
 
-def _solve_factored(a: Any, b: Any, packed: Any, swaps: Any, transposed: bool) -> Any:
+def _solve_factored(a: Data, b: Data, packed: Any, swaps: Any, transposed: bool) -> Data:
     shape, dtype = _infer_factored(a, b, packed, swaps)
     if not packed.diagonal(0, -2, -1).all():
         raise np.linalg.LinAlgError("Singular matrix")
@@ -77,14 +80,16 @@ def _solve_factored(a: Any, b: Any, packed: Any, swaps: Any, transposed: bool) -
     return x
 
 
-def _factored_jvp(tangents: Any, x: Array, a: Array, b: Array, *lu: Any, transposed: bool) -> Array:
+def _factored_jvp(
+    tangents: Tangents, x: Array, a: Array, b: Array, *lu: Any, transposed: bool
+) -> Array:
     da = swap_last(tangents[0]) if transposed and tangents[0] is not None else tangents[0]
     return solve_factored(a, _residual(da, tangents[1], x), *lu, transposed=transposed)
 
 
 def _factored_vjp(
-    g: Array, wanted: Any, x: Array, a: Array, b: Array, *lu: Any, transposed: bool
-) -> Any:
+    g: Array, wanted: Flags, x: Array, a: Array, b: Array, *lu: object, transposed: bool
+) -> Result:
     gb = solve_factored(a, g, *lu, transposed=not transposed)
     left, right = (x, gb) if transposed else (gb, x)
     return product(-left, swap_last(right)) if wanted[0] else None, gb if wanted[1] else None
@@ -116,7 +121,7 @@ inv = general(
 )
 
 
-def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
+def _solve_triangular(a: Data, b: Data, lower: bool) -> Data:
     shape, dtype = infer_solve(a, b)
     if not a.diagonal(0, -2, -1).all():
         raise np.linalg.LinAlgError("singular matrix: the diagonal has a zero")
@@ -134,12 +139,12 @@ def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
     return x
 
 
-def _triangular_jvp(tangents: Any, x: Array, a: Array, b: Array, lower: bool) -> Array:
+def _triangular_jvp(tangents: Tangents, x: Array, a: Array, b: Array, lower: bool) -> Array:
     da = None if tangents[0] is None else triangle(tangents[0], lower)
     return solve_triangular(a, _residual(da, tangents[1], x), lower=lower)
 
 
-def _triangular_vjp(g: Array, wanted: Any, x: Array, a: Array, b: Array, lower: bool) -> Any:
+def _triangular_vjp(g: Array, wanted: Flags, x: Array, a: Array, b: Array, lower: bool) -> Result:
     gb = solve_triangular(swap_last(a), g, lower=not lower)
     ga = triangle(product(-gb, swap_last(x)), lower) if wanted[0] else None
     return ga, gb if wanted[1] else None
@@ -156,7 +161,7 @@ solve_triangular = general(
 
 
 @lru_cache(maxsize=4)
-def _half_weights(n: int, dtype: DType) -> Any:
+def _half_weights(n: int, dtype: DType) -> Data:
     return np.tri(n, dtype=dtype) - np.eye(n, dtype=dtype) / 2
 
 
@@ -171,7 +176,7 @@ def _sandwich(factor: Array, half: Array, lower: bool) -> Array:
     return lower_half(solve_triangular(factor, adjoint(once), lower=lower))
 
 
-def _cholesky(a: Any) -> Any:
+def _cholesky(a: Data) -> Data:
     if a.ndim != 2 or len(a) < _BLOCK:
         return np.linalg.cholesky(a)
     factor = np.array(a, linalg_dtype(a.dtype), order="C")  # NumPy makes two slower copies

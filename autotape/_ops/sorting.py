@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.op import Kernel, Op, ParamTest
-from autotape._core.shapes import Array, Spec, broadcast_shapes
+from autotape._core import Op, Spec
+from autotape._core.op import ParamTest
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, Data, Kernel
 from autotape._ops.families import general
 from autotape._ops.indexing import getitem
 from autotape._ops.parameters import WHOLE, among, each, takes
@@ -26,7 +28,7 @@ def _permutation(name: str, kernel: Kernel, **params: ParamTest) -> Op:
     )
 
 
-def _partition_order(x: Any, kth: tuple[int, ...]) -> Any:
+def _partition_order(x: Data, kth: tuple[int, ...]) -> Data:
     """The permutation that `np.partition` applies, which `np.argpartition` need not return."""
     order = np.empty(x.shape, _POSITION)
     ranked = np.argsort(np.partition(x, kth), stable=True)
@@ -41,12 +43,12 @@ argpartition = _permutation("argpartition", lambda x, kth: np.argpartition(x, kt
 partition_order = _permutation("partition_order", _partition_order, kth=each(WHOLE))
 
 
-def _infer_search(table: Any, values: Any, side: str) -> Spec:
+def _infer_search(table: Any, values: Data, side: str) -> Spec:
     rows = broadcast_shapes(table.shape[:-1], values.shape[:-1])
     return Spec((*rows, values.shape[-1]), _POSITION)
 
 
-def _search(table: Any, values: Any, side: Any) -> Any:
+def _search(table: Any, values: Any, side: Any) -> Data:
     shape = _infer_search(table, values, side).shape
     if math.prod(table.shape[:-1]) == 1:
         return np.searchsorted(table.ravel(), values, side).reshape(shape)

@@ -9,30 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array, Spec
+from autotape._core import Spec
+from autotape._core.types import Array, Data, Flags, Result, Tangents
+from autotape._ops import lapack, matrices
 from autotape._ops.ambiguity import ambiguous, warn_if_ambiguous
 from autotape._ops.elementwise import conj, imag, kinked, minimum, real, warn_where, where
 from autotape._ops.families import general
+from autotape._ops.indexing import resized
 from autotape._ops.joining import join
-from autotape._ops.matrices import (
-    adjoint,
-    as_column,
-    as_row,
-    check_matrices,
-    check_square,
-    column_sums,
-    diagonal,
-    epsilon,
-    hermitian_part,
-    largest,
-    linalg_dtype,
-    magnitude,
-    on_diagonal,
-    real_dtype,
-    reciprocal_unless,
-    resized,
-    with_scipy,
-)
+from autotape._ops.matrices import adjoint, as_column, as_row, diagonal, largest, magnitude
 from autotape._ops.parameters import FLAG, among, takes
 from autotape._ops.products import product
 from autotape._ops.reductions import argmax
@@ -47,7 +32,7 @@ _DEFECTIVE = (
 
 def rounding(values: Array) -> Array:
     """How far rounding may have moved a row of computed eigenvalues or singular values."""
-    return largest(values) * (8 * math.sqrt(int(values.shape[-1])) * epsilon(values))
+    return largest(values) * (8 * math.sqrt(int(values.shape[-1])) * lapack.epsilon(values))
 
 
 def _close(values: Array) -> Array:
@@ -56,12 +41,12 @@ def _close(values: Array) -> Array:
 
 def tied(values: Array) -> Array:
     """Which of a row of values equal another."""
-    return column_sums(_close(values)) > 1
+    return matrices.column_sums(_close(values)) > 1
 
 
 def _inverse_gaps(values: Array) -> Array:
     gaps = values - swap_last(values)
-    return reciprocal_unless(_close(values) | on_diagonal(gaps), gaps)
+    return matrices.reciprocal_unless(_close(values) | matrices.on_diagonal(gaps), gaps)
 
 
 def eigenvectors(v: Array, w: Array) -> Array:
@@ -71,22 +56,24 @@ def eigenvectors(v: Array, w: Array) -> Array:
 
 def _phase_drift(element: Array, tangent: Array) -> Array:
     """LAPACK keeps one element of each complex vector real: the turn that `tangent` gives it."""
-    is_lost = magnitude(element) < math.sqrt(epsilon(element))
-    return imag(tangent) * reciprocal_unless(is_lost, real(element)) * 1j
+    is_lost = magnitude(element) < math.sqrt(lapack.epsilon(element))
+    return imag(tangent) * matrices.reciprocal_unless(is_lost, real(element)) * 1j
 
 
-def _infer_eigh(a: Spec, **params: Any) -> tuple[Spec, Spec]:
-    check_square(a)
-    return Spec(a.shape[:-1], real_dtype(a.dtype)), Spec(a.shape, linalg_dtype(a.dtype))
+def _infer_eigh(a: Spec, **params: object) -> tuple[Spec, Spec]:
+    lapack.check_square(a)
+    return Spec(a.shape[:-1], lapack.real_dtype(a.dtype)), Spec(
+        a.shape, lapack.linalg_dtype(a.dtype)
+    )
 
 
-def _eigh(a: Any, lower: bool, driver: str | None) -> Any:
+def _eigh(a: Data, lower: bool, driver: str | None) -> Data:
     if driver is None:
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
-    return with_scipy("eigh", _infer_eigh(a), a, lower=lower, driver=driver)
+    return lapack.with_scipy("eigh", _infer_eigh(a), a, lower=lower, driver=driver)
 
 
-def _eigh_jvp(tangents: Any, out: Any, a: Array, lower: bool, driver: str | None) -> Any:
+def _eigh_jvp(tangents: Tangents, out: Result, a: Array, lower: bool, driver: str | None) -> Result:
     w, v = out[0], eigenvectors(out[1], out[0])
     rotated = adjoint(v) @ tangents[0] @ v
     dv = v @ (rotated * _inverse_gaps(as_row(w)))
@@ -107,23 +94,23 @@ eigh = general(
 
 
 def _infer_eig(a: Spec, *pencil: Spec) -> tuple[Spec, Spec]:
-    check_square(a)
-    dtype = np.result_type(linalg_dtype(a.dtype), 1j)
+    lapack.check_square(a)
+    dtype = np.result_type(lapack.linalg_dtype(a.dtype), 1j)
     return Spec(a.shape[:-1], dtype), Spec(a.shape, dtype)
 
 
-def _eig(a: Any, *pencil: Any) -> Any:
+def _eig(a: Data, *pencil: object) -> Data:
     if pencil:
-        return with_scipy("eig", _infer_eig(a), *pencil)
+        return lapack.with_scipy("eig", _infer_eig(a), *pencil)
     return tuple(x.astype(np.result_type(x, 1j), copy=False) for x in np.linalg.eig(a))
 
 
 def _left_vectors(v: Array) -> Array:
     left = inv(v)
-    return warn_where(left, largest(left) > epsilon(v) ** -0.4, message=_DEFECTIVE)
+    return warn_where(left, largest(left) > lapack.epsilon(v) ** -0.4, message=_DEFECTIVE)
 
 
-def _eig_jvp(tangents: Any, out: Any, a: Array, *pencil: Array) -> Any:
+def _eig_jvp(tangents: Tangents, out: Result, a: Array, *pencil: Array) -> Result:
     w, v = out[0], eigenvectors(out[1], out[0])
     if not v.size:
         return None, None
@@ -131,15 +118,17 @@ def _eig_jvp(tangents: Any, out: Any, a: Array, *pencil: Array) -> Any:
     dv = v @ (rotated * _inverse_gaps(as_row(w)))
     # Each vector keeps unit length, and its largest element stays real.
     peak = as_column(np.arange(int(v.shape[-1]))) == as_row(argmax(magnitude(v), axis=v.ndim - 2))
-    turn = _phase_drift(column_sums(where(peak, v, 0)), column_sums(where(peak, dv, 0)))
-    return diagonal(rotated), dv - v * (real(column_sums(conj(v) * dv)) + turn)
+    turn = _phase_drift(
+        matrices.column_sums(where(peak, v, 0)), matrices.column_sums(where(peak, dv, 0))
+    )
+    return diagonal(rotated), dv - v * (real(matrices.column_sums(conj(v) * dv)) + turn)
 
 
 # If `a` is `solve(b, c)`, the constant pencil `c, b` may follow, to get the order that SciPy gives.
 eig = general("eig", _eig, takes(2, ...), infer=_infer_eig, jvp=_eig_jvp)
 
 
-def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
+def _schur_jvp(tangents: Tangents, out: Result, a: Array) -> Result:
     """The leading Schur vectors span the leading eigenvectors, and turn as those do."""
     (t, z), n = out, a.shape[-1]
     (w, v), rotated = eig(t), adjoint(z) @ tangents[0] @ z
@@ -153,7 +142,7 @@ def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
     if t.dtype.kind != "c":  # each block of two also turns to keep its diagonal equal
         drift, lean = as_row(diagonal(rotated + t @ turn - turn @ t)), t + swap_last(t)
         is_round = magnitude(lean) <= rounding(as_row(w))
-        angle = (swap_last(drift) - drift) * reciprocal_unless(is_round | ~pairs, 2 * lean)
+        angle = (swap_last(drift) - drift) * matrices.reciprocal_unless(is_round | ~pairs, 2 * lean)
         angle = warn_if_ambiguous(angle, is_round & pairs)
         turn = turn + angle - swap_last(angle)
     return where(np.tri(n, k=-1, dtype=bool) & ~pairs, 0, rotated + t @ turn - turn @ t), z @ turn
@@ -161,7 +150,7 @@ def _schur_jvp(tangents: Any, out: Any, a: Array) -> Any:
 
 schur = general(
     "schur",
-    lambda a: with_scipy("schur", (Spec(a.shape, a.dtype),) * 2, a),
+    lambda a: lapack.with_scipy("schur", (Spec(a.shape, a.dtype),) * 2, a),
     takes(2),
     infer=lambda a: (a, a),
     jvp=_schur_jvp,
@@ -169,12 +158,12 @@ schur = general(
 
 
 def _infer_svd(a: Spec, full: bool) -> tuple[Spec, Spec, Spec]:
-    check_matrices(a)
-    (*stack, m, n), dtype = a.shape, linalg_dtype(a.dtype)
+    lapack.check_matrices(a)
+    (*stack, m, n), dtype = a.shape, lapack.linalg_dtype(a.dtype)
     k = min(m, n)
     return (
         Spec((*stack, m, m if full else k), dtype),
-        Spec((*stack, k), real_dtype(dtype)),
+        Spec((*stack, k), lapack.real_dtype(dtype)),
         Spec((*stack, n if full else k, n), dtype),
     )
 
@@ -198,20 +187,22 @@ def _completed(du: Array, u: Array) -> Array:
     return join([du, -(u[..., :k] @ (adjoint(du) @ u[..., k:]))], du.ndim - 1)
 
 
-def _svd_jvp(tangents: Any, out: Any, a: Array, full: bool) -> Any:
+def _svd_jvp(tangents: Tangents, out: Result, a: Array, full: bool) -> Result:
     (da,), (whole_u, s, whole_vh), (m, n) = tangents, out, a.shape[-2:]
     k, whole_v = min(m, n), adjoint(whole_vh)
     u, v = singular_vectors(whole_u[..., :k], s), singular_vectors(whole_v[..., :k], s)
     s, pushed = as_row(s), da @ v
     rotated = adjoint(u) @ pushed
-    stretch, sums = hermitian_part(rotated), s + swap_last(s)
+    stretch, sums = matrices.hermitian_part(rotated), s + swap_last(s)
     together = stretch * _inverse_gaps(s)
-    apart = (rotated - stretch) * reciprocal_unless(sums <= 2 * rounding(s), sums)
+    apart = (rotated - stretch) * matrices.reciprocal_unless(sums <= 2 * rounding(s), sums)
     du, dv = u @ (together + apart), v @ (together - apart)
     if m > k:
-        du = du + (pushed - u @ rotated) * reciprocal_unless(s <= rounding(s), s)
+        du = du + (pushed - u @ rotated) * matrices.reciprocal_unless(s <= rounding(s), s)
     if n > k:
-        dv = dv + (adjoint(da) @ u - v @ adjoint(rotated)) * reciprocal_unless(s <= rounding(s), s)
+        dv = dv + (adjoint(da) @ u - v @ adjoint(rotated)) * matrices.reciprocal_unless(
+            s <= rounding(s), s
+        )
     if u.dtype.kind == "c":
         fixed, tangent = (u, du) if m < n else (v, dv)
         turn = _phase_drift(fixed[..., :1, :], tangent[..., :1, :])
@@ -238,12 +229,14 @@ def _value_factors(values: Array, u: Array, v: Array, *, singular: bool) -> tupl
     return conj(singular_vectors(u, values)) * slope, singular_vectors(v, values)
 
 
-def _spectrum_jvp(tangents: Any, out: Array, a: Array, *factors: Array, singular: bool) -> Array:
+def _spectrum_jvp(
+    tangents: Tangents, out: Array, a: Array, *factors: Array, singular: bool
+) -> Array:
     left, right = _value_factors(out, *factors[1:], singular=singular)
-    return column_sums(left * product(tangents[0], right))
+    return matrices.column_sums(left * product(tangents[0], right))
 
 
-def _spectrum_vjp(g: Array, wanted: Any, out: Array, *inputs: Array, singular: bool) -> Any:
+def _spectrum_vjp(g: Array, wanted: Flags, out: Array, *inputs: Array, singular: bool) -> Result:
     left, right = _value_factors(out, *inputs[2:], singular=singular)
     return (product(left * g, swap_last(right)),)
 
@@ -274,13 +267,13 @@ def _truncation_term(da: Array, u: Array, s: Array, v: Array, kept: Array) -> Ar
     """What dropping singular values that are not zero adds to a change of the matrix."""
     u, v = singular_vectors(u, s[..., 0, :]), singular_vectors(v, s[..., 0, :])
     rotated, other = adjoint(u) @ da @ v, swap_last(s)
-    stretch, same_side = hermitian_part(rotated), kept == swap_last(kept)
-    term = stretch * reciprocal_unless(same_side, where(kept, s - other, other - s))
-    term = term - (rotated - stretch) * reciprocal_unless(same_side, s + other)
+    stretch, same_side = matrices.hermitian_part(rotated), kept == swap_last(kept)
+    term = stretch * matrices.reciprocal_unless(same_side, where(kept, s - other, other - s))
+    term = term - (rotated - stretch) * matrices.reciprocal_unless(same_side, s + other)
     return u @ (term * minimum(s, other)) @ adjoint(v)
 
 
-def _pinv_jvp(tangents: Any, x: Array, a: Array, *factors: Array, truncates: bool) -> Array:
+def _pinv_jvp(tangents: Tangents, x: Array, a: Array, *factors: Array, truncates: bool) -> Array:
     """Golub and Pereyra's formula, grouped so that no product has as many columns as `a` rows."""
     da = tangents[0] + _truncation_term(tangents[0], *factors) if truncates else tangents[0]
     turned, xh = adjoint(da), adjoint(x)
@@ -289,8 +282,8 @@ def _pinv_jvp(tangents: Any, x: Array, a: Array, *factors: Array, truncates: boo
     return (x @ xh) @ outside + (inside - (x @ a) @ inside - x @ da) @ x
 
 
-def _pinv(a: Any, u: Any, s: Any, v: Any, kept: Any, truncates: bool) -> Any:
-    return (v * reciprocal_unless(~kept, s)) @ adjoint(u)
+def _pinv(a: Data, u: Data, s: Any, v: Data, kept: Any, truncates: bool) -> Data:
+    return (v * matrices.reciprocal_unless(~kept, s)) @ adjoint(u)
 
 
 def _infer_pinv(a: Spec, u: Spec, s: Spec, v: Spec, kept: Spec, truncates: bool) -> Spec:

@@ -1,9 +1,8 @@
 """Ufuncs that are constant or linear between steps: rounding, remainders, bits and signs."""
 
-from typing import Any
-
 import numpy as np
 
+from autotape._core.types import Data
 from autotape._ops.elementwise import kinked, sign, where
 from autotape._ops.families import elementwise, zero
 from autotape._ops.parameters import FLAG, between, takes
@@ -39,7 +38,7 @@ copysign = elementwise(
 )
 
 
-def _from_parts(x: Any, y: Any) -> Any:
+def _from_parts(x: Data, y: Data) -> Data:
     result = np.empty(np.broadcast(x, y).shape, np.result_type(x, y, 1j))
     result.real, result.imag = x, y
     return result[()]

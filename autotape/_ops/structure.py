@@ -1,23 +1,18 @@
 """Ops that copy, cast or rearrange elements without arithmetic."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import (
-    Array,
-    Axes,
-    DType,
-    Spec,
-    dtype_of,
-)
+from autotape._core import Spec
+from autotape._core.shapes import dtype_of
+from autotape._core.types import Array, Axes, Data, DType, DTypeLike
 from autotape._ops.families import elementwise
 from autotape._ops.linear import linear, reshape, shifting_axis
 from autotape._ops.parameters import AXIS, DTYPE, WHOLE, among, each, takes
 
 
-def _copy(x: Any, order: Any) -> Any:
+def _copy(x: Data, order: object) -> Data:
     """Values are immutable, so a copy may share its data if the layout is the one asked for."""
     flags = x.flags
     fits = (order != "F" and flags.c_contiguous) or (order != "C" and flags.f_contiguous)
@@ -29,14 +24,14 @@ identity = elementwise("identity", lambda x: x, x=lambda g: g, marker=True)
 stop_gradient = elementwise("stop_gradient", lambda x: x, marker=True, jumps=False)
 
 
-def _astype(x: Any, dtype: DType) -> Any:
+def _astype(x: Data, dtype: DType) -> Data:
     return x.astype(dtype) if hasattr(x, "astype") else dtype.type(x)
 
 
 astype = elementwise("astype", _astype, takes(0, dtype=DTYPE), x=lambda g, dtype: g)
 
 
-def cast(x: Array, dtype: Any) -> Array:
+def cast(x: Array, dtype: DTypeLike) -> Array:
     """`x` in `dtype`; `x` itself if it is there already."""
     return x if hasattr(x, "dtype") and x.dtype == dtype else astype(x, dtype=np.dtype(dtype))
 
@@ -82,7 +77,7 @@ def swap_last(x: Array) -> Array:
     return transpose(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _roll(x: Any, shift: int, axis: int) -> Any:
+def _roll(x: Data, shift: int, axis: int) -> Data:
     cut, whole = -shift % (x.shape[axis] or 1), (slice(None),) * axis
     return np.concatenate((x[*whole, cut:], x[*whole, :cut]), axis)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import kinked, nonzero_or_one, sech_squared, sqrt, with_edge
 from autotape._ops.families import elementwise, zero
 from autotape._ops.parameters import ORDER, REAL, takes
@@ -64,7 +64,7 @@ arctan2 = elementwise(
 )
 
 
-def _arcsin_slope(x: Any) -> Any:
+def _arcsin_slope(x: Data) -> Data:
     # Only subtractions keep the sign of a zero imaginary part, which picks the side of a cut.
     return 1 / (np.sqrt(-(x - 1) if np.iscomplexobj(x) else 1 - x) * np.sqrt(x - -1))
 
@@ -89,7 +89,7 @@ arccosh = elementwise(np.arccosh, x=lambda g, x: g / (sqrt(x - 1) * sqrt(x - -1)
 arctanh = elementwise(np.arctanh, x=lambda g, x: g * arcsin_slope(x) ** 2)
 
 
-def _soft_share(x: Any, y: Any, rate: float) -> Any:
+def _soft_share(x: Data, y: Data, rate: float) -> Data:
     with np.errstate(all="ignore"):
         gap = np.subtract(y, x)
         if np.isnan(gap).any():  # equal infinities share like any other tie
@@ -118,7 +118,7 @@ def _soft_maximum(ufunc: np.ufunc, rate: float) -> Any:
 logaddexp, logaddexp2 = _soft_maximum(np.logaddexp, 1.0), _soft_maximum(np.logaddexp2, _LOG_2)
 
 
-def _sinc_derivative(x: Any, order: int) -> Any:
+def _sinc_derivative(x: Data, order: int) -> Data:
     if not order:
         return np.sinc(x)
     t = np.pi * x
@@ -134,7 +134,7 @@ def _sinc_derivative(x: Any, order: int) -> Any:
         return np.where(abs(t) < 2, near * t if order % 2 else near, far) * np.pi**order
 
 
-def _i0_derivative(x: Any, order: int) -> Any:
+def _i0_derivative(x: Data, order: int) -> Data:
     if not order:
         return np.i0(x)[()]
     from scipy.special import iv

@@ -1,12 +1,10 @@
 """Sliding windows and their transpose, neither of which copies the windows."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autotape._core.errors import ShapeError
-from autotape._core.shapes import Spec
+from autotape._core import ShapeError, Spec
+from autotape._core.types import Data
 from autotape._ops.linear import linear, shifting_axis
 from autotape._ops.parameters import AXIS, SIZE, takes
 
@@ -17,7 +15,7 @@ def _infer_windows(x: Spec, size: int, axis: int) -> Spec:
     return Spec((*x.shape[:axis], x.shape[axis] - size + 1, *x.shape[axis + 1 :], size), x.dtype)
 
 
-def _windows(x: Any, size: int, axis: int) -> Any:
+def _windows(x: Data, size: int, axis: int) -> Data:
     shape = _infer_windows(x, size, axis).shape
     return as_strided(x, shape, (*x.strides, x.strides[axis]), writeable=False)
 
@@ -27,7 +25,7 @@ def _infer_overlap_add(x: Spec, axis: int) -> Spec:
     return Spec((*x.shape[:axis], length, *x.shape[axis + 1 : -1]), x.dtype)
 
 
-def _overlap_add(x: Any, axis: int) -> Any:
+def _overlap_add(x: Data, axis: int) -> Data:
     if x.shape[-1] > x.shape[axis]:  # the two axes play the same part, so loop over the shorter
         x = x.swapaxes(axis, -1)
     shape = _infer_overlap_add(x, axis).shape

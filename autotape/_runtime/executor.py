@@ -5,20 +5,71 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from autotape._compiler.origins import ORIGIN, Origin, Watching, origin
 from autotape._compiler.specs import result_specs, typed
+from autotape._core import ArgumentError, Op, StateError, Tensor
 from autotape._core.context import Compute, Context, current, no_scopes, set_context
-from autotape._core.errors import ArgumentError, StateError
-from autotape._core.foreign import settled
-from autotape._core.op import Op, Params, outputs_of
-from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.errors import AutotapeError
+from autotape._core.execute import compute_op
+from autotape._core.foreign import Foreign, concrete, settled
+from autotape._core.op import outputs_of
+from autotape._core.shapes import Spec
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Data, Home, Params, Result, Values
 from autotape._devices.placement import home_of_result
 from autotape._function.program import call
-from autotape._runtime.pending import Failure, Pending
 
 _PATIENCE = 1.0  # seconds to wait for a running op, after Ctrl-C or as the interpreter exits
+
+
+class AsyncError(AutotapeError, RuntimeError):
+    """An op failed on the worker of an `AsyncExecutor`. `__cause__` is the op's own error."""
+
+
+@dataclass
+class Failure:
+    what: str
+    cause: BaseException
+    is_reported: bool = False
+
+    def error(self, consequence: str) -> AsyncError:
+        self.is_reported = True
+        error = AsyncError(f"{self.what} ({type(self.cause).__name__}: {self.cause}) {consequence}")
+        error.__cause__ = self.cause
+        return error
+
+
+class Pending(Foreign):
+    """In the end it has either `data` or the `failure` that it was dropped for."""
+
+    __slots__ = ("data", "dtype", "failure", "home", "queue", "shape")
+
+    def __init__(self, spec: Spec, queue: "Queue", home: Home) -> None:
+        self.shape, self.dtype, self.queue, self.home = spec.shape, spec.dtype, queue, home
+        self.data: Data = None
+        self.failure: Failure | None = None
+
+    def settled(self) -> Data:
+        if self.data is None:
+            self.queue.wait_for(self)
+        return self.data
+
+    @property
+    def stays(self) -> bool:
+        return self.queue in current().active or getattr(self.data, "stays", False)
+
+    def compute(self, op: Op, values: Values, params: Params) -> Result:
+        return compute_op(op, list(map(settled, values)), params)
+
+    def concrete(self, action: str) -> Data:
+        return concrete(settled(self), action)
+
+    def shown(self) -> Data:
+        data = settled(self)
+        return data.shown() if isinstance(data, Foreign) else data
 
 
 _STOPPED = "The ops queued after it were dropped; call clear_error() on the executor to go on."
@@ -40,7 +91,7 @@ class _Job(NamedTuple):
         return outputs_of(self.proceed(self.op, list(map(settled, self.values)), self.params))
 
 
-def _is_poisoned(data: Any) -> bool:
+def _is_poisoned(data: object) -> bool:
     return type(data) is Pending and data.failure is not None
 
 
@@ -63,7 +114,7 @@ class Queue(Watching):
         self.worker: threading.Thread | None = None  # a thread stops once this is not itself
         self.earlier: dict[Tensor, deque[Any]] = {}  # the values to go back to after a failure
 
-    def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
+    def around(self, op: Op, values: Values, params: Params, proceed: Compute) -> Result:
         if _steers_python(op, params):
             self.drain()
             with no_scopes():
@@ -73,7 +124,7 @@ class Queue(Watching):
             raise value.failure.error(_POISONED)
         specs = result_specs(op, typed(op, values), params)
         home = home_of_result(op, values, params)
-        outputs = tuple([Pending(spec, self, self.wait_for, home) for spec in outputs_of(specs)])
+        outputs = tuple([Pending(spec, self, home) for spec in outputs_of(specs)])
         job = _Job(op, values, params, proceed, outputs, origin(), contextvars.copy_context())
         with self.changed:
             while len(self.jobs) >= self.limit:

@@ -21,13 +21,14 @@ from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.guards import communicates
 from autotape._compiler.origins import Origin, Watching, origin
 from autotape._compiler.tracing import GuardFailed
+from autotape._core import AutotapeError, Op, Tensor
 from autotape._core.context import BoundRule, Compute, no_scopes
-from autotape._core.errors import AutotapeError
 from autotape._core.foreign import concrete, settled
 from autotape._core.links import TapeTensor
-from autotape._core.op import Op, Params, Result, outputs_of
-from autotape._core.shapes import Data, dtype_of
-from autotape._core.tensor import Tensor, data_of
+from autotape._core.op import outputs_of
+from autotape._core.shapes import dtype_of
+from autotape._core.tensor import data_of
+from autotape._core.types import Arrays, Data, Params, Result, Values
 from autotape._devices.device import Placed
 from autotape._function.program import Program, call
 from autotape._ops.cotangents import Cleared, Masked, Scattered
@@ -37,7 +38,7 @@ class NumericsError(AutotapeError, FloatingPointError):
     """An op made a NaN or an infinity under `check_numerics`."""
 
 
-def _arrays(x: Any) -> list[Any]:
+def _arrays(x: object) -> list[Any]:
     """The floating-point NumPy data behind a value, a derivative or a sequence of them."""
     if isinstance(x, tuple | list):
         return [array for item in x for array in _arrays(item)]
@@ -55,11 +56,11 @@ def _arrays(x: Any) -> list[Any]:
     return x.device._contents(x.payload) if type(x) is Placed else [concrete(x, "check_numerics")]
 
 
-def _is_finite(x: Any) -> bool:
+def _is_finite(x: object) -> bool:
     return all(np.isfinite(array).all() for array in _arrays(x))
 
 
-def _made(results: Any, inputs: Any, elementwise: bool = False) -> str | None:
+def _made(results: object, inputs: Arrays, elementwise: bool = False) -> str | None:
     """What is new in `results`: a NaN where no input had one, or an infinity from finite inputs."""
     outputs = _arrays(results)
     if _is_finite(outputs):
@@ -67,7 +68,7 @@ def _made(results: Any, inputs: Any, elementwise: bool = False) -> str | None:
     inputs = _arrays(inputs)
     each: Any = np.asarray if elementwise and len(outputs) == 1 else np.any
 
-    def where(test: Any, arrays: Sequence[Any]) -> Any:
+    def where(test: Any, arrays: Arrays) -> Any:
         return reduce(np.logical_or, [each(test(array)) for array in arrays], np.False_)
 
     had_nan = where(np.isnan, inputs)
@@ -84,7 +85,7 @@ class _Fault(NamedTuple):
     what: str
 
 
-def _replay(graph: Graph, values: Sequence[Any], apply: Compute) -> tuple[Any, _Fault | None]:
+def _replay(graph: Graph, values: Sequence[object], apply: Compute) -> tuple[Any, _Fault | None]:
     """The graph's results, and the first op whose NaN or infinity reaches one of them."""
     faults: dict[Value, _Fault] = {}
     positions = itertools.count()
@@ -108,7 +109,7 @@ def _innermost(fault: _Fault, apply: Compute) -> _Fault:
     """The op at fault, which may be in the body of a loop or a branch."""
     node, inner = fault.node, list[_Fault]()
 
-    def run(graph: Graph, *values: Any) -> Any:
+    def run(graph: Graph, *values: object) -> Any:
         results, fault = _replay(graph, values, apply)
         inner.extend([fault] if fault else [])
         return results
@@ -152,7 +153,7 @@ def _is_explained(program: Program, values: Any, proceed: Compute, caller: Origi
 class _Checker(Watching):
     name = "check_numerics()"
 
-    def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
+    def around(self, op: Op, values: Values, params: Params, proceed: Compute) -> Result:
         source = origin()
         with no_scopes():
             result = proceed(op, values, params)
@@ -172,7 +173,7 @@ class _Checker(Watching):
         return super().tangent(op, outputs, partial(_checked, rule, outputs))
 
 
-def _checked(rule: Callable[[Any], Any], primals: Sequence[Tensor], derivative: Any) -> Any:
+def _checked(rule: Callable[[Any], Any], primals: Sequence[Tensor], derivative: object) -> Any:
     results = rule(derivative)
     if not _is_finite(results):
         given = derivative if type(derivative) is Masked else dense(derivative)

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Self
 from autotape._backends import timed
 from autotape._compiler.graph import Graph, Value
 from autotape._compiler.origins import Origin, Watching, origin
+from autotape._core import Op, Tensor
 from autotape._core.context import BoundRule, Compute, no_scopes
 from autotape._core.links import TapeTensor
-from autotape._core.op import Op, Params, outputs_of
+from autotape._core.op import outputs_of
 from autotape._core.shapes import size_in_bytes
-from autotape._core.tensor import Tensor
+from autotape._core.types import Params, Result, Values
 from autotape._function.program import Program, call
 
 EVENT_LIMIT = 500_000  # the timeline stops here; the totals go on
@@ -69,7 +70,7 @@ class _Profiler(Watching):
             totals[key] = before[0] + calls, before[1] + time, before[2] + size
 
     def _note(
-        self, totals: Any, name: str, key: Key, calls: int, start: int, stop: int, size: int
+        self, totals: object, name: str, key: Key, calls: int, start: int, stop: int, size: int
     ) -> None:
         self._add(totals, key, calls, stop - start, size)
         if len(self.events) < EVENT_LIMIT:
@@ -78,7 +79,7 @@ class _Profiler(Watching):
                 self.threads[thread] = threading.current_thread().name
             self.events.append(_Event(name, key, start, stop, size, thread))
 
-    def around(self, op: Op, values: Sequence[Any], params: Params, proceed: Compute) -> Any:
+    def around(self, op: Op, values: Values, params: Params, proceed: Compute) -> Result:
         source = origin()
         with no_scopes():
             if op is call:
@@ -97,7 +98,7 @@ class _Profiler(Watching):
     def tangent(self, op: Op, outputs: Sequence[Tensor], rule: BoundRule) -> BoundRule:
         return super().tangent(op, outputs, partial(self._counted, rule))
 
-    def _counted(self, rule: BoundRule, derivative: Any) -> Any:
+    def _counted(self, rule: BoundRule, derivative: object) -> Any:
         line, phase, name = origin()
         self._add(self.ops, (str(name), phase, line), 1)
         return rule(derivative)

@@ -6,13 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from autotape._autodiff.boundary import as_result, deliver
-from autotape._core import nests
+from autotape._core import ArgumentError, Op, Spec, Variable, nests
 from autotape._core.context import current
-from autotape._core.errors import ArgumentError
 from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec
-from autotape._core.variable import Variable
+from autotape._core.types import Array, Arrays, Nest
 from autotape._ops.joining import join
 from autotape._ops.linear import reshape, zeros
 from autotape._ops.structure import cast
@@ -20,11 +17,11 @@ from autotape.distributed import _ops as ops
 from autotape.distributed._world import size
 
 
-def _tensors(leaves: Sequence[Any]) -> list[Array]:
+def _tensors(leaves: Sequence[object]) -> list[Array]:
     return [as_result(x, "a nest that ranks exchange") for x in leaves]
 
 
-def _exchange(op: Op, what: str, tensors: Sequence[Array], **params: Any) -> list[Array]:
+def _exchange(op: Op, what: str, tensors: Arrays, **params: object) -> list[Array]:
     if size() == 1:  # no op, so nothing stands in the compiler's way
         return [x[None].copy() if op is ops.all_gather else x.copy() for x in tensors]
     return list(op(*tensors, what=what, ranks=size(), **params))
@@ -48,7 +45,7 @@ def broadcast(nest: Any, root: int = 0) -> Any:
     return structure.unflatten(deliver(results, leaves))
 
 
-def all_gather(nest: Any) -> Any:
+def all_gather(nest: Nest) -> Nest:
     """Each leaf of `nest` from every rank, stacked on a new first axis in the order of ranks."""
     leaves, structure = nests.flatten(nest)
     if any(isinstance(x, IndexedSlices) for x in flatten_gradients(nest)[0]):
@@ -57,7 +54,7 @@ def all_gather(nest: Any) -> Any:
     return structure.unflatten(deliver(results, leaves))
 
 
-def all_reduce(nest: Any, reduction: Literal["sum", "mean"] = "sum") -> Any:
+def all_reduce(nest: Nest, reduction: Literal["sum", "mean"] = "sum") -> Nest:
     """The sum or the mean over ranks of each leaf of `nest`. `None` stays `None`.
 
     Small arrays travel together. An `IndexedSlices` stays sparse: the result lists the rows of

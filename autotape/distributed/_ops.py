@@ -3,15 +3,15 @@
 `what` describes the call, for ranks to compare. `ranks` is the size of the job.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import StateError
-from autotape._core.op import Op, Params, declare
-from autotape._core.shapes import Array, Spec
+from autotape._core import Op, Spec, StateError
+from autotape._core.op import declare
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result, Tangents
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import batch_all, zeros
@@ -22,7 +22,7 @@ _BUCKET_BYTES = 1 << 20  # above this, a message of its own costs less than pack
 _name = cache(str)  # NumPy takes microseconds to name a dtype
 
 
-def _buckets(arrays: Sequence[Any]) -> Iterator[list[int]]:
+def _buckets(arrays: Arrays) -> Iterator[list[int]]:
     """Groups of positions, whose arrays have one dtype and travel as one message."""
     filling: dict[Any, tuple[list[int], int]] = {}
     for i, x in enumerate(arrays):
@@ -38,10 +38,10 @@ def _buckets(arrays: Sequence[Any]) -> Iterator[list[int]]:
     yield from (members for members, _ in filling.values())
 
 
-def _kernel(send: Callable[..., Any]) -> Callable[..., Any]:
+def _kernel(send: Func) -> Func:
     """`send` takes a flat array, and returns a new one whose last axis is as long."""
 
-    def kernel(*operands: Any, what: str, ranks: int, **params: Any) -> tuple[Any, ...]:
+    def kernel(*operands: object, what: str, ranks: int, **params: object) -> tuple[Any, ...]:
         if ranks != size():
             raise StateError(f"this function was traced for {ranks} ranks, and runs on {size()}")
         arrays = [np.asarray(x) for x in operands]
@@ -85,20 +85,20 @@ def _stack(flat: Any) -> Any:
 def _collective(name: str, send: Any, own_part: Callable[..., Array], stacks: bool = False) -> Op:
     """Each is linear. Its transpose sums over ranks, of which this rank keeps `own_part`."""
 
-    def infer(*specs: Spec, ranks: int, **params: Any) -> tuple[Spec, ...]:
+    def infer(*specs: Spec, ranks: int, **params: object) -> tuple[Spec, ...]:
         return tuple(Spec((ranks, *x.shape), x.dtype) for x in specs) if stacks else specs
 
-    def batch(op: Op, mapped: Sequence[bool], *operands: Array, **params: Any) -> tuple[Array, ...]:
+    def batch(op: Op, mapped: Flags, *operands: Array, **params: Any) -> tuple[Array, ...]:
         results = op(*batch_all(mapped, operands), **params)
         return tuple(move_axis(x, 1, 0) for x in results) if stacks else results
 
     # Zeros stand in for what is missing, because another rank may have it.
-    def jvp(tangents: Sequence[Any], out: Any, inputs: Sequence[Any], params: Params) -> Any:
+    def jvp(tangents: Tangents, out: Result, inputs: Arrays, params: Params) -> Result:
         filled = [zeros(x) if t is None else t for t, x in zip(tangents, inputs)]
         results = op(*filled, **{**params, "what": f"the tangent of {params['what']}"})
         return tuple(t if t.dtype.kind in "fc" else None for t in results)
 
-    def vjp(g: Any, wanted: int, out: Any, inputs: Sequence[Any], params: Params) -> Any:
+    def vjp(g: Cotangent, wanted: int, out: Result, inputs: Arrays, params: Params) -> Any:
         filled = [zeros(y) if term is None else term for term, y in zip(g, out)]
         what = f"the gradient of {params['what']}"
         totals = all_reduce(*filled, what=what, ranks=params["ranks"])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import AutotapeError, ShapeError, StateError, require
+from autotape._core import AutotapeError, ShapeError, StateError, require
 from autotape.distributed import _launcher as launcher
 
 _FINISHED = "has reached the end of its program"

@@ -10,8 +10,8 @@ from autotape._compiler.dimensions import specialise
 from autotape._compiler.graph import Builder, Graph, Node, Value
 from autotape._compiler.pipeline import run_passes
 from autotape._compiler.tracing import trace_flat
-from autotape._core.errors import ArgumentError, StateError
-from autotape._core.shapes import Array
+from autotape._core import ArgumentError, StateError
+from autotape._core.types import Array, Func
 from autotape._function.function import Function
 from autotape._function.variants import Variant
 from autotape._ops.indexing import setitem
@@ -21,7 +21,7 @@ from autotape.numpy._conversion import array
 class Traced:
     """A new trace of `f`, with the options of `f` if that is a compiled function or method."""
 
-    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def __init__(self, f: Func, args: tuple[Any, ...]) -> None:
         function, options = Function(f, "numpy", None), getattr(f, "__func__", f)
         if isinstance(options, Function):
             function._signature, function._passes = options._signature, options._passes
@@ -53,7 +53,7 @@ def _with_whole_updates(variant: Variant) -> Graph:
     return Graph(graph.inputs, graph.nodes + builder.nodes, results + updates)
 
 
-def trace(f: Callable[..., Any], /, *args: Any, optimise: bool = True) -> Graph:
+def trace(f: Function, /, *args: object, optimise: bool = True) -> Graph:
     """The graph of `f(*args)`, after the passes unless `optimise` is false. Nothing is assigned.
 
     Its inputs are the arrays and floats in `args`, then the tensors and variables that `f` reads.
@@ -69,7 +69,7 @@ def trace(f: Callable[..., Any], /, *args: Any, optimise: bool = True) -> Graph:
     return traced.optimised() if optimise else traced.graph
 
 
-def to_stablehlo(f: Callable[..., Any], /, *args: Any) -> str:
+def to_stablehlo(f: Function, /, *args: object) -> str:
     """The StableHLO text of `f(*args)`, with the inputs and outputs of `trace(f, *args)`.
 
     If the function has guards, computed indices or other checks, there is one more output: an int32

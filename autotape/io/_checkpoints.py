@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import ArgumentError, StateError, Tensor, Variable
 from autotape._core.context import current
-from autotape._core.errors import ArgumentError, StateError
 from autotape._core.foreign import concrete
 from autotape._core.reading import read
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.types import Nest
 from autotape._storage import Location, read_file, write_file
 from autotape.io._format import Arrays, CheckpointError, decode, encode
 from autotape.io._naming import NUMBERS, Layout, Place, rebuild
@@ -39,13 +38,13 @@ def _reading(url: Location) -> Iterator[None]:
         raise CheckpointError(f"cannot read {url}: its metadata is damaged ({error!r})") from None
 
 
-def _value(name: str, leaf: Any) -> Any:
+def _value(name: str, leaf: object) -> Any:
     if isinstance(leaf, np.ma.MaskedArray):
         raise CheckpointError(f"{name!r} is a masked array; save its .data and its .mask apart")
     return np.asarray(concrete(read(leaf), "Saving") if isinstance(leaf, Tensor) else leaf)
 
 
-def save(url: Location, nest: Any, *, storage_options: dict[str, Any] | None = None) -> None:
+def save(url: Location, nest: Nest, *, storage_options: dict[str, Any] | None = None) -> None:
     """Write a nest of variables, tensors, arrays, numbers, optimizers and generators to one file.
 
     A leaf is named by its keys, joined with dots. The file is replaced in one step, so a crash or
@@ -71,7 +70,7 @@ def load(url: Location, *, storage_options: dict[str, Any] | None = None) -> Any
 
 def restore(
     url: Location,
-    nest: Any,
+    nest: Nest,
     *,
     partial: bool = False,
     storage_options: dict[str, Any] | None = None,

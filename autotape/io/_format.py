@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, AutotapeError, require
-from autotape._core.shapes import NDArray
+from autotape._core import ArgumentError, AutotapeError, require
+from autotape._core.types import NDArray
 
 Arrays = dict[str, NDArray]
 
@@ -44,7 +44,7 @@ def _checksum(arrays: Arrays) -> str:
     return f"{total:08x}"
 
 
-def encode(arrays: Arrays, structure: Any) -> bytes:
+def encode(arrays: Arrays, structure: object) -> bytes:
     stored, pairs = {}, []
     for name, array in arrays.items():
         array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")

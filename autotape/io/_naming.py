@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape._core import nests
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError, Tensor, Variable, nests
 from autotape._core.indexed_slices import IndexedSlices
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.types import Nest
 from autotape.io._format import Arrays, CheckpointError
 from autotape.optim import Optimizer
 from autotape.random import Generator
@@ -30,7 +28,7 @@ def _name(path: Path) -> str:
     return ".".join(map(str, path)) if path else "value"
 
 
-def _children(nest: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
+def _children(nest: Nest) -> tuple[str, list[tuple[Any, Any]]] | None:
     """What `load` makes of a container, and its keys and children; `None` for a leaf."""
     if isinstance(nest, Mapping):
         return "dict", list(nest.items())
@@ -50,7 +48,7 @@ class Layout:
     `surplus` are the slots that it has for other variables.
     """
 
-    def __init__(self, nest: Any, stored: Arrays | None = None) -> None:
+    def __init__(self, nest: Nest, stored: Arrays | None = None) -> None:
         self.places: dict[str, Place] = {}
         self.surplus: list[Variable] = []
         self._optimizers: list[tuple[Path, Optimizer, dict[str, Any]]] = []
@@ -88,11 +86,7 @@ class Layout:
         return {"number" if type(place.leaf) in NUMBERS else "array": name}
 
     def _trained(
-        self,
-        path: Path,
-        optimizer: Optimizer,
-        names: dict[Variable, str],
-        stored: Arrays | None,
+        self, path: Path, optimizer: Optimizer, names: dict[Variable, str], stored: Arrays | None
     ) -> dict[str, Variable]:
         slots = {variable: each for variable, each in optimizer._slots.items() if each}
         if not slots.keys() <= names.keys():

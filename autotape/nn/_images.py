@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._ops.indexing import getitem
-from autotape._ops.joining import join
-from autotape._ops.linear import reshape
-from autotape._ops.products import product
-from autotape._ops.structure import cast
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.types import Array
+from autotape._ops import primitives as ops
 from autotape.nn._activations import floats, widened
 
 
@@ -36,7 +32,7 @@ def _pair(given: Any, what: str, least: int = 1) -> tuple[int, int]:
     return first, second
 
 
-def _sweep(length: int, size: int, stride: int, dilation: int, padding: Any) -> _Sweep:
+def _sweep(length: int, size: int, stride: int, dilation: int, padding: object) -> _Sweep:
     span = (size - 1) * dilation + 1
     if not isinstance(padding, str):
         before, after = _pair(padding, "padding", least=0)
@@ -71,7 +67,7 @@ def _padded(x: Array, rows: _Sweep, columns: _Sweep, fill: float) -> Array:
 
 
 def _part(x: Array, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
-    return getitem(x, index=(..., rows, columns, slice(None)))
+    return ops.getitem(x, index=(..., rows, columns, slice(None)))
 
 
 def conv2d(x: Any, kernel: Any, stride: Any = 1, padding: Any = "valid", dilation: Any = 1) -> Any:
@@ -93,14 +89,14 @@ def conv2d(x: Any, kernel: Any, stride: Any = 1, padding: Any = "valid", dilatio
     rows, columns = _sweeps(x, kernel.shape[:2], stride, padding, dilation)
     x = _padded(x, rows, columns, 0)
     # One axis at a time takes fewer slices, and the large copy moves long runs.
-    x = join([_part(x, columns=tap) for tap in columns.taps], x.ndim - 1)
-    patches = join([_part(x, rows=tap) for tap in rows.taps], x.ndim - 1)
-    return product(patches, reshape(kernel, shape=(patches.shape[-1], kernel.shape[3])))
+    x = ops.join([_part(x, columns=tap) for tap in columns.taps], x.ndim - 1)
+    patches = ops.join([_part(x, rows=tap) for tap in rows.taps], x.ndim - 1)
+    return ops.product(patches, ops.reshape(kernel, shape=(patches.shape[-1], kernel.shape[3])))
 
 
 def max_pool2d(
-    x: Any, size: Any, stride: Any = None, padding: Any = "valid", dilation: Any = 1
-) -> Any:
+    x: Array, size: object, stride: object = None, padding: object = "valid", dilation: object = 1
+) -> Array:
     """The largest element of each window of `size`. Ties share the derivative equally.
 
     `stride` defaults to `size`. The other arguments are those of `conv2d`; padding never wins.
@@ -113,14 +109,14 @@ def max_pool2d(
 
 
 def avg_pool2d(
-    x: Any, size: Any, stride: Any = None, padding: Any = "valid", dilation: Any = 1
-) -> Any:
+    x: Array, size: object, stride: object = None, padding: object = "valid", dilation: object = 1
+) -> Array:
     """The mean of each window, as for `max_pool2d`. Padding does not count towards a mean."""
     x = floats(x)
     rows, columns = _sweeps(x, size, size if stride is None else stride, padding, dilation)
     counts = _window_sums(np.ones((*map(int, x.shape[-3:-1]), 1)), rows, columns)
     sums = _window_sums(widened(x), rows, columns)
-    return cast(sums / cast(counts, sums.dtype), x.dtype)
+    return ops.cast(sums / ops.cast(counts, sums.dtype), x.dtype)
 
 
 def _window_sums(x: Array, rows: _Sweep, columns: _Sweep) -> Array:

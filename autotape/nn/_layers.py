@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from autotape import random
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.tensor import Tensor
+from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.types import Array, ArrayLike, AxisLike
 from autotape._ops.elementwise import where
 from autotape._ops.structure import cast, swap_last
 from autotape.nn._activations import floats, softmax, widened
@@ -14,8 +14,8 @@ from autotape.numpy._conversion import array, operand
 
 
 def layer_norm(
-    x: Any, scale: Any = None, offset: Any = None, axis: Any = -1, eps: float = 1e-5
-) -> Any:
+    x: Array, scale: Array = None, offset: Any = None, axis: AxisLike = -1, eps: float = 1e-5
+) -> Array:
     """`x` with mean 0 and variance 1 along `axis`, then times `scale`, plus `offset`."""
     x = floats(x)
     wide = widened(x)
@@ -27,8 +27,8 @@ def layer_norm(
 
 
 def dropout(
-    x: Any, rate: Any, training: bool = True, generator: random.Generator | None = None
-) -> Any:
+    x: ArrayLike, rate: Any, training: bool = True, generator: random.Generator | None = None
+) -> Array:
     """`x` with each element zeroed with probability `rate`, and the rest scaled to keep the mean.
 
     The draw comes from `generator`, or else from `at.random`. Unless `training`, `x` is unchanged.
@@ -46,12 +46,12 @@ def attention(
     query: Any,
     key: Any,
     value: Any,
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     *,
-    bias: Any = None,
+    bias: ArrayLike | None = None,
     causal: bool = False,
-    scale: Any = None,
-) -> Any:
+    scale: ArrayLike | None = None,
+) -> Array:
     """`softmax(scale * query @ key.mT + bias) @ value`, with batches and heads on leading axes.
 
     The shapes are `(..., queries, depth)`, `(..., keys, depth)` and `(..., keys, width)`. `scale`

@@ -1,11 +1,10 @@
 """Cross-entropies, computed from logits. Each gives a loss for each example."""
 
-from typing import Any
-
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array, same_shape
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.shapes import same_shape
+from autotape._core.types import Array, ArrayLike
 from autotape._ops.elementwise import refuse_where, where
 from autotape._ops.structure import cast
 from autotape.nn._activations import floats, log_softmax, softplus
@@ -18,7 +17,7 @@ def _one_hot(labels: Array, count: int) -> Array:
     return labels[..., None] == np.arange(count)
 
 
-def cross_entropy(logits: Any, labels: Any) -> Any:
+def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     """The cross-entropy of `softmax(logits)`, whose last axis runs over the classes.
 
     `labels` holds the number of each example's class, or, with the shape of `logits`, the
@@ -42,7 +41,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     return -np.sum(where(_one_hot(labels, int(logits.shape[-1])), log_softmax(logits), 0), axis=-1)
 
 
-def binary_cross_entropy(logits: Any, labels: Any) -> Any:
+def binary_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     """The cross-entropy of `sigmoid(logits)`, given `labels` from 0 to 1 of the same shape."""
     logits, labels = floats(logits), array(labels)
     if labels.ndim and not same_shape(labels.shape, logits.shape):

@@ -7,44 +7,9 @@ functions return new floating-point arrays as tensors. Names with no derivative 
 
 import numpy as _numpy
 
-from autotape.numpy import (  # noqa: F401 (each registers its functions)
-    _absent,
-    _applying,
-    _attributes,
-    _creation,
-    _diagonals,
-    _elementwise,
-    _fourier,
-    _histograms,
-    _inspecting,
-    _joining,
-    _leaving,
-    _methods,
-    _namespace,
-    _nan_reductions,
-    _norms,
-    _padding,
-    _polynomials,
-    _predicates,
-    _products,
-    _quantiles,
-    _reductions,
-    _solving,
-    _sorting,
-    _spectra,
-    _statistics,
-    _ufunc_methods,
-    fft,
-    linalg,
-)
+from autotape.numpy import _namespace
 from autotape.numpy._iterating import ndenumerate, nditer  # noqa: F401 (`mirror` exports them)
-from autotape.numpy._stand_ins import (  # noqa: F401 (`mirror` exports them)
-    c_,
-    mgrid,
-    ndarray,
-    ogrid,
-    r_,
-    vectorize,
-)
+from autotape.numpy._stand_ins import c_, mgrid, ndarray, ogrid, r_, vectorize  # noqa: F401 (`mirror` exports them)
 
+_namespace.import_files(__name__)
 __getattr__ = _namespace.mirror(_numpy, globals())

@@ -5,7 +5,7 @@ Each is a descriptor of its own, since a `__getattr__` would slow every read of 
 
 from typing import Any, NoReturn
 
-from autotape._core.tensor import Tensor
+from autotape._core import Tensor
 from autotape.numpy._methods import define, method
 
 _USE_A_TAPE = (
@@ -34,7 +34,7 @@ class _Absent:
     def __init__(self, name: str, cure: str) -> None:
         self.message = f"a tensor has no attribute {name!r}. {cure}"
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> Any:
         if instance is None:  # tools that document a class read all its attributes
             return self
         raise AttributeError(self.message)
@@ -45,7 +45,7 @@ def __dir__(self: Tensor) -> list[str]:
     return [name for name in object.__dir__(self) if name not in _CURES]
 
 
-def _no_new_shape(self: Tensor, shape: Any) -> NoReturn:
+def _no_new_shape(self: Tensor, shape: object) -> NoReturn:
     raise AttributeError("the shape of a tensor cannot be assigned. Write x = x.reshape(shape).")
 
 

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor
 from autotape._core.foreign import home_of
 from autotape._core.hooks import hooks
 from autotape._core.reading import plain_data
-from autotape._core.shapes import Array, read_only
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import read_only
+from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._core.views import is_read_only, is_scalar, view, view_of
-from autotape._ops import linear, structure
-from autotape._ops.elementwise import imag, real
-from autotape._ops.stepwise import from_parts
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import Deferred, check_cast, tensor
 from autotape.numpy._creation import asarray
 from autotape.numpy._dispatch import call, store
@@ -39,23 +37,23 @@ def _transpose(self: Tensor, *axes: Any) -> Any:
 
 
 @method
-def _copy(self: Tensor, order: str = "C") -> Any:
+def _copy(self: Tensor, order: str = "C") -> Array:
     """A tensor with the same value and derivative, which later writes to either leave alone."""
-    return tensor(structure.copy(self, order=as_order(order)))
+    return tensor(ops.copy(self, order=as_order(order)))
 
 
 @method
-def _flatten(self: Tensor, order: str = "C") -> Any:
+def _flatten(self: Tensor, order: str = "C") -> Array:
     """As `np.ravel`, but never a view."""
-    return structure.identity(ravel(self, order))
+    return ops.identity(ravel(self, order))
 
 
 @method
 def _astype(
     self: Tensor,
-    dtype: Any,
+    dtype: DTypeLike,
     order: str = "K",
-    casting: Any = "unsafe",
+    casting: str = "unsafe",
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
@@ -65,11 +63,11 @@ def _astype(
         return plain_data(self, f".astype({dtype})").astype(dtype, order)
     if not copy:
         return asarray(self, dtype, order)
-    return structure.astype(self if order == "K" else _copy(self, order), dtype=dtype)
+    return ops.astype(self if order == "K" else _copy(self, order), dtype=dtype)
 
 
 @method
-def _view(self: Tensor, dtype: Any = None) -> Any:
+def _view(self: Tensor, dtype: DTypeLike | None = None) -> Array:
     """A view of the whole tensor. Derivatives flow between complex numbers and pairs of reals."""
     if dtype is None or getattr(dtype, "__name__", None) == "ndarray" or self.dtype == dtype:
         return get_item(self, ...)
@@ -81,15 +79,15 @@ def _view(self: Tensor, dtype: Any = None) -> Any:
 def _recast(x: Array) -> Array:
     """Complex numbers as pairs of reals along the last axis, or the reverse."""
     if x.dtype.kind == "c":
-        pairs = stack([real(x), imag(x)], -1)
-        return linear.reshape(pairs, shape=(*x.shape[:-1], 2 * x.shape[-1]))
+        pairs = stack([ops.real(x), ops.imag(x)], -1)
+        return ops.reshape(pairs, shape=(*x.shape[:-1], 2 * x.shape[-1]))
     if x.shape[-1] % 2:
         raise ShapeError(f"the last axis of shape {x.shape} does not hold pairs")
-    return from_parts(x[..., ::2], x[..., 1::2])
+    return ops.from_parts(x[..., ::2], x[..., 1::2])
 
 
 @method
-def _conj(self: Tensor) -> Any:
+def _conj(self: Tensor) -> Array:
     """The complex conjugate; as in NumPy, a real tensor is its own."""
     return np.conjugate(self) if self.dtype.kind == "c" else self
 
@@ -104,13 +102,13 @@ def _clip(self: Tensor, min: Any = None, max: Any = None, out: Any = None, **opt
 
 
 @method
-def _compress(self: Tensor, condition: Any, *args: Any, **options: Any) -> Any:
+def _compress(self: Tensor, condition: ArrayLike, *args: object, **options: object) -> Array:
     """As `np.compress`."""
     return call(np.compress, (condition, self, *args), options)
 
 
 @method
-def _fill(self: Tensor, value: Any) -> None:
+def _fill(self: Tensor, value: object) -> None:
     """Write one value everywhere."""
     set_item(self, ..., value)
 
@@ -134,13 +132,13 @@ def _tobytes(self: Tensor, order: str = "C") -> bytes:
 
 
 @method
-def _tofile(self: Tensor, *args: Any, **options: Any) -> None:
+def _tofile(self: Tensor, *args: object, **options: object) -> None:
     """As `ndarray.tofile`."""
     plain_data(self, ".tofile()").tofile(*args, **options)
 
 
 @method
-def _to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
+def _to_device(self: Tensor, device: object, /, *, stream: object = None) -> Tensor:
     """A differentiable copy on a device of `at.runtime`; the tensor itself if it is there."""
     if device == self.device:
         return self
@@ -170,12 +168,12 @@ class Flat(Deferred):
     def _coordinates(self, i: int) -> tuple[Any, ...]:
         return np.unravel_index(range(len(self))[i], self.base.shape)
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         if type(key) is int:
             return get_item(self.base, self._coordinates(key))
-        return structure.identity(get_item(ravel(self.base), key))
+        return ops.identity(get_item(ravel(self.base), key))
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def __setitem__(self, key: object, values: ArrayLike) -> None:
         if type(key) is int:
             set_item(self.base, self._coordinates(key), values)
         else:
@@ -187,16 +185,12 @@ class Flat(Deferred):
     def as_operand(self) -> Array:
         return self.copy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.copy(), dtype)
 
 
-def _comparison(name: str) -> Any:
-    return lambda self, other: getattr(self.copy(), name)(other)
-
-
 for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
-    setattr(Flat, _name, _comparison(_name))
+    setattr(Flat, _name, lambda self, other, name=_name: getattr(self.copy(), name)(other))
 
 
 def _flags(self: Tensor) -> Any:
@@ -227,7 +221,7 @@ for _name, _attribute in {
 
 
 @method
-def __round__(self: Tensor, ndigits: int | None = None) -> Any:
+def __round__(self: Tensor, ndigits: int | None = None) -> Array:
     return int(np.rint(self)) if ndigits is None else np.round(self, ndigits)
 
 
@@ -246,17 +240,17 @@ def _is_integer(self: Tensor) -> bool:
 
 
 @method
-def __contains__(self: Tensor, value: Any) -> bool:
+def __contains__(self: Tensor, value: object) -> bool:
     return bool(np.any(self == value))
 
 
 @method
-def __copy__(self: Tensor) -> Any:
+def __copy__(self: Tensor) -> Array:
     return tensor(self) if type(self) is Tensor else type(self)(*self.__reduce__()[1])
 
 
 @method
-def __deepcopy__(self: Tensor, memo: Any) -> Any:
+def __deepcopy__(self: Tensor, memo: object) -> Array:
     return __copy__(self)
 
 

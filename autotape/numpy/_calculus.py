@@ -5,13 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._ops import convolution
-from autotape._ops.elementwise import conj, isfinite, isinf, nonzero_or_one, where
-from autotape._ops.joining import join
-from autotape._ops.linear import expand
-from autotape._ops.structure import cast, on_axis, stop_gradient
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._elementwise import inexact
@@ -33,7 +29,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     if len(parts := [array(x) for x in (prepend, a, append) if x is not None]) > 1:
         layer = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        a = join([x if x.ndim else expand(x, layer) for x in parts], axis)
+        a = ops.join([x if x.ndim else ops.expand(x, layer) for x in parts], axis)
     for _ in range(n):
         later, earlier = _cut(a, axis, 1, None), _cut(a, axis, None, -1)
         a = later != earlier if a.dtype == bool else later - earlier
@@ -41,10 +37,10 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+def ediff1d(ary: Array, to_end: object = None, to_begin: object = None) -> Array:
     a = ravel(ary)
     parts = [ravel(x) for x in (to_begin, a[1:] - a[:-1], to_end) if x is not None]
-    return join([cast(check_cast(x, a.dtype, "same_kind"), a.dtype) for x in parts], 0)
+    return ops.join([ops.cast(check_cast(x, a.dtype, "same_kind"), a.dtype) for x in parts], 0)
 
 
 def _slope(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
@@ -56,7 +52,7 @@ def _slope(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
             f"coordinates of shape {spacing.shape} do not fit axis {axis} of {f.shape}"
         )
     if np.ndim(spacing):
-        steps = on_axis(diff(inexact(spacing)), f.ndim, axis)
+        steps = ops.on_axis(diff(inexact(spacing)), f.ndim, axis)
         chords = diff(f, axis=axis) / steps
         left, right = steps[:-1], steps[1:]
         bends = diff(chords, axis=axis) / (left + right)
@@ -72,7 +68,7 @@ def _slope(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
         if edge_order == 2:
             first = 2 * first - _cut(middle, axis, None, 1)
             last = 2 * last - _cut(middle, axis, -1, None)
-    return cast(join([first, middle, last], axis), f.dtype)
+    return ops.cast(ops.join([first, middle, last], axis), f.dtype)
 
 
 @implements(np.gradient)
@@ -89,13 +85,13 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 @implements(np.trapezoid, *if_present("trapz"))
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     y = array(y)
     own_axis = normalize_axis_index(axis, y.ndim)
     if x is None:
         widths = operand(dx)
     elif (x := array(x)).ndim == 1:
-        widths = on_axis(diff(x), y.ndim, own_axis)
+        widths = ops.on_axis(diff(x), y.ndim, own_axis)
     else:
         widths = diff(x, axis=axis)
     return np.sum(widths * (_cut(y, own_axis, 1, None) + _cut(y, own_axis, None, -1)) / 2.0, axis)
@@ -106,24 +102,24 @@ def _one_period(x: Array, xp: Array, fp: Array, period: Array) -> tuple[Array, A
     xp = xp % period
     order = np.argsort(xp)
     xp, fp = take(xp, order), take(fp, order)
-    wider = join([xp[-1:] - period, xp, xp[:1] + period], 0)
-    return x % period, wider, join([fp[-1:], fp, fp[:1]], 0)
+    wider = ops.join([xp[-1:] - period, xp, xp[:1] + period], 0)
+    return x % period, wider, ops.join([fp[-1:], fp, fp[:1]], 0)
 
 
 def _between(low: Array, high: Array, part: Array) -> Array:
     """A point on a line. It is exact at each end, even if the other is infinite or NaN."""
-    from_high = (part == 1) | (isinf(low) & (part > 0))
-    part, rise = where(from_high, part - 1, part), high - low
-    is_idle = ~isfinite(rise) & ((part == 0) | (low == high))
-    return where(from_high, high, low) + part * where(is_idle, 0, rise)
+    from_high = (part == 1) | (ops.isinf(low) & (part > 0))
+    part, rise = ops.where(from_high, part - 1, part), high - low
+    is_idle = ~ops.isfinite(rise) & ((part == 0) | (low == high))
+    return ops.where(from_high, high, low) + part * ops.where(is_idle, 0, rise)
 
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: Array, xp: Array, fp: Array, left: object = None, right: object = None, period: Any = None
 ) -> Array:
-    x, xp, fp = cast(array(x), float), cast(array(xp), float), array(fp)
-    fp = cast(fp, complex if fp.dtype.kind == "c" else float)
+    x, xp, fp = ops.cast(array(x), float), ops.cast(array(xp), float), array(fp)
+    fp = ops.cast(fp, complex if fp.dtype.kind == "c" else float)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}")
     if period is not None:
@@ -132,15 +128,17 @@ def interp(
     below, above = x < xp[0], x > xp[-1]
     inside = fp[0]
     if len(xp) > 1:
-        i = np.searchsorted(stop_gradient(xp[1:-1]), x, "right")
+        i = np.searchsorted(ops.stop_gradient(xp[1:-1]), x, "right")
         start, gap = take(xp, i), take(diff(xp), i)
-        part = (where(below | above, start, x) - start) / nonzero_or_one(gap)
-        inside = _between(take(fp, i), take(fp[1:], i), where(gap == 0, 1, part))
+        part = (ops.where(below | above, start, x) - start) / ops.nonzero_or_one(gap)
+        inside = _between(take(fp, i), take(fp[1:], i), ops.where(gap == 0, 1, part))
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
-    return cast(where(below, operand(left), where(above, operand(right), inside)), fp.dtype)
+    return ops.cast(
+        ops.where(below, operand(left), ops.where(above, operand(right), inside)), fp.dtype
+    )
 
 
-def _signal(x: Any) -> Array:
+def _signal(x: ArrayLike) -> Array:
     if (x := at_least(x, 1)).ndim != 1 or not x.size:
         raise ShapeError(f"a signal must be a vector that is not empty, but its shape is {x.shape}")
     return x
@@ -150,8 +148,8 @@ def _convolved(a: Array, v: Array, mode: str, leans_right: bool = False) -> Arra
     if mode not in ("full", "same", "valid"):
         raise ArgumentError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
     longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
-    part = convolution.numpy_mode(longer, shorter, "valid" if mode == "valid" else "full")
-    result = convolution.convolve(longer, shorter, **part)
+    part = ops.numpy_mode(longer, shorter, "valid" if mode == "valid" else "full")
+    result = ops.convolve(longer, shorter, **part)
     if mode != "same":
         return result
     start = (len(shorter) - 1 + leans_right) // 2
@@ -159,11 +157,11 @@ def _convolved(a: Array, v: Array, mode: str, leans_right: bool = False) -> Arra
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     return _convolved(_signal(a), _signal(v), mode)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     a, v = _signal(a), _signal(v)
-    return _convolved(a, conj(v[::-1]), mode, leans_right=len(a) < len(v))
+    return _convolved(a, ops.conj(v[::-1]), mode, leans_right=len(a) < len(v))

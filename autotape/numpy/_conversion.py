@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import ArgumentError, ShapeError, Spec, Tensor
 from autotape._core.context import current
-from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.foreign import is_weak
 from autotape._core.hooks import hooks
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.nests import map_leaves
-from autotape._core.shapes import Array, Spec, UnknownDimension
-from autotape._core.tensor import Tensor, data_of, wrap
+from autotape._core.shapes import UnknownDimension
+from autotape._core.tensor import data_of, wrap
+from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._core.views import as_array
-from autotape._ops import joining, linear, structure
-from autotape._ops.indexing import add_at
+from autotape._ops import primitives as ops
 
 
 class Deferred:
@@ -28,21 +28,21 @@ class Deferred:
 _OURS = (Tensor, IndexedSlices, UnknownDimension, Deferred)
 
 
-def holds_tensor(x: Any) -> bool:
+def holds_tensor(x: Array) -> bool:
     if isinstance(x, list | tuple):
         return any(type(item) not in RAW_TYPES and holds_tensor(item) for item in x)
     return isinstance(x, _OURS)
 
 
-def operand(x: Any) -> Array:
+def operand(x: Array) -> Array:
     """A tensor, an ndarray or a scalar. Python's scalars stay as they are, weakly typed."""
     if type(x) in RAW_TYPES or isinstance(x, Tensor):
         return x
     if isinstance(x, UnknownDimension | Deferred):
         return x.as_operand()
     if isinstance(x, IndexedSlices):
-        empty = linear.zeros(Spec(x.shape, x.dtype))
-        return add_at(empty, x.values, x.indices, index=())
+        empty = ops.zeros(Spec(x.shape, x.dtype))
+        return ops.add_at(empty, x.values, x.indices, index=())
     if holds_tensor(x):
         return _stacked([array(item) for item in x])
     if isinstance(x, np.ma.MaskedArray | np.matrix):
@@ -50,13 +50,13 @@ def operand(x: Any) -> Array:
     return np.asarray(x)
 
 
-def array(x: Any) -> Array:
+def array(x: Array) -> Array:
     """An operand that has `shape`, `ndim` and `dtype`."""
     if type(x) is Tensor and type(data_of(x)) is np.ndarray:
         return x
     x = operand(x)
     if type(x) is Tensor and is_weak(x):
-        return structure.identity(x)  # a traced Python number gets a dtype of its own too
+        return ops.identity(x)  # a traced Python number gets a dtype of its own too
     return x if hasattr(x, "dtype") else np.asarray(x)[()]
 
 
@@ -71,7 +71,7 @@ def _stacked(parts: list[Array]) -> Array:
     if any(part.shape != parts[0].shape for part in parts):
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ShapeError(f"a list of tensors must be rectangular, but its shapes are {shapes}")
-    return joining.join([linear.reshape(part, shape=(1, *part.shape)) for part in parts], 0)
+    return ops.join([ops.reshape(part, shape=(1, *part.shape)) for part in parts], 0)
 
 
 def constant(data: Any) -> Tensor:
@@ -79,10 +79,10 @@ def constant(data: Any) -> Tensor:
     if not data.ndim:
         data = data[()]
     # A trace must be able to tell what was made inside it from what it captured.
-    return execute(structure.identity, (data,)) if current().interceptors else wrap(data)
+    return execute(ops.identity, (data,)) if current().interceptors else wrap(data)
 
 
-def tensor(x: Any, dtype: Any = None) -> Tensor:
+def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     """A new tensor with a copy of `x`: an array, a scalar, a tensor or a nested list of them.
 
     Derivatives flow from the tensors in `x`, and later writes to either leave the other alone.
@@ -93,7 +93,7 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
     if holds_tensor(x) or isinstance(x, np.ndarray):
         x = operand(x)
     if isinstance(x, Tensor):
-        result = structure.cast(structure.copy(x, order="K"), x.dtype if dtype is None else dtype)
+        result = ops.cast(ops.copy(x, order="K"), x.dtype if dtype is None else dtype)
     else:
         data = np.array(x, dtype)
         if data.dtype.kind not in "biufc":
@@ -107,12 +107,12 @@ def as_mutable(result: Tensor) -> Tensor:
     return result if result.shape else as_array(result)
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: ArrayLike) -> Array:
     """The value of `x`, a tensor or a nest of them, with no derivative flowing through it."""
-    return map_leaves(lambda leaf: structure.stop_gradient(as_tensor(leaf)), x)
+    return map_leaves(lambda leaf: ops.stop_gradient(as_tensor(leaf)), x)
 
 
-def as_tensor(x: Any) -> Tensor:
+def as_tensor(x: ArrayLike) -> Tensor:
     return x if isinstance(x, Tensor) else tensor(x)
 
 

@@ -7,21 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array, DType, dtype_of
-from autotape._core.tensor import Tensor
+from autotape._core import ArgumentError, Tensor
+from autotape._core.shapes import dtype_of
+from autotape._core.types import Array, ArrayLike, DType, DTypeLike
 from autotape._core.views import view
-from autotape._ops import linear
-from autotape._ops import structure as ops
-from autotape._ops.elementwise import refuse_where, where
+from autotape._ops import primitives as ops
 from autotape.numpy import _conversion
-from autotape.numpy._conversion import (
-    as_mutable,
-    as_tensor,
-    holds_tensor,
-    operand,
-    tensor,
-)
+from autotape.numpy._conversion import as_mutable, as_tensor, holds_tensor, operand, tensor
 from autotape.numpy._dispatch import implements, without_rule
 from autotape.numpy._rearranging import as_order, as_shape, at_least, has_order, is_fortran, reshape
 
@@ -59,14 +51,14 @@ implements(np.asfortranarray)(lambda a, dtype=None: at_least(asarray(a, dtype, "
 
 
 @implements(np.asarray_chkfinite)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike | None = None, order: object = None) -> Array:
     a = asarray(a, dtype, order)
-    checked = refuse_where(a, ~np.isfinite(a), message="array must not contain infs or NaNs")
+    checked = ops.refuse_where(a, ~np.isfinite(a), message="array must not contain infs or NaNs")
     return view(a, ops.identity, lambda _, new: new, checked)
 
 
 @implements(np.require)
-def require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
+def require(a: ArrayLike, dtype: DTypeLike | None = None, requirements: Any = None) -> Array:
     flags = {name[0].upper() for name in requirements or ()}
     if not flags <= set("CFAWOE") or flags >= set("CF"):
         raise ArgumentError(f"the requirements {requirements!r} cannot be met")
@@ -76,11 +68,11 @@ def require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: object = None) -> Array:
     return _conversion.array(x).astype(dtype, copy=copy)
 
 
-def _is_numeric(dtype: Any) -> bool:
+def _is_numeric(dtype: DTypeLike) -> bool:
     return np.dtype(dtype).kind in "biufc"
 
 
@@ -92,19 +84,19 @@ def full(
     if not _is_numeric(dtype := dtype_of(value) if dtype is None else dtype):
         return np.full(shape, fill_value, dtype, as_order(order))  # type: ignore[call-overload]
     value = as_tensor(ops.cast(value, dtype))
-    return as_mutable(ops.copy(linear.expand(value, shape), order=as_order(order)))
+    return as_mutable(ops.copy(ops.expand(value, shape), order=as_order(order)))
 
 
 @implements(np.full_like)
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: object = None,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> Array:
     a = _conversion.array(a)
     shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
@@ -120,7 +112,7 @@ def _register_filled(fresh: list[Any], like: list[Any]) -> None:
         return full(shape, element(dtype), None, order)
 
     @implements(*like)
-    def filled_like(a: Any, dtype: Any = None, *args: Any, **options: Any) -> Array:
+    def filled_like(a: Array, dtype: Any = None, *args: Any, **options: Any) -> Array:
         return full_like(a, element(dtype), dtype, *args, **options)
 
 
@@ -129,7 +121,7 @@ _register_filled([np.ones], [np.ones_like])
 
 
 @implements(np.fromiter)
-def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+def fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Array:
     items = list(itertools.islice(iter, None if count < 0 else count))
     if len(items) < count or not _is_numeric(dtype) or not holds_tensor(items):
         return np.fromiter(items, dtype, count)
@@ -137,12 +129,12 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
 
 
 @implements(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(function: Any, shape: Any, *, dtype: DTypeLike = float, **kwargs: Any) -> Any:
     return function(*np.indices(as_shape(shape), dtype), **kwargs)
 
 
 @implements(np.arange)
-def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) -> Array:
+def arange(*bounds: Any, dtype: DTypeLike | None = None, device: Any = None, **named: Any) -> Array:
     """Derivatives reach the start and the step. The stop decides only the length."""
     given = dict(zip(("start", "stop", "step"), bounds)) | named
     if given.get("stop") is None:
@@ -155,32 +147,32 @@ def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) ->
     return ops.cast(np.arange(max(int(np.ceil((stop - start) / step)), 0)) * step + start, dtype)
 
 
-def _floating(*values: Any) -> DType:
+def _floating(*values: Array) -> DType:
     return np.result_type(*values, 1.0)
 
 
 def _with_end(samples: Array, position: int, value: Array) -> Array:
     """`samples`, exactly `value` at a position on the first axis."""
     chosen = np.arange(len(samples)) == position
-    return where(ops.on_axis(chosen, samples.ndim, 0), value, samples)
+    return ops.where(ops.on_axis(chosen, samples.ndim, 0), value, samples)
 
 
-def _finished(samples: Array, dtype: Any, axis: int) -> Array:
+def _finished(samples: Array, dtype: DTypeLike, axis: int) -> Array:
     samples = ops.move_axis(samples, 0, axis)
     return samples if dtype is None else ops.cast(samples, dtype)
 
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> Any:
     if (num := operator.index(num)) < 0:
         raise ArgumentError(f"the number of samples cannot be negative, but it is {num}")
@@ -199,8 +191,8 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any,
-    stop: Any,
+    start: Array,
+    stop: Array,
     num: int = 50,
     endpoint: bool = True,
     base: Any = 10.0,
@@ -220,7 +212,7 @@ def geomspace(
     start, stop = _conversion.array(start), _conversion.array(stop)
     working = _floating(start, stop, np.dtype(dtype))
     start, stop = (
-        refuse_where(ops.cast(x, working), x == 0, message="a geometric sequence has no zero")
+        ops.refuse_where(ops.cast(x, working), x == 0, message="a geometric sequence has no zero")
         for x in (start, stop)
     )
     turn = np.sign(start)  # the sequence is made from a positive start, and then turned back

@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape._core.errors import ShapeError
-from autotape._core.shapes import Array, Spec
+from autotape._core import ShapeError, Spec
+from autotape._core.types import Array, ArrayLike
 from autotape._core.views import view
-from autotape._ops import linear
-from autotape._ops import structure as ops
-from autotape._ops.elementwise import where
-from autotape._ops.indexing import add_at, getitem, setitem
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import permute
@@ -30,17 +27,17 @@ def diagonal_view(a: Array, offset: int, axis1: int, axis2: int, writable: bool)
     indices = _diagonal_indices(a.shape[axis1], a.shape[axis2], offset)
 
     def read(parent: Array) -> Array:
-        return ops.move_axis(getitem(permute(parent, axes), *indices, index=()), 0, -1)
+        return ops.move_axis(ops.getitem(permute(parent, axes), *indices, index=()), 0, -1)
 
     def write(parent: Array, new: Array) -> Array:
-        changed = setitem(permute(parent, axes), ops.move_axis(new, -1, 0), *indices, index=())
+        changed = ops.setitem(permute(parent, axes), ops.move_axis(new, -1, 0), *indices, index=())
         return permute(changed, ops.inverse_permutation(axes))
 
     return view(a, read, write if writable else None)
 
 
 @implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return diagonal_view(array(a), offset, axis1, axis2, writable=False)
 
 
@@ -54,18 +51,18 @@ implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: trace(x, offse
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Array:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     v = array(v)
     if v.ndim == 2:
         return diagonal(v, k)
     if v.ndim != 1:
         raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}")
     n = len(v) + abs(k)
-    return add_at(linear.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
+    return ops.add_at(ops.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Array:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(ravel(v), k)
 
 
@@ -74,12 +71,12 @@ def _lower(m: Array, k: int) -> Array:
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Array:
+def tril(m: ArrayLike, k: int = 0) -> Array:
     m = array(m)
-    return where(_lower(m, k), m, m.dtype.type(0))
+    return ops.where(_lower(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Array:
+def triu(m: ArrayLike, k: int = 0) -> Array:
     m = array(m)
-    return where(~_lower(m, k - 1), m, m.dtype.type(0))
+    return ops.where(~_lower(m, k - 1), m, m.dtype.type(0))

@@ -14,25 +14,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autotape._core.errors import EscapeError, NoRuleError, ShapeError
+from autotape._core import EscapeError, NoRuleError, Op, ShapeError, Tensor
 from autotape._core.execute import execute
 from autotape._core.hooks import FUNCTIONS, LAZY_FUNCTIONS
-from autotape._core.op import Op
 from autotape._core.reading import plain_data
-from autotape._core.shapes import Array, broadcast_shapes, dtype_of, read_only, shape_of
-from autotape._core.tensor import Tensor, data_of
+from autotape._core.shapes import broadcast_shapes, dtype_of, read_only, shape_of
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, DTypeLike, Func
 from autotape._core.views import view_of, write
-from autotape._ops.elementwise import where
-from autotape._ops.indexing import setitem
-from autotape._ops.linear import expand
-from autotape._ops.structure import cast
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import operand
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Func)
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
-def implements(*functions: Any) -> Callable[[F], F]:
+def implements(*functions: object) -> Callable[[F], F]:
     """Register the implementation of functions, ufuncs or `(ufunc, "method")` pairs."""
 
     def register(implementation: F) -> F:
@@ -47,7 +44,7 @@ def if_present(name: str) -> list[Any]:
     return [getattr(np, name)] if hasattr(np, name) else []
 
 
-def lookup(function: Any) -> Callable[..., Any] | None:
+def lookup(function: object) -> Func | None:
     if function not in FUNCTIONS:
         for library, ours in LAZY_FUNCTIONS.items():
             if library in sys.modules:
@@ -80,7 +77,7 @@ def _signature(function: Any, implementation: Any) -> _Signature:
     return _Signature(count, names[count:], keywords, {p.name: p.default for p in theirs})
 
 
-def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(function: object, args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
     """Call a function that is not a ufunc."""
     implementation = FUNCTIONS.get(function) or lookup(function)
     if implementation is None:
@@ -109,7 +106,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return result if out is None else store(out, result, casting="unsafe")
 
 
-def array_ufunc(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
     if method != "__call__":
         return _ufunc_method(ufunc, method, inputs, kwargs)
     implementation = FUNCTIONS.get(ufunc) or lookup(ufunc)
@@ -129,7 +126,7 @@ def array_ufunc(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any)
     return _call_ufunc(ufunc, implementation, inputs, **kwargs)
 
 
-def _on_axes(implementation: Any, axes: Sequence[Any]) -> Callable[..., Any]:
+def _on_axes(implementation: Any, axes: Sequence[Any]) -> Func:
     """A generalised ufunc that works on the given axes of its inputs and result, not the last."""
     cores = [np.ravel(core).tolist() for core in axes]
 
@@ -144,14 +141,14 @@ def _on_axes(implementation: Any, axes: Sequence[Any]) -> Callable[..., Any]:
 
 
 def promoted(
-    ufunc: Any, *inputs: Any, dtype: Any = None, casting: Any = "same_kind"
+    ufunc: Any, *inputs: Any, dtype: DTypeLike | None = None, casting: Any = "same_kind"
 ) -> list[Array]:
     """The inputs in the dtypes that `ufunc` computes in; raises as it would if there are none."""
     operands = [operand(x) for x in inputs]
     given = [type(x) if type(x) in (int, float, complex) else dtype_of(x) for x in operands]
     wanted = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
     loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=wanted, casting=casting)
-    return [cast(x, each) for x, each in zip(operands, loop)]
+    return [ops.cast(x, each) for x, each in zip(operands, loop)]
 
 
 def _call_ufunc(ufunc: Any, implementation: Any, inputs: Sequence[Any], **kwargs: Any) -> Any:
@@ -165,7 +162,7 @@ def _call_ufunc(ufunc: Any, implementation: Any, inputs: Sequence[Any], **kwargs
     outs = kwargs.get("out") or [None] * ufunc.nout
     for result, out in zip(results if ufunc.nout > 1 else [results], outs):
         if mask is not True:
-            result = where(mask, result, result.dtype.type(0) if out is None else out)
+            result = ops.where(mask, result, result.dtype.type(0) if out is None else out)
         outputs.append(result if out is None else store(out, result, casting))
     return tuple(outputs) if ufunc.nout > 1 else outputs[0]
 
@@ -196,7 +193,7 @@ def store(target: Any, value: Array, casting: Any = "same_kind") -> Any:
     shape = shape_of(value)
     if shape != target.shape and broadcast_shapes(shape, target.shape) != target.shape:
         raise ShapeError(f"cannot write a result of shape {shape} into shape {target.shape}")
-    write(target, lambda old: _laid_out_like(old, cast(value, target.dtype)))
+    write(target, lambda old: _laid_out_like(old, ops.cast(value, target.dtype)))
     return target
 
 
@@ -205,8 +202,8 @@ def _laid_out_like(old: Tensor, value: Array) -> Array:
     if isinstance(value, Tensor):
         strides = [getattr(data_of(x), "strides", None) for x in (old, value)]
         if view_of(old) or None in strides or strides[0] == strides[1]:
-            return value if value.shape == old.shape else expand(value, old.shape)
-    return setitem(old, value, index=(...,))
+            return value if value.shape == old.shape else ops.expand(value, old.shape)
+    return ops.setitem(old, value, index=(...,))
 
 
 def full_name(function: Any) -> str:
@@ -222,7 +219,7 @@ def without_rule(
     """NumPy's own result, provided that no derivative is lost."""
     name = full_name(function) + detail
 
-    def plain(x: Any) -> Any:
+    def plain(x: Array) -> Any:
         if isinstance(x, Tensor) and x.dtype.kind in "iu" and not x.shape:
             return x.dtype.type(operator.index(x))  # in a trace, a guard
         if isinstance(x, Tensor):  # read-only, so that a write is refused rather than lost

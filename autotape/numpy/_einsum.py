@@ -13,12 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array, broadcast_shapes
-from autotape._ops.linear import reshape
-from autotape._ops.products import product
-from autotape._ops.reductions import reduce_sum
-from autotape._ops.structure import cast, copy, swap_last
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, DTypeLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast
 from autotape.numpy._diagonals import diagonal_view
 from autotape.numpy._dispatch import implements
@@ -39,7 +37,7 @@ def _spelled(sublist: Any) -> str:
     return "".join("..." if item is ... else _LETTERS[operator.index(item)] for item in sublist)
 
 
-def _from_sublists(arguments: Sequence[Any]) -> tuple[Any, ...]:
+def _from_sublists(arguments: Sequence[object]) -> tuple[Any, ...]:
     output = "->" + _spelled(arguments[-1]) if len(arguments) % 2 else ""
     return ",".join(map(_spelled, arguments[1::2])) + output, *arguments[:-1:2]
 
@@ -99,14 +97,14 @@ def _without_stretched(terms: list[Term]) -> list[Term]:
     for x, labels in terms:
         kept = [i for i, n in enumerate(x.shape) if n == lengths[labels[i]]]
         if len(kept) < x.ndim:
-            x = reshape(x, shape=tuple(x.shape[i] for i in kept))
+            x = ops.reshape(x, shape=tuple(x.shape[i] for i in kept))
         result.append((x, tuple(labels[i] for i in kept)))
     return result
 
 
 def _summed(x: Array, labels: Labels, keep: Collection[int]) -> Term:
     if axis := tuple(i for i, label in enumerate(labels) if label not in keep):
-        x = cast(reduce_sum(x, axis=axis, keepdims=False), x.dtype)
+        x = ops.cast(ops.reduce_sum(x, axis=axis, keepdims=False), x.dtype)
     return x, tuple(label for label in labels if label in keep)
 
 
@@ -115,7 +113,7 @@ def _grouped(term: Term, groups: Sequence[Sequence[int]]) -> Array:
     x, labels = term
     shape = tuple(math.prod([x.shape[labels.index(i)] for i in group]) for group in groups)
     x = permute(x, tuple(labels.index(label) for group in groups for label in group))
-    return x if all(len(group) == 1 for group in groups) else reshape(x, shape=shape)
+    return x if all(len(group) == 1 for group in groups) else ops.reshape(x, shape=shape)
 
 
 def _as_matrices(term: Term, stack: list[int], rows: list[int], columns: list[int]) -> Array:
@@ -124,7 +122,7 @@ def _as_matrices(term: Term, stack: list[int], rows: list[int], columns: list[in
     if len(rows) > 1 and len(columns) > 1 and labels != (*stack, *rows, *columns):
         down, across = (x.shape[labels.index(group[-1])] for group in (rows, columns))
         if type(down) is type(across) is int and across < _SHORT_RUN <= down:
-            return swap_last(_grouped(term, [*outer, columns, rows]))
+            return ops.swap_last(_grouped(term, [*outer, columns, rows]))
     return _grouped(term, [*outer, rows, columns])
 
 
@@ -139,13 +137,13 @@ def contract(first: Term, second: Term, keep: Collection[int]) -> Term:
         labels = (*a_labels, *columns)
         a, b = (_grouped(t, [[i] if i in t[1] else [] for i in labels]) for t in (first, second))
         return _summed(a * b, labels, keep)
-    result = product(
+    result = ops.product(
         _as_matrices(first, stack, rows, inner), _as_matrices(second, stack, inner, columns)
     )
     lengths = dict(zip(a_labels + b_labels, a.shape + b.shape))
     labels = (*stack, *rows, *columns)
     if len(rows) != 1 or len(columns) != 1:
-        result = reshape(result, shape=tuple(lengths[label] for label in labels))
+        result = ops.reshape(result, shape=tuple(lengths[label] for label in labels))
     return result, labels
 
 
@@ -181,11 +179,11 @@ def _contract_all(terms: list[Term], output: Labels) -> Term:
 
 @implements(np.einsum)
 def einsum(
-    *operands: Any,
-    optimize: Any = False,
-    dtype: Any = None,
+    *operands: object,
+    optimize: object = False,
+    dtype: DTypeLike | None = None,
     order: str = "K",
-    casting: Any = "safe",
+    casting: str = "safe",
 ) -> Array:
     subscripts, *given = operands if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [array(x) for x in given]
@@ -194,7 +192,7 @@ def einsum(
     if len(terms) == 1 and len(terms[0][1]) == len(output):  # nothing to add up: a view
         return transpose(terms[0][0], [terms[0][1].index(label) for label in output])
     dtype = np.result_type(*[x.dtype for x in arrays]) if dtype is None else dtype
-    terms = [(cast(check_cast(x, dtype, casting), dtype), labels) for x, labels in terms]
+    terms = [(ops.cast(check_cast(x, dtype, casting), dtype), labels) for x, labels in terms]
     result, labels = _contract_all(_without_stretched(terms), output)
     result = permute(result, tuple(labels.index(label) for label in output))
-    return copy(result, order=order) if order in ("C", "F") else result
+    return ops.copy(result, order=order) if order in ("C", "F") else result

@@ -5,56 +5,51 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, EscapeError
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
+from autotape._core import ArgumentError, EscapeError, Tensor
+from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._core.views import is_scalar, view
-from autotape._ops import elementwise as ops
-from autotape._ops import stepwise, transcendental
-from autotape._ops.indexing import setitem
-from autotape._ops.linear import expand, reshape, zeros
-from autotape._ops.structure import cast, identity, stop_gradient
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements, promoted, store
 from autotape.numpy._indexing import changed_at, get_item, nonzero
 
 
-def inexact(x: Any) -> Array:
+def inexact(x: ArrayLike) -> Array:
     """`x` as an array, in float64 if it holds integers or booleans."""
     x = array(x)
-    return x if x.dtype.kind in "fc" else cast(x, float)
+    return x if x.dtype.kind in "fc" else ops.cast(x, float)
 
 
-implements(np.positive)(identity)
+implements(np.positive)(ops.identity)
 implements(np.sign)(ops.sign)
 implements(np.fabs)(lambda x: ops.absolute(*promoted(np.fabs, x)))
 implements(np.float_power)(lambda x, y: ops.power(*promoted(np.float_power, x, y)))
 implements(np.deg2rad, np.radians)(lambda x: promoted(np.deg2rad, x)[0] * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: promoted(np.rad2deg, x)[0] * (180 / math.pi))
-implements(np.divmod)(lambda x, y: (stepwise.floor_divide(x, y), stepwise.remainder(x, y)))
-implements(np.sinc)(lambda x: transcendental.sinc(inexact(x), order=0))
-implements(np.i0)(lambda x: transcendental.i0(inexact(x), order=0))
-implements(np.fix)(lambda x: stepwise.trunc(array(x)))
+implements(np.divmod)(lambda x, y: (ops.floor_divide(x, y), ops.remainder(x, y)))
+implements(np.sinc)(lambda x: ops.sinc(inexact(x), order=0))
+implements(np.i0)(lambda x: ops.i0(inexact(x), order=0))
+implements(np.fix)(lambda x: ops.trunc(array(x)))
 
 
 @implements(np.round, np.around)
-def round(a: Any, decimals: int = 0) -> Array:
-    return stepwise.round_decimals(array(a), decimals=int(decimals))
+def round(a: ArrayLike, decimals: int = 0) -> Array:
+    return ops.round_decimals(array(a), decimals=int(decimals))
 
 
 @implements(np.modf)
-def modf(x: Any) -> tuple[Array, Array]:
+def modf(x: ArrayLike) -> tuple[Array, Array]:
     (x,) = promoted(np.modf, x)
-    return stepwise.fmod(ops.where(ops.isinf(x), ops.sign(x), x), 1), stepwise.trunc(x)
+    return ops.fmod(ops.where(ops.isinf(x), ops.sign(x), x), 1), ops.trunc(x)
 
 
 @implements(np.frexp)
-def frexp(x: Any) -> tuple[Array, Array]:
-    exponent = stepwise.exponent(x)
-    return stepwise.ldexp(x, -exponent), exponent
+def frexp(x: ArrayLike) -> tuple[Array, Array]:
+    exponent = ops.exponent(x)
+    return ops.ldexp(x, -exponent), exponent
 
 
-def _without_nan(x: Any, y: Any) -> tuple[Array, Array]:
+def _without_nan(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     x, y = operand(x), operand(y)
     return ops.where(ops.isnan(x), y, x), ops.where(ops.isnan(y), x, y)
 
@@ -65,13 +60,13 @@ implements(np.fmin)(lambda x, y: ops.minimum(*_without_nan(x, y)))
 
 @implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
     *,
     min: Any = None,
     max: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ArgumentError("give the bounds as `a_min` and `a_max` or as `min` and `max`")
@@ -86,17 +81,17 @@ def clip(
             # The mask gives a clipped element exactly 0, even if the slope after it is infinite.
             a = ops.where(is_beyond(a, bound), bound, hold(a, bound))
     if low is None and high is None:
-        a = identity(a)
-    return a if dtype is None else cast(a, dtype)
+        a = ops.identity(a)
+    return a if dtype is None else ops.cast(a, dtype)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: Array, copy: bool = True, nan: object = 0.0, posinf: object = None, neginf: object = None
 ) -> Array:
     x = array(x)
     if x.dtype.kind not in "fc":
-        return identity(x) if copy else x
+        return ops.identity(x) if copy else x
 
     def finite(part: Array) -> Array:
         limits = np.finfo(part.dtype)
@@ -105,11 +100,11 @@ def nan_to_num(
             (part == np.inf, limits.max if posinf is None else posinf),
             (part == -np.inf, limits.min if neginf is None else neginf),
         ):
-            part = ops.where(found, cast(operand(value), part.dtype), part)
+            part = ops.where(found, ops.cast(operand(value), part.dtype), part)
         return part
 
     if x.dtype.kind == "c":
-        result = stepwise.from_parts(finite(ops.real(x)), finite(ops.imag(x)))
+        result = ops.from_parts(finite(ops.real(x)), finite(ops.imag(x)))
     else:
         result = finite(x)
     return result if copy else store(x, result)
@@ -120,43 +115,43 @@ def _part(z: Array, read: Any, write: Any) -> Array:
 
 
 @implements(np.real)
-def real(val: Any) -> Array:
+def real(val: ArrayLike) -> Array:
     z = array(val)
     if z.dtype.kind != "c":
-        return z if type(z) is Tensor else identity(z)
-    return _part(z, ops.real, lambda old, new: stepwise.from_parts(new, ops.imag(old)))
+        return z if type(z) is Tensor else ops.identity(z)
+    return _part(z, ops.real, lambda old, new: ops.from_parts(new, ops.imag(old)))
 
 
 @implements(np.imag)
-def imag(val: Any) -> Array:
+def imag(val: ArrayLike) -> Array:
     z = array(val)
     if z.dtype.kind != "c":
         return _part(z, ops.imag, None)
-    return _part(z, ops.imag, lambda old, new: stepwise.from_parts(ops.real(old), new))
+    return _part(z, ops.imag, lambda old, new: ops.from_parts(ops.real(old), new))
 
 
 @implements(np.real_if_close)
-def real_if_close(a: Any, tol: float = 100) -> Array:
+def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
     a = array(a)
     if a.dtype.kind != "c":
         return a
     bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
-    return real(a) if np.all(abs(stop_gradient(ops.imag(a))) < bound) else a
+    return real(a) if np.all(abs(ops.stop_gradient(ops.imag(a))) < bound) else a
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Array:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     z = array(z)
     if z.dtype.kind == "c":
-        radians = transcendental.arctan2(ops.imag(z), ops.real(z))
+        radians = ops.arctan2(ops.imag(z), ops.real(z))
     else:
-        radians = transcendental.arctan2(0, stop_gradient(z))  # a step, also at 0
+        radians = ops.arctan2(0, ops.stop_gradient(z))  # a step, also at 0
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.where)
-def where(condition: Any, x: Any = None, y: Any = None, /) -> Array:
-    condition = cast(array(condition), bool)
+def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None, /) -> Array:
+    condition = ops.cast(array(condition), bool)
     if x is None and y is None:
         return nonzero(condition)
     if x is None or y is None:
@@ -174,18 +169,18 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if any(condition.dtype != bool for condition in conditions):
         raise ArgumentError("the conditions of select must be boolean")
     result = operand(default)
-    result = cast(result, np.result_type(*[getattr(x, "dtype", x) for x in (result, *choices)]))
+    result = ops.cast(result, np.result_type(*[getattr(x, "dtype", x) for x in (result, *choices)]))
     for condition, choice in zip(conditions[::-1], choices[::-1]):
         result = ops.where(condition, choice, result)
     return result
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, mode: str = "raise") -> Array:
+def choose(a: Array, choices: Array, mode: str = "raise") -> Array:
     a, choices = array(a), [operand(x) for x in choices]
     if a.dtype.kind not in "biu" or mode not in ("raise", "wrap", "clip"):
         raise ArgumentError("choose needs integer indices, and mode 'raise', 'wrap' or 'clip'")
-    a, count = cast(a, np.intp), len(choices)
+    a, count = ops.cast(a, np.intp), len(choices)
     if mode == "raise":
         a = ops.refuse_where(a, (a < 0) | (a >= count), message="an index names no choice")
     else:
@@ -194,20 +189,20 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Array:
 
 
 @implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
-    x, conditions = array(x), cast(array(condlist), bool)
+def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: object, **kw: object) -> Array:
+    x, conditions = array(x), ops.cast(array(condlist), bool)
     if conditions.ndim == 0 or (conditions.ndim == 1 and x.ndim):
         conditions = conditions[None]
-    masks = [reshape(expand(mask, x.shape), shape=(x.size,)) for mask in conditions]
+    masks = [ops.reshape(ops.expand(mask, x.shape), shape=(x.size,)) for mask in conditions]
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(np.stack(masks), axis=0))
     if len(funclist) != len(masks):
         raise ArgumentError("piecewise needs a function for each condition, and at most one more")
-    flat = reshape(x, shape=(x.size,))
-    result = zeros(flat)
+    flat = ops.reshape(x, shape=(x.size,))
+    result = ops.zeros(flat)
     for mask, piece in zip(masks, funclist):
         if not callable(piece):
-            result = changed_at(setitem, result, mask, piece)
+            result = changed_at(ops.setitem, result, mask, piece)
             continue
         try:
             chosen = nonzero(mask)
@@ -215,9 +210,9 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
             # Examples select different numbers of elements, so the piece sees them all. NaN in
             # place of the others exposes a piece that does not work element by element.
             own = ops.where(mask, flat, np.nan) if x.dtype.kind in "fc" else flat
-            result = ops.where(mask, cast(operand(piece(own, *args, **kw)), x.dtype), result)
+            result = ops.where(mask, ops.cast(operand(piece(own, *args, **kw)), x.dtype), result)
         else:
             if chosen[0].size:
                 values = piece(get_item(flat, chosen), *args, **kw)
-                result = changed_at(setitem, result, chosen, values)
-    return reshape(result, shape=x.shape)
+                result = changed_at(ops.setitem, result, chosen, values)
+    return ops.reshape(result, shape=x.shape)

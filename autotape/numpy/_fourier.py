@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape._core.errors import ArgumentError
-from autotape._core.op import Op
-from autotape._core.shapes import Array
-from autotape._ops import fourier as ops
-from autotape._ops.elementwise import conj
-from autotape._ops.structure import identity, roll
+from autotape._core import ArgumentError, Op
+from autotape._core.types import Array, ArrayLike, AxisLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 
@@ -23,7 +20,7 @@ def checked_norm(norm: str | None) -> str:
     return norm or "backward"
 
 
-def _along(op: Op, a: Any, n: Any, axis: int, norm: str | None) -> Array:
+def _along(op: Op, a: ArrayLike, n: Any, axis: int, norm: str | None) -> Array:
     a = array(a)
     axis = normalize_axis_index(axis, a.ndim) - a.ndim
     if n is None:
@@ -48,10 +45,10 @@ def lengths_and_axes(a: Array, s: Any, axes: Any) -> list[tuple[Any, int]]:
 def _register(last: Op, others: Op) -> None:
     """The transform that applies `last` along the last of its axes, and `others` elsewhere."""
 
-    def one(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Array:
+    def one(a: ArrayLike, n: object = None, axis: int = -1, norm: str | None = None) -> Array:
         return _along(last, a, n, axis, norm)
 
-    def many(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+    def many(a: Array, s: object = None, axes: AxisLike = None, norm: str | None = None) -> Array:
         a = array(a)
         plan = list(enumerate(reversed(lengths_and_axes(a, s, axes))))
         for i, (n, axis) in reversed(plan) if last is ops.irfft else plan:
@@ -72,16 +69,16 @@ _register(ops.irfft, ops.ifft)
 
 
 @implements(np.fft.hfft)
-def hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Array:
-    return _along(ops.irfft, conj(array(a)), n, axis, ops.OPPOSITE_NORM[checked_norm(norm)])
+def hfft(a: ArrayLike, n: object = None, axis: int = -1, norm: str | None = None) -> Array:
+    return _along(ops.irfft, ops.conj(array(a)), n, axis, ops.OPPOSITE_NORM[checked_norm(norm)])
 
 
 @implements(np.fft.ihfft)
-def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Array:
-    return conj(_along(ops.rfft, a, n, axis, ops.OPPOSITE_NORM[checked_norm(norm)]))
+def ihfft(a: ArrayLike, n: object = None, axis: int = -1, norm: str | None = None) -> Array:
+    return ops.conj(_along(ops.rfft, a, n, axis, ops.OPPOSITE_NORM[checked_norm(norm)]))
 
 
-def _frequencies(function: Any, n: Any, d: Any = 1.0, device: Any = None) -> Array:
+def _frequencies(function: Any, n: Any, d: ArrayLike = 1.0, device: object = None) -> Array:
     return function(operator.index(n)) / operand(d)
 
 
@@ -90,10 +87,10 @@ implements(np.fft.rfftfreq)(partial(_frequencies, np.fft.rfftfreq))
 
 
 def _shifted(x: Array, axes: Any, direction: int) -> Array:
-    x = identity(x)
+    x = ops.identity(x)
     for axis in range(x.ndim) if axes is None else np.atleast_1d(axes).tolist():
         shift = direction * (int(x.shape[axis]) // 2)
-        x = roll(x, shift=shift, axis=normalize_axis_index(axis, x.ndim))
+        x = ops.roll(x, shift=shift, axis=normalize_axis_index(axis, x.ndim))
     return x
 
 

@@ -2,18 +2,13 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._ops.elementwise import refuse_where, where
-from autotape._ops.indexing import add_at
-from autotape._ops.linear import expand, reshape
-from autotape._ops.structure import cast, identity, on_axis
+from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.types import Array, ArrayLike, Arrays
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
@@ -24,20 +19,20 @@ from autotape.numpy._sorting import searchsorted
 def _totals(places: Array, weights: Array, length: int) -> Array:
     if weights.shape and weights.shape != places.shape:
         raise ShapeError(f"weights of shape {weights.shape} do not match {places.shape} values")
-    return add_at(expand(weights.dtype.type(0), (length,)), weights, places, index=())
+    return ops.add_at(ops.expand(weights.dtype.type(0), (length,)), weights, places, index=())
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     x = array(x)
     if x.ndim != 1 or (x.size and x.dtype.kind not in "biu"):
         raise ArgumentError("bincount needs a one-dimensional array of integers")
-    x = cast(x, np.intp)
-    x = refuse_where(x, x < 0, message="bincount cannot count negative integers")
+    x = ops.cast(x, np.intp)
+    x = ops.refuse_where(x, x < 0, message="bincount cannot count negative integers")
     length = int(np.max(x, initial=minlength - 1)) + 1
     if weights is not None and not np.can_cast(array(weights).dtype, float):
         raise ArgumentError("the weights of bincount must be real")
-    return _totals(x, np.intp(1) if weights is None else cast(array(weights), float), length)
+    return _totals(x, np.intp(1) if weights is None else ops.cast(array(weights), float), length)
 
 
 def _edges(x: Array, bins: Any, limits: Any) -> Array:
@@ -47,33 +42,35 @@ def _edges(x: Array, bins: Any, limits: Any) -> Array:
     if array(bins).ndim:
         edges = array(bins)
         falls = np.any(edges[1:] < edges[:-1])
-        return refuse_where(identity(edges), falls, message="bin edges must increase")
+        return ops.refuse_where(ops.identity(edges), falls, message="bin edges must increase")
     if operator.index(bins) < 1:
         raise ArgumentError(f"there must be at least one bin, not {bins}")
     low, high = limits if limits is not None else (np.min(x), np.max(x)) if x.size else (0, 1)
     low, high = inexact(low), inexact(high)
     is_bad = ~(np.isfinite(low) & np.isfinite(high) & (low <= high))
-    low = refuse_where(low, is_bad, message="the range of a histogram must be finite and rising")
-    margin = cast(low == high, low.dtype) / 2
+    low = ops.refuse_where(
+        low, is_bad, message="the range of a histogram must be finite and rising"
+    )
+    margin = ops.cast(low == high, low.dtype) / 2
     return np.linspace(low - margin, high + margin, operator.index(bins) + 1)
 
 
-def _binned(columns: Sequence[Array], edges: Sequence[Array], weights: Array) -> Array:
+def _binned(columns: Arrays, edges: Arrays, weights: Array) -> Array:
     """Each axis gets a bin for outliers at either end, which is dropped afterwards."""
     shape = tuple(edge.size + 1 for edge in edges)
     places = 0
     for x, edge, length in zip(columns, edges, shape):
         place = searchsorted(edge, x, "right")
-        places = places * length + where(x == edge[-1], length - 2, place)
-    totals = reshape(_totals(places, weights, math.prod(shape)), shape=shape)
+        places = places * length + ops.where(x == edge[-1], length - 2, place)
+    totals = ops.reshape(_totals(places, weights, math.prod(shape)), shape=shape)
     return totals[(slice(1, -1),) * len(shape)].copy()
 
 
-def _density(totals: Array, edges: Sequence[Array]) -> Array:
+def _density(totals: Array, edges: Arrays) -> Array:
     result = totals
     for axis, edge in enumerate(edges):
-        widths = cast(edge[1:] - edge[:-1], float)
-        result = result / on_axis(widths, len(edges), axis)
+        widths = ops.cast(edge[1:] - edge[:-1], float)
+        result = result / ops.on_axis(widths, len(edges), axis)
     return result / np.sum(totals)
 
 
@@ -83,12 +80,12 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     edges = _edges(a, bins, range)
     if not isinstance(bins, str) and array(bins).ndim:
         return edges
-    return cast(edges, np.result_type(a, 1.0, *(() if range is None else range)))
+    return ops.cast(edges, np.result_type(a, 1.0, *(() if range is None else range)))
 
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: Array, bins: object = 10, range: object = None, density: object = None, weights: Array = None
 ) -> tuple[Array, Array]:
     edges = histogram_bin_edges(a, bins, range)
     totals = _binned([flat(a)], [edges], np.intp(1) if weights is None else flat(weights))
@@ -97,7 +94,7 @@ def histogram(
 
 @implements(np.histogramdd)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None
 ) -> tuple[Array, list[Array]]:
     points = array(sample)
     if points.ndim == 1:
@@ -109,7 +106,7 @@ def histogramdd(
     if not len(bins) == len(ranges) == len(columns):
         raise ShapeError(f"`bins` and `range` need an entry for each of {len(columns)} dimensions")
     edges = list(map(_edges, columns, bins, ranges))
-    totals = _binned(columns, edges, cast(array(1 if weights is None else weights), float))
+    totals = _binned(columns, edges, ops.cast(array(1 if weights is None else weights), float))
     return _density(totals, edges) if density else totals, edges
 
 

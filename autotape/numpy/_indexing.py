@@ -6,20 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape._core import Op, ShapeError, Tensor
 from autotape._core.context import current
-from autotape._core.errors import ShapeError
 from autotape._core.execute import execute
 from autotape._core.foreign import is_foreign
-from autotape._core.op import Op
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, Index, UnknownDimension, broadcast_shapes, is_one, shape_of
-from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Array, Index
 from autotape._core.views import update, view, was_written, write
-from autotape._ops import indexing as ops
-from autotape._ops.elementwise import where
-from autotape._ops.indexing import getitem, setitem
-from autotape._ops.linear import reshape
-from autotape._ops.structure import cast, inverse_permutation, transpose
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._swaps import value_to_write
 
@@ -49,7 +45,7 @@ def _item(item: Any) -> Any:
     return int(item) if is_known and not item.shape and item.dtype != bool else snapshot(item)
 
 
-def _parse(key: Any) -> tuple[Index, bool]:
+def _parse(key: object) -> tuple[Index, bool]:
     """The items of an index, and whether it is basic."""
     given = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
     for item in given:
@@ -95,7 +91,7 @@ def _plan(shape: Any, items: Index) -> _Plan:
             basic.append(item)
         elif mask and not item.ndim:
             axes.append(len(basic))
-            arrays += nonzero(reshape(item, shape=(1,)))
+            arrays += nonzero(ops.reshape(item, shape=(1,)))
             basic.append(None)
         else:
             first = sum(entry is not None for entry in basic)
@@ -120,20 +116,20 @@ def _plan(shape: Any, items: Index) -> _Plan:
 
 
 def permute(x: Array, axes: tuple[int, ...]) -> Array:
-    return x if list(axes) == sorted(axes) else transpose(x, axes=axes)
+    return x if list(axes) == sorted(axes) else ops.transpose(x, axes=axes)
 
 
 def _gather(x: Array, items: Index) -> Array:
     basic, axes, arrays, order = _plan(x.shape, items)
-    x = permute(getitem(x, index=basic) if basic else x, axes)
-    return permute(getitem(x, *arrays, index=()), order)
+    x = permute(ops.getitem(x, index=basic) if basic else x, axes)
+    return permute(ops.getitem(x, *arrays, index=()), order)
 
 
 def without_extra_axes(value: Array, ndim: int) -> Array:
     extra = value.ndim - ndim
     if extra > 0 and not all(map(is_one, value.shape[:extra])):
         raise ShapeError(f"cannot write a value of shape {value.shape} into {ndim} dimensions")
-    return reshape(value, shape=value.shape[extra:]) if extra > 0 else value
+    return ops.reshape(value, shape=value.shape[extra:]) if extra > 0 else value
 
 
 def _changed(op: Op, x: Array, items: Index, is_basic: bool, value: Array) -> Array:
@@ -143,22 +139,26 @@ def _changed(op: Op, x: Array, items: Index, is_basic: bool, value: Array) -> Ar
         return update(op, x, (value,), {"index": items})
     mask = items[0]
     one_mask = len(items) == 1 and mask.dtype == bool and mask.shape == x.shape[: mask.ndim]
-    if op is setitem and one_mask and not value.ndim:  # needs no count, so it batches and traces
-        return where(reshape(mask, shape=(*mask.shape, *[1] * (x.ndim - mask.ndim))), value, x)
+    if (
+        op is ops.setitem and one_mask and not value.ndim
+    ):  # needs no count, so it batches and traces
+        return ops.where(
+            ops.reshape(mask, shape=(*mask.shape, *[1] * (x.ndim - mask.ndim))), value, x
+        )
     basic, axes, arrays, order = _plan(x.shape, items)
     if (value := without_extra_axes(value, len(order))).ndim:
-        padded = reshape(value, shape=(*[1] * (len(order) - value.ndim), *value.shape))
-        value = permute(padded, inverse_permutation(order))
-    part = permute(getitem(x, index=basic) if basic else x, axes)
+        padded = ops.reshape(value, shape=(*[1] * (len(order) - value.ndim), *value.shape))
+        value = permute(padded, ops.inverse_permutation(order))
+    part = permute(ops.getitem(x, index=basic) if basic else x, axes)
     part = update(op, part, (value, *arrays), {"index": ()})
-    part = permute(part, inverse_permutation(axes))
-    return update(setitem, x, (part,), {"index": basic}) if basic else part
+    part = permute(part, ops.inverse_permutation(axes))
+    return update(ops.setitem, x, (part,), {"index": basic}) if basic else part
 
 
 def _slice(index: Index, x: Array) -> Array:
     if not isinstance(x, Tensor):
         return x[index]
-    result = execute(getitem, (x,), {"index": index})
+    result = execute(ops.getitem, (x,), {"index": index})
     if type(x) is not Tensor or was_written(x):
         data = data_of(result)
         if type(data) is np.ndarray and 4 * data.size <= getattr(data.base, "size", 0):
@@ -166,7 +166,7 @@ def _slice(index: Index, x: Array) -> Array:
     return result
 
 
-def get_item(x: Array, key: Any) -> Array:
+def get_item(x: Array, key: object) -> Array:
     """`x[key]`, also where only `key` holds tensors."""
     items, is_basic = _parse(key)
     result = _slice(items, x) if is_basic else _gather(x, items)
@@ -185,10 +185,10 @@ def _gather_again(items: Index, parent: Array) -> Array:
 
 
 def _write_back(items: Index, is_basic: bool, parent: Array, new: Array) -> Array:
-    return _changed(setitem, parent, items, is_basic, new)
+    return _changed(ops.setitem, parent, items, is_basic, new)
 
 
-def _acts_as_basic(item: Any) -> bool:
+def _acts_as_basic(item: object) -> bool:
     """A traced or batched integer selects a view, as the integer it stands for would."""
     if isinstance(item, Tensor):
         return not item.shape and item.dtype != bool
@@ -198,13 +198,13 @@ def _acts_as_basic(item: Any) -> bool:
 def changed_at(op: Op, x: Array, key: Any, value: Any) -> Array:
     """A new array: `x` with `value` written (`setitem`) or added (`add_at`) at `key`."""
     x = snapshot(x) if isinstance(x, Tensor) else x
-    return _changed(op, x, *_parse(key), cast(operand(value), x.dtype))
+    return _changed(op, x, *_parse(key), ops.cast(operand(value), x.dtype))
 
 
-def set_item(x: Tensor, key: Any, value: Any, op: Op = setitem) -> None:
+def set_item(x: Tensor, key: object, value: object, op: Op = ops.setitem) -> None:
     """`x[key] = value`; with `add_at`, `np.add.at(x, key, value)`."""
     items, is_basic = _parse(key)
-    value = cast(operand(value_to_write(x, items, value) if is_basic else value), x.dtype)
+    value = ops.cast(operand(value_to_write(x, items, value) if is_basic else value), x.dtype)
     if value is x:
         value = snapshot(x)
     write(x, lambda old: _changed(op, old, items, is_basic, value))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import Tensor
 from autotape._core.foreign import Foreign, is_weak
-from autotape._core.tensor import Tensor
+from autotape._core.types import Array, ArrayLike
 from autotape._core.views import as_view, lineage
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
@@ -19,15 +20,15 @@ implements(np.ndim)(lambda a: array(a).ndim)
 
 
 @implements(np.size)
-def size(a: Any, axis: Any = None) -> Any:
+def size(a: Array, axis: Any = None) -> Any:
     a = array(a)
     return a.size if axis is None else math.prod([a.shape[i] for i in np.ravel(axis)])
 
 
-def _answer_with(stand_in: Callable[[Tensor], Any], *functions: Any) -> None:
+def _answer_with(stand_in: Callable[[Tensor], Any], *functions: object) -> None:
     """Let NumPy answer, with each tensor replaced by as much of it as the question needs."""
 
-    def replace(x: Any) -> Any:
+    def replace(x: ArrayLike) -> Any:
         return stand_in(x) if isinstance(x, Tensor) else x
 
     def answer(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -76,7 +77,7 @@ def _addresses(x: Tensor) -> Any:
 
 
 @implements(np.may_share_memory)
-def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
+def may_share_memory(a: ArrayLike, b: ArrayLike, /, max_work: object = 0) -> bool:
     if not isinstance(a, Tensor) or not isinstance(b, Tensor) or root_of(a) is not root_of(b):
         return False
     first, second = _addresses(a), _addresses(b)
@@ -84,6 +85,6 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
 
 
 @implements(np.shares_memory)
-def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
+def shares_memory(a: Array, b: Array, /, max_work: object = -1) -> bool:
     """Whether a write to one would show in the other."""
     return may_share_memory(a, b) and bool(np.isin(_addresses(a), _addresses(b)).any())

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, ArrayLike
 from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._dispatch import without_rule
 from autotape.numpy._rearranging import layout
@@ -16,7 +16,7 @@ _ABOUT_THE_WALK = {
 }  # fmt: skip
 
 
-def ndenumerate(arr: Any) -> Iterator[Any]:
+def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
     """As `numpy.ndenumerate`. The elements of a tensor keep their derivatives."""
     if not holds_tensor(arr):
         return np.ndenumerate(arr)
@@ -52,7 +52,7 @@ class _Walk:
         x = self.operands[i]
         return x[*np.unravel_index(self._walk[i], x.shape), ...]
 
-    def __setitem__(self, i: int, value: Any) -> None:
+    def __setitem__(self, i: int, value: object) -> None:
         self[i][...] = value
 
     @property

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._ops import joining, linear
-from autotape._ops import structure as ops
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.types import Array, ArrayLike, DTypeLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._rearranging import along, at_least, at_least_3d, ravel
@@ -33,24 +32,24 @@ def concatenate(
     if dtype is not None or casting != "same_kind":
         dtype = np.result_type(*parts) if dtype is None else dtype
         parts = [ops.cast(check_cast(part, dtype, casting), dtype) for part in parts]
-    return joining.join(parts, normalize_axis_index(axis or 0, parts[0].ndim))
+    return ops.join(parts, normalize_axis_index(axis or 0, parts[0].ndim))
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _some(arrays)
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    parts = [linear.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    parts = [ops.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
     return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack, *if_present("row_stack"))
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
     return concatenate([at_least(part, 2) for part in tup], dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def hstack(tup: object, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
     parts = [at_least(part, 1) for part in _some(tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
@@ -61,12 +60,12 @@ def dstack(tup: Any) -> Array:
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Array:
+def column_stack(tup: object) -> Array:
     return concatenate([x if x.ndim > 1 else at_least(x, 2).T for x in _some(tup)], 1)
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate([array(arr), array(values)], axis)
 
 
@@ -94,7 +93,7 @@ def block(arrays: Any) -> Array:
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary = array(ary)
     axis = normalize_axis_index(axis, ary.ndim)
     if np.ndim(operand(indices_or_sections)):
@@ -108,7 +107,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     parts = array_split(ary, indices_or_sections, axis)
     if parts[0].shape != parts[-1].shape and not np.ndim(operand(indices_or_sections)):
         raise ShapeError("array split does not result in an equal division")
@@ -116,7 +115,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
 
 
 def _splitter(axis: int, least: int) -> Any:
-    def split_along(ary: Any, indices_or_sections: Any) -> list[Array]:
+    def split_along(ary: ArrayLike, indices_or_sections: object) -> list[Array]:
         if (ary := array(ary)).ndim < least:
             raise ShapeError(f"this split needs {least} or more dimensions, not shape {ary.shape}")
         return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
@@ -130,7 +129,7 @@ implements(np.dsplit)(_splitter(axis=2, least=3))
 
 
 @implements(*if_present("unstack"))
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     x = array(x)
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(along(x, axis, i) for i in range(x.shape[axis]))

@@ -4,13 +4,14 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from autotape._core import Tensor
 from autotape._core.following import check_deliberate_escape
 from autotape._core.foreign import Answer, Foreign, concrete
 from autotape._core.reading import plain_data, read
-from autotape._core.shapes import Data, NDArray, read_only
-from autotape._core.tensor import Tensor, data_of, node_if_any
+from autotape._core.shapes import read_only
+from autotape._core.tensor import data_of, node_if_any
+from autotape._core.types import Data, DTypeLike, NDArray
 from autotape.numpy._methods import method
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import Op, Tensor
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.hooks import FUNCTIONS
-from autotape._core.op import Op
 from autotape._core.shapes import UnknownDimension
-from autotape._core.tensor import Tensor
+from autotape._core.types import Array, Func
 from autotape._core.views import is_scalar
-from autotape._ops.elementwise import power, square
+from autotape._ops import primitives as ops
 from autotape.numpy import _elementwise, _products  # noqa: F401 (operators look up their functions)
 from autotape.numpy._dispatch import array_ufunc, call, store
 from autotape.numpy._indexing import get_item, set_item
@@ -36,18 +36,18 @@ _FORWARDED = """
 """
 
 
-def define(name: str, method: Any) -> None:
+def define(name: str, method: object) -> None:
     setattr(Tensor, name, method)
 
 
-def method(function: Callable[..., Any]) -> Callable[..., Any]:
+def method(function: Func) -> Func:
     """Make `function`, less a leading underscore in its name, a method of `Tensor`."""
     name = function.__name__
     define(name if name.endswith("__") else name.removeprefix("_"), function)
     return function
 
 
-def _defers(other: Any) -> bool:
+def _defers(other: object) -> bool:
     """Whether `other` is no number, or asks to handle the operator itself."""
     if type(other) in _OPERANDS or isinstance(other, Tensor | UnknownDimension):
         return False
@@ -56,10 +56,10 @@ def _defers(other: Any) -> bool:
     return other is None or isinstance(other, str) or getattr(other, "__array_priority__", 0) > 0
 
 
-def _operator(ufunc: Any, reflected: bool) -> Callable[[Tensor, Any], Any]:
+def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Tensor, Any], Any]:
     op = FUNCTIONS[ufunc]  # NumPy's dispatch would cost as much as the rest of an op
 
-    def apply(self: Tensor, other: Any) -> Any:
+    def apply(self: Tensor, other: object) -> Array:
         if type(other) not in _OPERANDS and _defers(other):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
@@ -69,15 +69,15 @@ def _operator(ufunc: Any, reflected: bool) -> Callable[[Tensor, Any], Any]:
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
-    def apply(self: Tensor, other: Any) -> Any:
+    def apply(self: Tensor, other: object) -> Array:
         result = getattr(self, name)(other)
         return result if result is NotImplemented or is_scalar(self) else store(self, result)
 
     return apply
 
 
-def _applying(function: Any) -> Callable[..., Any]:
-    def apply(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _applying(function: Any) -> Func:
+    def apply(self: Tensor, *args: object, **kwargs: object) -> Array:
         if isinstance(function, np.ufunc):
             return array_ufunc(self, function, "__call__", self)
         return call(function, (self, *args), kwargs)
@@ -105,12 +105,12 @@ define("__array_ufunc__", array_ufunc)
 
 
 @method
-def __array_function__(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def __array_function__(self: Tensor, function: Any, types: object, args: Any, kwargs: Any) -> Any:
     return call(function, args, kwargs)
 
 
 @method
-def __pow__(self: Tensor, other: Any) -> Any:
+def __pow__(self: Tensor, other: object) -> Array:
     if type(other) in (int, float) and other == 2 and self.dtype.kind in "fc":
-        return execute(square, (self,))
-    return NotImplemented if _defers(other) else execute(power, (self, other))
+        return execute(ops.square, (self,))
+    return NotImplemented if _defers(other) else execute(ops.power, (self, other))

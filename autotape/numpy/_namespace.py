@@ -1,6 +1,9 @@
 """Modules that stand in for NumPy's and SciPy's, name for name."""
 
 import functools
+import importlib
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -9,6 +12,7 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.hooks import FUNCTIONS
+from autotape._core.types import ArrayLike
 from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
 from autotape.numpy._dispatch import array_ufunc, call, lookup
 
@@ -58,11 +62,11 @@ class Twin:
         return f"<autotape's {self._function.__name__}>"
 
 
-def _unlisted(x: Any) -> Any:
+def _unlisted(x: ArrayLike) -> Any:
     return operand(x) if holds_tensor(x) else x
 
 
-def map_results(convert: Callable[[Any], Any], result: Any) -> Any:
+def map_results(convert: Callable[[Any], Any], result: object) -> Any:
     """`convert` on a function's result, or on each in a list, tuple or named tuple of them."""
     if not isinstance(result, tuple | list):
         return convert(result)
@@ -70,10 +74,10 @@ def map_results(convert: Callable[[Any], Any], result: Any) -> Any:
     return getattr(result, "_make", type(result))(items)
 
 
-def adopt(result: Any, arguments: Sequence[Any]) -> Any:
+def adopt(result: object, arguments: Sequence[object]) -> Any:
     """Turn new arrays of floats into tensors, so that followed values can be written into them."""
 
-    def one(x: Any) -> Any:
+    def one(x: ArrayLike) -> Any:
         if type(x) is not np.ndarray or x.dtype.kind not in "fc" or not x.dtype.isnative:
             return x
         if any(
@@ -84,6 +88,12 @@ def adopt(result: Any, arguments: Sequence[Any]) -> Any:
         return as_mutable(constant(x if x.base is None else x.copy("K")))
 
     return map_results(one, result)
+
+
+def import_files(package: str) -> None:
+    """Each file of the package registers its functions as it is imported."""
+    for file in pkgutil.iter_modules(sys.modules[package].__path__, f"{package}."):
+        importlib.import_module(file.name)
 
 
 def mirror(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array
-from autotape._ops import elementwise as ops
+from autotape._core.types import Array, ArrayLike, AxisLike
+from autotape._ops import primitives as ops
 from autotape.numpy import _reductions, _statistics
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._reductions import farthest, only, selection
 
 
-def _present(a: Array, where: Any = True) -> Any:
+def _present(a: Array, where: ArrayLike = True) -> Any:
     if a.dtype.kind not in "fc":
         return where
     return ~ops.isnan(a) if where is True else ~ops.isnan(a) & selection(where, a)
@@ -35,7 +35,7 @@ def _masking(function: Any) -> Any:
     return masked
 
 
-def _extreme(function: Any, sign: int) -> Any:
+def _extreme(function: Any, sign: int) -> Array:
     def extreme(
         a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Array:
@@ -50,7 +50,7 @@ def _extreme(function: Any, sign: int) -> Any:
 
 
 def _position(function: Any, sign: int) -> Any:
-    def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def position(a: ArrayLike, axis: AxisLike = None, *, keepdims: bool = False) -> Array:
         a = array(a)
         present = _present(a)
         found = function(only(present, a, farthest(a.dtype, -sign)), axis, keepdims=keepdims)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._ops import joining, linear
-from autotape._ops import structure as ops
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._rearranging import along, broadcast_to, moveaxis
@@ -19,7 +18,7 @@ from autotape.numpy._selecting import take
 # Each of these makes one border: `offsets` are its positions, counted from the start of `x`.
 
 
-def _constant(x: Array, axis: int, offsets: Any, value: Array) -> Array:
+def _constant(x: Array, axis: int, offsets: object, value: Array) -> Array:
     return value
 
 
@@ -82,7 +81,7 @@ def _pairs(given: Any, ndim: int) -> Any:
     return broadcast_to(array(given), (ndim, 2))
 
 
-def _widths(pad_width: Any, ndim: int) -> list[tuple[int, int]]:
+def _widths(pad_width: object, ndim: int) -> list[tuple[int, int]]:
     if isinstance(pad_width, dict):
         by_axis, pad_width = pad_width, [(0, 0)] * ndim
         for axis, width in by_axis.items():
@@ -102,7 +101,7 @@ def _pad_by_calling(function: Any, x: Array, widths: Any, options: dict[str, Any
     return padded
 
 
-def pad(x: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
+def pad(x: ArrayLike, pad_width: object, mode: object = "constant", **options: object) -> Array:
     x = array(x)
     widths = _widths(pad_width, x.ndim)
     if callable(mode):
@@ -125,8 +124,8 @@ def pad(x: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array
             if len(offsets):
                 values = ops.cast(border(x, axis, offsets, settings[axis][side]), x.dtype)
                 shape = (*x.shape[:axis], len(offsets), *x.shape[axis + 1 :])
-                parts.insert(2 * side, linear.expand(values, shape))
-        x = joining.join(parts, axis)
+                parts.insert(2 * side, ops.expand(values, shape))
+        x = ops.join(parts, axis)
     return ops.copy(x, order="A")
 
 

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor
 from autotape._core.following import is_followed
 from autotape._core.foreign import is_foreign
 from autotape._core.reading import read
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, node_if_any
-from autotape._ops import polynomials as ops
-from autotape._ops.elementwise import conj, real
-from autotape._ops.joining import join
-from autotape._ops.structure import cast
+from autotape._core.tensor import node_if_any
+from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._calculus import convolve
 from autotape.numpy._conversion import array, as_tensor
 from autotape.numpy._dispatch import implements
@@ -25,7 +22,7 @@ from autotape.numpy._rearranging import at_least
 from autotape.numpy._spectra import holds
 
 
-def _vector(x: Any, what: str) -> Array:
+def _vector(x: ArrayLike, what: str) -> Array:
     if (x := at_least(x, 1)).ndim != 1:
         raise ShapeError(f"{what} must be a vector, not shape {x.shape}")
     return x
@@ -41,7 +38,7 @@ def _trimmed(p: Array, tolerance: float = 0) -> Array:
 
 
 @implements(np.vander)
-def vander(x: Any, N: int | None = None, increasing: bool = False) -> Array:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     if (x := array(x)).ndim != 1:
         raise ShapeError(f"vander takes a vector, not shape {x.shape}")
     powers = np.arange(len(x) if N is None else N)
@@ -49,7 +46,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Array:
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     p, x = array(p), array(x)
     value = np.zeros_like(x)
     for coefficient in p:
@@ -72,7 +69,7 @@ def polymul(a1: Any, a2: Any) -> Array:
 
 
 @implements(np.polydiv)
-def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Array, Array]:
     u, v = _vector(u, "a polynomial") + 0.0, _vector(v, "a polynomial") + 0.0
     dtype = np.result_type(u, v)
     rest, quotient = as_tensor(u).astype(dtype), []
@@ -91,7 +88,7 @@ def _order(m: int) -> range:
 
 
 @implements(np.polyder)
-def polyder(p: Any, m: int = 1) -> Array:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     p = array(p)
     for _ in _order(m):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
@@ -99,17 +96,17 @@ def polyder(p: Any, m: int = 1) -> Array:
 
 
 @implements(np.polyint)
-def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     p, constants = array(p), at_least(0.0 if k is None else k, 1)
     if 1 < len(constants) < m:
         raise ArgumentError(f"k must be one constant or {m} of them, not {len(constants)}")
     for i in _order(m):
-        p = join([p / np.arange(len(p), 0, -1), constants[i % len(constants)][None]], 0)
+        p = ops.join([p / np.arange(len(p), 0, -1), constants[i % len(constants)][None]], 0)
     return p
 
 
 def _floating(x: Array) -> Array:
-    return x if x.dtype.char in "fdFD" else cast(x, float)
+    return x if x.dtype.char in "fdFD" else ops.cast(x, float)
 
 
 @implements(np.poly)
@@ -123,18 +120,20 @@ def poly(seq_of_zeros: Any) -> Any:
         p = pad(p, (0, 1)) - zero * pad(p, (1, 0))
     if p.dtype.kind != "c":
         return p
-    is_real = given.dtype.kind != "c" or holds(np.sort(zeros) == np.sort(conj(zeros)), False)
-    return real(p) if is_real else p
+    is_real = given.dtype.kind != "c" or holds(np.sort(zeros) == np.sort(ops.conj(zeros)), False)
+    return ops.real(p) if is_real else p
 
 
 @implements(np.roots)
-def roots(p: Any) -> Array:
+def roots(p: ArrayLike) -> Array:
     p = _floating(_vector(p, "a polynomial"))
     count = max(len(p) - 1, 0)
     while count and holds(p[-count - 1] == 0, False):
         count -= 1
     found = ops.roots(p, count=count)
-    return real(found) if p.dtype.kind != "c" and holds(found == real(found), False) else found
+    return (
+        ops.real(found) if p.dtype.kind != "c" and holds(found == ops.real(found), False) else found
+    )
 
 
 @implements(np.polyfit)

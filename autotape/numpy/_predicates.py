@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.shapes import Array, broadcast_shapes
-from autotape._core.tensor import Tensor
+from autotape._core import ShapeError, Tensor
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array
 from autotape._core.views import is_scalar
-from autotape._ops import elementwise as ops
-from autotape._ops import stepwise
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 
@@ -17,14 +16,14 @@ implements(np.iscomplexobj)(lambda x: array(x).dtype.kind == "c")
 implements(np.isrealobj)(lambda x: array(x).dtype.kind != "c")
 implements(np.iscomplex)(lambda x: ops.imag(array(x)) != 0)
 implements(np.isreal)(lambda x: ops.imag(array(x)) == 0)
-implements(np.isposinf)(lambda x: ops.isinf(array(x)) & ~stepwise.signbit(array(x)))
-implements(np.isneginf)(lambda x: ops.isinf(array(x)) & stepwise.signbit(array(x)))
+implements(np.isposinf)(lambda x: ops.isinf(array(x)) & ~ops.signbit(array(x)))
+implements(np.isneginf)(lambda x: ops.isinf(array(x)) & ops.signbit(array(x)))
 implements(np.isscalar)(lambda element: type(element) is Tensor and is_scalar(element))
 
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
-    return stepwise.isclose(*map(operand, (a, b, rtol, atol)), equal_nan=bool(equal_nan))
+    return ops.isclose(*map(operand, (a, b, rtol, atol)), equal_nan=bool(equal_nan))
 
 
 @implements(np.allclose)

@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._ops.elementwise import conj
-from autotape._ops.linear import reshape
-from autotape._ops.products import matmul as matrix_product
-from autotape._ops.products import product
-from autotape._ops.structure import swap_last
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._einsum import contract, einsum
@@ -21,21 +17,21 @@ from autotape.numpy._rearranging import at_least, expand_dims, moveaxis, ravel
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Array:
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = array(x1), array(x2)
     left, right = a.shape, b.shape
     if len(left) == 2 == len(right) and left[1] == right[0]:
-        return matrix_product(a, b)
+        return ops.matmul(a, b)
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ShapeError(
             f"matmul cannot take operands of shape {a.shape} and {b.shape}: the last axis of the "
             "first must be as long as the rows of the second"
         )
-    return product(a, b)
+    return ops.product(a, b)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = array(a), array(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -48,7 +44,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Array:
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = array(a), array(b)
     if not a.ndim or not b.ndim:
         return a * b
@@ -56,24 +52,24 @@ def dot(a: Any, b: Any) -> Array:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Array:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = array(a), array(b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Array:
-    return matmul(conj(ravel(a)), ravel(b))
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+    return matmul(ops.conj(ravel(a)), ravel(b))
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Array:
+def outer(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = array(a), array(b)
-    return product(reshape(a, shape=(a.size, 1)), reshape(b, shape=(1, b.size)))
+    return ops.product(ops.reshape(a, shape=(a.size, 1)), ops.reshape(b, shape=(1, b.size)))
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: Any, x2: Any, /) -> Array:
+def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = array(x1), array(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ShapeError(f"linalg.outer takes two vectors, not shapes {a.shape} and {b.shape}")
@@ -81,38 +77,38 @@ def outer_of_vectors(x1: Any, x2: Any, /) -> Array:
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Array:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = array(a), array(b)
     a, b = at_least(a, b.ndim), at_least(b, a.ndim)
-    coarse = reshape(a, shape=tuple(n for dim in a.shape for n in (dim, 1)))
-    fine = reshape(b, shape=tuple(n for dim in b.shape for n in (1, dim)))
-    return reshape(coarse * fine, shape=tuple(m * n for m, n in zip(a.shape, b.shape)))
+    coarse = ops.reshape(a, shape=tuple(n for dim in a.shape for n in (dim, 1)))
+    fine = ops.reshape(b, shape=tuple(n for dim in b.shape for n in (1, dim)))
+    return ops.reshape(coarse * fine, shape=tuple(m * n for m, n in zip(a.shape, b.shape)))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, keepdims: bool = False) -> Array:
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = False) -> Array:
     a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot cannot pair vectors of length {a.shape[-1]} and {b.shape[-1]}")
-    result = einsum("...i,...i", conj(a), b)
+    result = einsum("...i,...i", ops.conj(a), b)
     return expand_dims(result, axis) if keepdims else result
 
 
-def _matrices(x: Any) -> Array:
+def _matrices(x: ArrayLike) -> Array:
     if (x := array(x)).ndim < 2:
         raise ShapeError(f"expected a matrix or a stack of them, not shape {x.shape}")
     return x
 
 
 @implements(*if_present("matvec"))
-def matvec(x1: Any, x2: Any, /) -> Array:
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     columns = matmul(_matrices(x1), _matrices(expand_dims(x2, -1)))
-    return reshape(columns, shape=columns.shape[:-1])
+    return ops.reshape(columns, shape=columns.shape[:-1])
 
 
 @implements(*if_present("vecmat"))
-def vecmat(x1: Any, x2: Any, /) -> Array:
-    return matvec(swap_last(_matrices(x2)), conj(array(x1)))
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    return matvec(ops.swap_last(_matrices(x2)), ops.conj(array(x1)))
 
 
 @implements(np.linalg.multi_dot)
@@ -143,7 +139,7 @@ def multi_dot(arrays: Any) -> Array:
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -158,7 +154,7 @@ def cross(
 
 
 @implements(np.linalg.cross)
-def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+def cross_in_space(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     a, b = array(x1), array(x2)
     if a.shape[axis] != 3 or b.shape[axis] != 3:
         raise ShapeError(f"linalg.cross takes vectors of length 3, not {a.shape} and {b.shape}")

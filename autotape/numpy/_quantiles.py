@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array, Spec, dtype_of, normalize_axes
-from autotape._ops.elementwise import isnan, refuse_where, where
-from autotape._ops.linear import expand, full, reshape
-from autotape._ops.sorting import argsort, pick
-from autotape._ops.structure import cast, move_axis
+from autotape._core import ArgumentError, Spec
+from autotape._core.shapes import dtype_of, normalize_axes
+from autotape._core.types import Array, ArrayLike, AxisLike, DTypeLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
@@ -51,28 +49,28 @@ def _size(rows: Array, skips_nan: bool) -> Array:
     """How many values of each row count. NaN sorts last, so they come first."""
     if not skips_nan:
         return operand(rows.shape[-1])
-    return np.maximum(np.sum(~isnan(rows), axis=-1, keepdims=True), 1)
+    return np.maximum(np.sum(~ops.isnan(rows), axis=-1, keepdims=True), 1)
 
 
 def _at(rows: Array, position: Any) -> Array:
-    return pick(rows, cast(operand(position), np.intp))
+    return ops.pick(rows, ops.cast(operand(position), np.intp))
 
 
 def _poisoned(result: Array, rows: Array) -> Array:
     """NaN for the sorted rows that hold one."""
-    return where(isnan(rows[..., -1:]), rows[..., -1:], result)
+    return ops.where(ops.isnan(rows[..., -1:]), rows[..., -1:], result)
 
 
-def _rows(a: Array, axis: Any, keepdims: bool) -> Array:
+def _rows(a: Array, axis: AxisLike, keepdims: bool) -> Array:
     rows = as_rows(a, normalize_axes(axis, a.ndim), keepdims)
     if rows.shape[-1] == 0:
-        return full(Spec((*rows.shape[:-1], 1), np.result_type(a.dtype, 1.0)), np.nan)
+        return ops.full(Spec((*rows.shape[:-1], 1), np.result_type(a.dtype, 1.0)), np.nan)
     return rows
 
 
-def _median(skips_nan: bool) -> Any:
+def _median(skips_nan: bool) -> Array:
     def median(
-        a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False
+        a: ArrayLike, axis: AxisLike = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
         rows = sorted_rows(_rows(inexact(a), axis, keepdims))
         n = _size(rows, skips_nan)
@@ -82,34 +80,34 @@ def _median(skips_nan: bool) -> Any:
     return median
 
 
-def _unweighted(rows: Array, q: Array, n: Array, method: str, dtype: Any) -> Array:
+def _unweighted(rows: Array, q: Array, n: Array, method: str, dtype: DTypeLike) -> Array:
     position = (_AT | _BETWEEN)[method](n, q)
-    position = where(position < 0, 0, where(position > n - 1, n - 1, position))
+    position = ops.where(position < 0, 0, ops.where(position > n - 1, n - 1, position))
     if method in _AT:
         return _at(rows, position)
     below = np.minimum(np.floor(position), np.maximum(n - 2, 0))  # so that q = 1 has a slope
-    rows, part = cast(rows, dtype), cast(position - below, dtype)
+    rows, part = ops.cast(rows, dtype), ops.cast(position - below, dtype)
     low, high = _at(rows, below), _at(rows, np.minimum(below + 1, n - 1))
-    return where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    return ops.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
 
 
 def _weighted(rows: Array, q: Array, weights: Array) -> Array:
-    weights = refuse_where(weights, weights < 0, message="weights cannot be negative")
-    running = cumsum(where(isnan(rows), 0, weights), -1, float)[..., None, :]
-    is_passed = (running == 0) | (cast(running / running[..., -1:], q.dtype) < q[:, None])
+    weights = ops.refuse_where(weights, weights < 0, message="weights cannot be negative")
+    running = cumsum(ops.where(ops.isnan(rows), 0, weights), -1, float)[..., None, :]
+    is_passed = (running == 0) | (ops.cast(running / running[..., -1:], q.dtype) < q[:, None])
     return _at(rows, np.minimum(np.sum(is_passed, axis=-1), rows.shape[-1] - 1))
 
 
-def _quantile(whole: int, skips_nan: bool) -> Any:
+def _quantile(whole: int, skips_nan: bool) -> Array:
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: AxisLike = None,
         overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Array:
         a, q = array(a), operand(q)
         if method not in _AT | _BETWEEN:
@@ -121,17 +119,17 @@ def _quantile(whole: int, skips_nan: bool) -> Any:
         dtype = (a.dtype.type(1) * (q / whole)).dtype  # a Python float is weak, also in a trace
         levels = flat(inexact(q)) / whole
         outside = ~((levels >= 0) & (levels <= 1))
-        levels = refuse_where(levels, outside, message=f"q must lie between 0 and {whole}")
+        levels = ops.refuse_where(levels, outside, message=f"q must lie between 0 and {whole}")
         rows = _rows(a, axis, keepdims)
-        order = argsort(rows, stable=True)
-        rows = pick(rows, order)
+        order = ops.argsort(rows, stable=True)
+        rows = ops.pick(rows, order)
         if weights is None:
             result = _unweighted(rows, levels, _size(rows, skips_nan), method, dtype)
         else:
-            weights = _rows(expand(aligned_weights(weights, a, axis), a.shape), axis, keepdims)
-            result = _weighted(rows, levels, pick(weights, order))
-        result = move_axis(result if skips_nan else _poisoned(result, rows), -1, 0)
-        return reshape(result, shape=(*array(q).shape, *rows.shape[:-1]))
+            weights = _rows(ops.expand(aligned_weights(weights, a, axis), a.shape), axis, keepdims)
+            result = _weighted(rows, levels, ops.pick(weights, order))
+        result = ops.move_axis(result if skips_nan else _poisoned(result, rows), -1, 0)
+        return ops.reshape(result, shape=(*array(q).shape, *rows.shape[:-1]))
 
     return quantile
 

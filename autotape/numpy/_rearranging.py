@@ -9,23 +9,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor
 from autotape._core.foreign import is_foreign
 from autotape._core.shapes import (
-    Array,
-    Shape,
     UnknownDimension,
     broadcast_shapes,
     is_known,
-    is_one,
     normalize_axes,
     same_shape,
 )
-from autotape._core.tensor import Tensor, data_of
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, ArrayLike, AxisLike, Func, Shape
 from autotape._core.views import as_view, lineage, view, was_written
-from autotape._ops import linear
-from autotape._ops import structure as ops
-from autotape._ops.windows import windows
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import get_item
@@ -57,10 +53,7 @@ def layout(x: Array) -> Any:
 def _reshaped_view(a: Array, shape: Shape, result: Array = None) -> Array:
     old = a.shape
     return view(
-        a,
-        lambda x: linear.reshape(x, shape=shape),
-        lambda _, new: linear.reshape(new, shape=old),
-        result,
+        a, lambda x: ops.reshape(x, shape=shape), lambda _, new: ops.reshape(new, shape=old), result
     )
 
 
@@ -96,17 +89,17 @@ def is_fortran(a: Array, order: str | None) -> bool:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(a: ArrayLike, /, shape: object, order: str = "C", *, copy: bool | None = None) -> Array:
     a = array(a)
     shape = _resolve(as_shape(shape), a.shape)
     if is_fortran(a, order):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
-    result = linear.reshape(a, shape=shape)
+    result = ops.reshape(a, shape=shape)
     if copy:
         return ops.copy(result, order="C")
     strided = layout(a)
     if strided is None:
-        return view(a, lambda x: linear.reshape(x, shape=shape), None, result)
+        return view(a, lambda x: ops.reshape(x, shape=shape), None, result)
     if not strided.flags.c_contiguous:
         computed = (
             isinstance(a, Tensor) and strided is data_of(a) and hasattr(data_of(result), "base")
@@ -121,7 +114,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 
 
 @implements(np.ravel)
-def ravel(a: Any, order: str = "C") -> Array:
+def ravel(a: Array, order: str = "C") -> Array:
     a = array(a)
     if order in ("K", "k") and (strided := layout(a)) is not None and strided.size:
         a = transpose(a, sorted(range(a.ndim), key=lambda i: -abs(strided.strides[i])))
@@ -131,7 +124,7 @@ def ravel(a: Any, order: str = "C") -> Array:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: Array, axes: Any = None) -> Array:
     a = array(a)
     axes = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(axes) != a.ndim:
@@ -144,7 +137,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
 
 
 @implements(np.swapaxes)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     a = array(a)
     axes = list(range(a.ndim))
     first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
@@ -153,12 +146,12 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any, /) -> Array:
+def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     a = array(a)
     source, destination = (normalize_axis_tuple(axes, a.ndim) for axes in (source, destination))
     if len(source) != len(destination):
@@ -169,7 +162,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Array:
+def expand_dims(a: ArrayLike, axis: AxisLike) -> Array:
     a = array(a)
     ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     new, dims = normalize_axes(axis, ndim), iter(a.shape)
@@ -177,25 +170,25 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 
 @implements(np.squeeze)
-def squeeze(a: Any, axis: Any = None) -> Array:
+def squeeze(a: ArrayLike, axis: AxisLike = None) -> Array:
     a = array(a)
     axes = normalize_axes(axis, a.ndim) if a.ndim or axis not in (0, -1) else ()
-    if axis is not None and not all(is_one(a.shape[i]) or a.shape[i] == 1 for i in axes):
+    if axis is not None and not all(a.shape[i] == 1 for i in axes):
         raise ShapeError(f"cannot squeeze axis {axis} out of shape {a.shape}")
     return _reshaped_view(a, tuple(n for i, n in enumerate(a.shape) if i not in axes or n != 1))
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+def broadcast_to(array: Any, shape: object, subok: bool = False) -> Array:
     dims = as_shape(shape)
-    return view(operand(array), lambda x: linear.expand(x, dims))
+    return view(operand(array), lambda x: ops.expand(x, dims))
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     a = array(a)
     if axis is None:
-        return linear.reshape(roll(ravel(a), shift, 0), shape=a.shape)
+        return ops.reshape(roll(ravel(a), shift, 0), shape=a.shape)
     pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(shift, axis)
     for step, along in pairs:
         a = ops.roll(a, shift=int(step), axis=normalize_axis_index(int(along), a.ndim))
@@ -203,33 +196,33 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 
 @implements(np.rollaxis)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     a = array(a)
     axis = normalize_axis_index(axis, a.ndim)
     start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
     return moveaxis(a, axis, start - (axis < start))
 
 
-def with_axis(a: Any, axis: int | None) -> tuple[Array, int]:
+def with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     """An array and one non-negative axis of it; `None` flattens it."""
     a = array(a)
     if axis is None or not a.ndim:
-        a = linear.reshape(a, shape=(a.size,))
+        a = ops.reshape(a, shape=(a.size,))
     return a, normalize_axis_index(axis or 0, a.ndim)
 
 
-def flat(a: Any) -> Array:
+def flat(a: ArrayLike) -> Array:
     """The elements in C order. Cheaper than `ravel`, since it is never a view."""
     return with_axis(a, None)[0]
 
 
-def along(a: Array, axis: int, item: Any) -> Array:
+def along(a: Array, axis: int, item: object) -> Array:
     """`a` indexed by `item` on one non-negative axis."""
     return get_item(a, (*[slice(None)] * axis, item))
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: Array, axis: Any = None) -> Array:
     m = array(m)
     axes = normalize_axes(axis, m.ndim)
     return get_item(m, tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim)))
@@ -240,25 +233,25 @@ implements(np.fliplr)(lambda m: flip(m, 1))
 
 
 @implements(np.rot90)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     m = array(m)
     first, second = normalize_axis_tuple(axes, m.ndim)
     turned = flip(m, [(), second, (first, second), first][k % 4])
     return swapaxes(turned, first, second) if k % 2 else turned
 
 
-def at_least(a: Any, ndim: int) -> Array:
+def at_least(a: ArrayLike, ndim: int) -> Array:
     """`a` itself, or a view with leading unit axes that bring it to `ndim`."""
     a = array(a)
     return a if a.ndim >= ndim else expand_dims(a, tuple(range(ndim - a.ndim)))
 
 
-def at_least_3d(a: Any) -> Array:
+def at_least_3d(a: ArrayLike) -> Array:
     a = at_least(a, 2)
     return a if a.ndim > 2 else expand_dims(a, 2)
 
 
-def _on_each(convert: Callable[[Any], Array]) -> Callable[..., Any]:
+def _on_each(convert: Callable[[Any], Array]) -> Func:
     return lambda *arys: convert(arys[0]) if len(arys) == 1 else tuple(map(convert, arys))
 
 
@@ -283,7 +276,7 @@ def sliding_windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool 
 
     def read(parent: Array) -> Array:
         for size, over in zip(sizes, axes):
-            parent = windows(parent, size=size, axis=over)
+            parent = ops.windows(parent, size=size, axis=over)
         return parent if sizes else ops.identity(parent)
 
     return view(x, read)

@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Axes, DType, Spec, normalize_axes, reduced_shape
-from autotape._ops import elementwise, linear, scans, structure
-from autotape._ops import reductions as ops
-from autotape._ops.joining import join
-from autotape._ops.linear import expand, full
-from autotape._ops.structure import cast, move_axis
+from autotape._core import ArgumentError, Op, Spec
+from autotape._core.shapes import normalize_axes, reduced_shape
+from autotape._core.types import Array, ArrayLike, Axes, AxisLike, DType, DTypeLike, Result
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
 from autotape.numpy._rearranging import expand_dims, ravel, reshape, with_axis
 
 
-def axes_of(a: Array, axis: Any) -> Axes:
+def axes_of(a: Array, axis: AxisLike) -> Axes:
     """As in NumPy, a 0-d array can be reduced over axis 0 or -1."""
     ndim = a.ndim
     return normalize_axes(axis, ndim) if ndim or axis not in (0, -1) else ()
@@ -30,69 +26,69 @@ def as_rows(a: Array, axes: Axes, keepdims: bool = False) -> Array:
     order = (*[i for i in range(a.ndim) if i not in axes], *axes)
     shape = (*reduced_shape(a.shape, axes, keepdims), math.prod([a.shape[i] for i in axes]))
     if list(order) != sorted(order):
-        a = structure.transpose(a, axes=order)
-    return a if a.shape == shape else linear.reshape(a, shape=shape)
+        a = ops.transpose(a, axes=order)
+    return a if a.shape == shape else ops.reshape(a, shape=shape)
 
 
-def selection(where: Any, a: Array) -> Array:
+def selection(where: ArrayLike, a: Array) -> Array:
     """The `where` argument of a reduction as a mask with the shape of `a`."""
-    return expand(cast(array(where), bool), a.shape)
+    return ops.expand(ops.cast(array(where), bool), a.shape)
 
 
-def only(where: Any, a: Array, filler: Any) -> Array:
+def only(where: ArrayLike, a: Array, filler: object) -> Array:
     """`a`, with `filler` in place of the elements that `where` leaves out."""
-    return a if where is True else elementwise.where(selection(where, a), a, a.dtype.type(filler))
+    return a if where is True else ops.where(selection(where, a), a, a.dtype.type(filler))
 
 
-def count(a: Array, axis: Any, keepdims: bool, where: Any) -> Any:
+def count(a: Array, axis: AxisLike, keepdims: bool, where: ArrayLike) -> Any:
     """How many elements are reduced, in a type that keeps the precision of an inexact `a`."""
     if where is True:
         return math.prod([a.shape[i] for i in axes_of(a, axis)])
-    return cast(sum(selection(where, a), axis, keepdims=keepdims), np.finfo(a.dtype).dtype)
+    return ops.cast(sum(selection(where, a), axis, keepdims=keepdims), np.finfo(a.dtype).dtype)
 
 
-def _widened(a: Any, dtype: Any) -> Array:
+def _widened(a: ArrayLike, dtype: DTypeLike) -> Array:
     """`a` in the dtype in which NumPy adds or multiplies its elements."""
     a = array(a)
     if dtype is None and a.dtype.kind in "biu":
         dtype = np.uint if a.dtype.kind == "u" else np.int_
-    return a if dtype is None else cast(a, dtype)
+    return a if dtype is None else ops.cast(a, dtype)
 
 
-def _including(op: Op, result: Array, initial: Any) -> Array:
-    return result if initial is None else op(cast(operand(initial), result.dtype), result)
+def _including(op: Op, result: Array, initial: ArrayLike) -> Array:
+    return result if initial is None else op(ops.cast(operand(initial), result.dtype), result)
 
 
 @implements(np.sum)
 def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Array:
-    a = array(a) if dtype is None else cast(array(a), dtype)
+    a = array(a) if dtype is None else ops.cast(array(a), dtype)
     if where is not True:
         a = only(where, a, 0)
     total = ops.reduce_sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
     if initial is not None:
-        total = _including(elementwise.add, total, initial)
-    return total if dtype is None else cast(total, dtype)
+        total = _including(ops.add, total, initial)
+    return total if dtype is None else ops.cast(total, dtype)
 
 
 @implements(np.prod)
 def prod(
-    a: Any,
-    axis: Any = None,
+    a: Array,
+    axis: AxisLike = None,
     dtype: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Array = None,
+    where: Array = True,
 ) -> Array:
     a = only(where, _widened(a, dtype), 1)
     rows = as_rows(a, axes_of(a, axis), keepdims)
-    return _including(elementwise.multiply, scans.prod(rows), initial)
+    return _including(ops.multiply, ops.prod(rows), initial)
 
 
 @implements(np.mean)
@@ -102,9 +98,9 @@ def mean(
     a = array(a)
     if dtype is None and a.dtype.char in "fdFD":
         return sum(a, axis, None, keepdims, None, where) / count(a, axis, keepdims, where)
-    a = inexact(a) if dtype is None else cast(a, dtype)
-    wide = cast(a, np.promote_types(a.dtype, np.float32))  # a sum of halves would overflow
-    return cast(
+    a = inexact(a) if dtype is None else ops.cast(a, dtype)
+    wide = ops.cast(a, np.promote_types(a.dtype, np.float32))  # a sum of halves would overflow
+    return ops.cast(
         sum(wide, axis, None, keepdims, None, where) / count(wide, axis, keepdims, where), a.dtype
     )
 
@@ -116,7 +112,7 @@ def farthest(dtype: DType, sign: int) -> Any:
     return sign > 0 if dtype.kind == "b" else sign * np.inf
 
 
-def _extreme(op: Op, pairwise: Op, sign: int) -> Any:
+def _extreme(op: Op, pairwise: Op, sign: int) -> Result:
     def extreme(
         a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Array:
@@ -128,7 +124,7 @@ def _extreme(op: Op, pairwise: Op, sign: int) -> Any:
             return op(a, axis=axes, keepdims=bool(keepdims))
         loser = farthest(a.dtype, -sign)
         if 0 in [a.shape[i] for i in axes]:
-            found = full(Spec(reduced_shape(a.shape, axes, keepdims), a.dtype), loser)
+            found = ops.full(Spec(reduced_shape(a.shape, axes, keepdims), a.dtype), loser)
         else:
             found = op(only(where, a, loser), axis=axes, keepdims=bool(keepdims))
         return _including(pairwise, found, initial)
@@ -136,32 +132,32 @@ def _extreme(op: Op, pairwise: Op, sign: int) -> Any:
     return extreme
 
 
-max = implements(np.max, np.amax)(_extreme(ops.reduce_max, elementwise.maximum, 1))
-min = implements(np.min, np.amin)(_extreme(ops.reduce_min, elementwise.minimum, -1))
+max = implements(np.max, np.amax)(_extreme(ops.reduce_max, ops.maximum, 1))
+min = implements(np.min, np.amin)(_extreme(ops.reduce_min, ops.minimum, -1))
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+def ptp(a: ArrayLike, axis: AxisLike = None, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum(cast(array(a), bool), axis, keepdims=keepdims)
+def count_nonzero(a: ArrayLike, axis: AxisLike = None, *, keepdims: bool = False) -> Array:
+    return sum(ops.cast(array(a), bool), axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any(a: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
-    return sum(cast(array(a), bool), axis, keepdims=keepdims, where=where) > 0
+def any(a: Array, axis: AxisLike = None, keepdims: bool = False, *, where: Array = True) -> Array:
+    return sum(ops.cast(array(a), bool), axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
-def all(a: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
-    return ~any(~cast(array(a), bool), axis, keepdims, where=where)
+def all(a: Array, axis: AxisLike = None, keepdims: bool = False, *, where: Array = True) -> Array:
+    return ~any(~ops.cast(array(a), bool), axis, keepdims, where=where)
 
 
 def _position(op: Any) -> Any:
-    def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def position(a: ArrayLike, axis: AxisLike = None, *, keepdims: bool = False) -> Array:
         a = array(a)
         if axis is None or not axes_of(a, axis):
             found = op(ravel(a), axis=0)
@@ -177,15 +173,15 @@ argmin = implements(np.argmin)(_position(ops.argmin))
 
 
 @implements(np.cumsum)
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     a, axis = with_axis(_widened(a, dtype), axis)
-    return scans.cumsum(a, axis=axis)
+    return ops.cumsum(a, axis=axis)
 
 
 @implements(np.cumprod)
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     a, axis = with_axis(_widened(a, dtype), axis)
-    return move_axis(scans.cumprod(move_axis(a, axis, -1)), -1, axis)
+    return ops.move_axis(ops.cumprod(ops.move_axis(a, axis, -1)), -1, axis)
 
 
 def _cumulative(running: Any, identity: int) -> Any:
@@ -198,8 +194,8 @@ def _cumulative(running: Any, identity: int) -> Any:
         result = running(x, axis, dtype)
         if not include_initial:
             return result
-        start = full(Spec(reduced_shape(x.shape, (axis,), True), result.dtype), identity)
-        return join([start, result], axis)
+        start = ops.full(Spec(reduced_shape(x.shape, (axis,), True), result.dtype), identity)
+        return ops.join([start, result], axis)
 
     return cumulative
 
@@ -210,13 +206,13 @@ if hasattr(np, "cumulative_sum"):  # NumPy 2.1
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
-    p, period = move_axis(array(p), axis, -1), operand(period)
-    p = cast(p, np.result_type(p, period))
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    p, period = ops.move_axis(array(p), axis, -1), operand(period)
+    p = ops.cast(p, np.result_type(p, period))
     steps, half = p[..., 1:] - p[..., :-1], period / 2
     turns, rest = np.divmod(steps + half, period)
-    turns = elementwise.where((rest == 0) & (steps > 0), turns - 1, turns)
+    turns = ops.where((rest == 0) & (steps > 0), turns - 1, turns)
     least = half if discont is None else discont
-    turns = elementwise.where((-least < steps) & (steps < least), 0, turns)
-    unwrapped = join([p[..., :1], p[..., 1:] - cumsum(turns, -1) * period], p.ndim - 1)
-    return move_axis(cast(unwrapped, p.dtype), -1, axis)
+    turns = ops.where((-least < steps) & (steps < least), 0, turns)
+    unwrapped = ops.join([p[..., :1], p[..., 1:] - cumsum(turns, -1) * period], p.ndim - 1)
+    return ops.move_axis(ops.cast(unwrapped, p.dtype), -1, axis)

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array, normalize_axes
-from autotape._core.tensor import Tensor
-from autotape._ops import joining, linear
-from autotape._ops import structure as ops
-from autotape._ops.elementwise import refuse_where
-from autotape._ops.indexing import getitem, setitem
+from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.shapes import normalize_axes
+from autotape._core.types import Array, ArrayLike, AxisLike
+from autotape._ops import primitives as ops
 from autotape.numpy import _indexing
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
@@ -24,11 +21,11 @@ from autotape.numpy._rearranging import along, as_shape, at_least, moveaxis, rav
 
 def _packed(x: Array, shape: Any) -> Array:
     """A new array of `shape` in C order, so that reshaping it gives a view as it does in NumPy."""
-    x = linear.reshape(x, shape=tuple(shape))
+    x = ops.reshape(x, shape=tuple(shape))
     return ops.copy(x, order="C") if isinstance(x, Tensor) else x.copy()
 
 
-def positions(indices: Any, length: Any, mode: str) -> Array:
+def positions(indices: ArrayLike, length: Any, mode: str) -> Array:
     """Integer indices into an axis, wrapped or clipped as `mode` asks."""
     indices = array(indices)
     if indices.dtype.kind not in "biu" and indices.size:
@@ -42,12 +39,12 @@ def positions(indices: Any, length: Any, mode: str) -> Array:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Array:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Array:
     a, axis = with_axis(a, axis)
     indices = positions(indices, a.shape[axis], mode)
     if not indices.ndim:  # NumPy would answer a lone integer with a view
         return _packed(take(a, indices[None], axis), (*a.shape[:axis], *a.shape[axis + 1 :]))
-    rows = getitem(ops.move_axis(a, axis, 0), indices, index=())
+    rows = ops.getitem(ops.move_axis(a, axis, 0), indices, index=())
     if not axis:
         return rows
     rank = indices.ndim
@@ -67,44 +64,44 @@ def key_along_axis(shape: Any, indices: Array, axis: int) -> tuple[Array, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
     arr, axis = with_axis(arr, axis)
-    return getitem(arr, *key_along_axis(arr.shape, array(indices), axis), index=())
+    return ops.getitem(arr, *key_along_axis(arr.shape, array(indices), axis), index=())
 
 
 @implements(np.nonzero)
-def nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     if not (a := array(a)).ndim:
         raise ShapeError("nonzero needs at least one dimension; use np.atleast_1d first")
     return _indexing.nonzero(ops.cast(a, bool))
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     return nonzero(ravel(a))[0]
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Array:
+def argwhere(a: ArrayLike) -> Array:
     a = array(a)
     found = stack(nonzero(at_least(a, 1)), 1)
     return found if a.ndim else found[:, :0]
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Array:
     if (condition := array(condition)).ndim != 1:
         raise ShapeError(f"the condition must be a vector, not shape {condition.shape}")
     return take(a, flatnonzero(condition), axis)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return take(arr, flatnonzero(condition))
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
+def trim_zeros(filt: Any, trim: str = "fb", axis: AxisLike = None) -> Array:
     a, trim = array(filt), trim.lower()
     if trim not in ("fb", "bf", "f", "b"):
         raise ArgumentError(f"trim must be 'f', 'b' or 'fb', not {trim!r}")
@@ -125,8 +122,8 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
         raise ShapeError(f"repeats must be one count or {length} of them, and none negative")
     if counts.size == 1:
         count = int(counts.reshape(()))
-        spaced = linear.reshape(a, shape=(*before, length, 1, *after))
-        spread = linear.expand(spaced, (*before, length, count, *after))
+        spaced = ops.reshape(a, shape=(*before, length, 1, *after))
+        spread = ops.expand(spaced, (*before, length, count, *after))
         return _packed(spread, (*before, length * count, *after))
     if not isinstance(counts, Tensor):
         return take(a, np.repeat(np.arange(int(length)), counts), axis)
@@ -134,17 +131,17 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Array:
+def tile(A: ArrayLike, reps: object) -> Array:
     counts = as_shape(reps)
     a = at_least(A, len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape))
-    spaced = linear.reshape(a, shape=tuple(n for dim in a.shape for n in (1, dim)))
-    spread = linear.expand(spaced, tuple(n for pair in pairs for n in pair))
+    spaced = ops.reshape(a, shape=tuple(n for dim in a.shape for n in (1, dim)))
+    spread = ops.expand(spaced, tuple(n for pair in pairs for n in pair))
     return _packed(spread, [count * dim for count, dim in pairs])
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: object) -> Array:
     a, shape = ravel(a), as_shape(new_shape)
     if any(dim < 0 for dim in shape):
         raise ShapeError(f"cannot resize to shape {shape}, which has a negative length")
@@ -155,7 +152,7 @@ def resize(a: Any, new_shape: Any) -> Array:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     arr, axis = with_axis(arr, axis)
     length = operator.index(arr.shape[axis])
     if isinstance(obj, Tensor) and not obj.ndim and obj.dtype != bool:
@@ -164,7 +161,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     key: Any = obj if isinstance(obj, slice) else array(obj) if np.size(obj) else slice(0)
     if getattr(key, "dtype", None) == np.dtype(bool) and key.shape != (length,):
         raise ShapeError(f"a mask of shape {key.shape} does not fit an axis of length {length}")
-    return compress(changed_at(setitem, np.ones(length, bool), key, False), arr, axis)
+    return compress(changed_at(ops.setitem, np.ones(length, bool), key, False), arr, axis)
 
 
 def _steering(obj: Any) -> Any:
@@ -175,7 +172,7 @@ def _steering(obj: Any) -> Any:
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+def insert(arr: ArrayLike, obj: object, values: ArrayLike, axis: int | None = None) -> Array:
     arr, axis = with_axis(arr, axis)
     length = operator.index(arr.shape[axis])
     places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else _steering(obj)
@@ -183,21 +180,21 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     new = at_least(ops.cast(array(values), arr.dtype), arr.ndim)
     new = new if places.ndim else moveaxis(new, 0, axis)
     count = new.shape[axis] if places.size == 1 else places.size
-    new = linear.expand(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    new = ops.expand(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
     if places.size == 1 and -length <= (at := operator.index(places.item())) <= length:
-        return joining.join(
-            [along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis
-        )
+        return ops.join([along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis)
     order = np.insert(np.arange(length), places.tolist(), length + np.arange(count))
-    return take(joining.join([arr, new], axis), order, axis)
+    return take(ops.join([arr, new], axis), order, axis)
 
 
-def _within(i: Array, length: Any) -> Array:
-    return refuse_where(i, (i < 0) | (i >= length), message="an index is outside the given shape")
+def _within(i: Array, length: object) -> Array:
+    return ops.refuse_where(
+        i, (i < 0) | (i >= length), message="an index is outside the given shape"
+    )
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: object, order: str = "C") -> tuple[Array, ...]:
     flat, dims = positions(indices, None, "raise"), as_shape(shape)
     if order == "F":
         return unravel_index(flat, dims[::-1])[::-1]

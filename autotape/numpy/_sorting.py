@@ -5,16 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ShapeError
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._ops import sorting as ops
-from autotape._ops.elementwise import isnan, minimum, where
-from autotape._ops.indexing import getitem, setitem
-from autotape._ops.joining import join
-from autotape._ops.linear import reshape, zeros
-from autotape._ops.sorting import pick
-from autotape._ops.structure import cast, move_axis
+from autotape._core import ShapeError, Tensor
+from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import nonzero
@@ -22,17 +15,17 @@ from autotape.numpy._rearranging import flat, with_axis
 from autotape.numpy._reductions import as_rows, cumsum
 
 
-def _by_rows(function: Any, a: Any, axis: int | None) -> Array:
+def _by_rows(function: Any, a: ArrayLike, axis: int | None) -> Array:
     a, axis = with_axis(a, axis)
-    return move_axis(function(move_axis(a, axis, -1)), -1, axis)
+    return ops.move_axis(function(ops.move_axis(a, axis, -1)), -1, axis)
 
 
 def sorted_rows(x: Array) -> Array:
-    return pick(x, ops.argsort(x, stable=True))
+    return ops.pick(x, ops.argsort(x, stable=True))
 
 
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def sort(a: Array, axis: int | None = -1, kind: object = None, *, stable: object = None) -> Array:
     return _by_rows(sorted_rows, a, axis)
 
 
@@ -43,9 +36,9 @@ def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = No
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Array:
+def sort_complex(a: ArrayLike) -> Array:
     a = sort(a)
-    return cast(a, np.sort_complex(np.zeros(1, a.dtype)).dtype)
+    return ops.cast(a, np.sort_complex(np.zeros(1, a.dtype)).dtype)
 
 
 def _ranks(kth: Any) -> tuple[int, ...]:
@@ -53,57 +46,59 @@ def _ranks(kth: Any) -> tuple[int, ...]:
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
-    return _by_rows(lambda x: pick(x, ops.partition_order(x, kth=_ranks(kth))), a, axis)
+def partition(a: ArrayLike, kth: object, axis: int | None = -1, kind: str = "introselect") -> Array:
+    return _by_rows(lambda x: ops.pick(x, ops.partition_order(x, kth=_ranks(kth))), a, axis)
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+def argpartition(a: Array, kth: object, axis: int | None = -1, kind: str = "introselect") -> Array:
     return _by_rows(lambda x: ops.argpartition(x, kth=_ranks(kth)), a, axis)
 
 
 @implements(np.lexsort)
 def lexsort(keys: Any, axis: int = -1) -> Array:
-    first, *others = (move_axis(array(key), axis, -1) for key in keys)
+    first, *others = (ops.move_axis(array(key), axis, -1) for key in keys)
     order = ops.argsort(first, stable=True)
     for key in others:
-        order = pick(order, ops.argsort(pick(key, order), stable=True))
-    return move_axis(order, -1, axis)
+        order = ops.pick(order, ops.argsort(ops.pick(key, order), stable=True))
+    return ops.move_axis(order, -1, axis)
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
     a, v = array(a), array(v)
     if a.ndim != 1:
         raise ShapeError(f"the sorted array must have one dimension, not shape {a.shape}")
-    a = a if sorter is None else pick(a, array(sorter))
-    return reshape(ops.searchsorted(a, flat(v), side=side), shape=v.shape)
+    a = a if sorter is None else ops.pick(a, array(sorter))
+    return ops.reshape(ops.searchsorted(a, flat(v), side=side), shape=v.shape)
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+def digitize(x: ArrayLike, bins: Any, right: bool = False) -> Array:
     bins, side = array(bins), "left" if right else "right"
     if not isinstance(bins, Tensor):
         np.digitize(0, bins)  # raises unless they are monotonic
     if not bins.size:
         return searchsorted(bins, x)
     rises = ~(bins[0] > bins[-1])
-    found = searchsorted(where(rises, bins, bins[::-1]), x, side)
-    return where(rises, found, bins.shape[0] - found)
+    found = searchsorted(ops.where(rises, bins, bins[::-1]), x, side)
+    return ops.where(rises, found, bins.shape[0] - found)
 
 
 @implements(np.isin)
 def isin(
-    element: Any,
+    element: ArrayLike,
     test_elements: Any,
     assume_unique: bool = False,
     invert: bool = False,
     *,
-    kind: Any = None,
+    kind: object = None,
 ) -> Array:
     element, table = array(element), sort(test_elements, None)
     place = searchsorted(table, element)
-    found = pick(table, minimum(place, table.size - 1)) == element if table.size else place > 0
+    found = (
+        ops.pick(table, ops.minimum(place, table.size - 1)) == element if table.size else place > 0
+    )
     return ~found if invert else found
 
 
@@ -123,21 +118,23 @@ def unique(
     items, place = with_axis(ar, axis)
     rows = as_rows(items, tuple(i for i in range(items.ndim) if i != place))
     order = lexsort(rows.T[::-1]) if rows.shape[1] else np.arange(rows.shape[0])
-    rows = getitem(rows, order, index=())
+    rows = ops.getitem(rows, order, index=())
     differs = rows[1:] != rows[:-1]
     if equal_nan and items.ndim == 1:
-        differs = differs & ~(isnan(rows[1:]) & isnan(rows[:-1]))
-    is_first = join([np.ones(min(order.size, 1), bool), np.any(differs, axis=1)], 0)
+        differs = differs & ~(ops.isnan(rows[1:]) & ops.isnan(rows[:-1]))
+    is_first = ops.join([np.ones(min(order.size, 1), bool), np.any(differs, axis=1)], 0)
     (starts,) = nonzero(is_first)
-    index = pick(order, starts)
-    results = [move_axis(getitem(move_axis(items, place, 0), index, index=()), 0, place)]
+    index = ops.pick(order, starts)
+    results = [
+        ops.move_axis(ops.getitem(ops.move_axis(items, place, 0), index, index=()), 0, place)
+    ]
     if return_index:
         results.append(index)
     if return_inverse:
-        inverse = setitem(zeros(order), cumsum(is_first) - 1, order, index=())
-        results.append(reshape(inverse, shape=ar.shape) if axis is None else inverse)
+        inverse = ops.setitem(ops.zeros(order), cumsum(is_first) - 1, order, index=())
+        results.append(ops.reshape(inverse, shape=ar.shape) if axis is None else inverse)
     if return_counts:
-        results.append(join([starts, np.array([order.size])], 0)[1:] - starts)
+        results.append(ops.join([starts, np.array([order.size])], 0)[1:] - starts)
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -150,21 +147,23 @@ _named_unique(np.unique_all, return_index=True, return_inverse=True, return_coun
 _named_unique(np.unique_counts, return_counts=True)
 _named_unique(np.unique_inverse, return_inverse=True)
 implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
-implements(np.union1d)(lambda ar1, ar2: unique(join([flat(ar1), flat(ar2)], 0)))
+implements(np.union1d)(lambda ar1, ar2: unique(ops.join([flat(ar1), flat(ar2)], 0)))
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def setdiff1d(ar1: Any, ar2: object, assume_unique: bool = False) -> Array:
     values = flat(ar1) if assume_unique else unique(ar1)
-    return pick(values, *nonzero(isin(values, ar2, invert=True)))
+    return ops.pick(values, *nonzero(isin(values, ar2, invert=True)))
 
 
 @implements(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
-    return sort(join([setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)], 0))
+def setxor1d(ar1: object, ar2: object, assume_unique: bool = False) -> Array:
+    return sort(ops.join([setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)], 0))
 
 
 @implements(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def intersect1d(ar1: object, ar2: Any, assume_unique: bool = False) -> Array:
     values = unique(ar1)
-    return cast(pick(values, *nonzero(isin(values, ar2))), np.result_type(values, array(ar2)))
+    return ops.cast(
+        ops.pick(values, *nonzero(isin(values, ar2))), np.result_type(values, array(ar2))
+    )

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape._core import NoRuleError, Tensor
 from autotape._core.context import current
-from autotape._core.errors import NoRuleError
-from autotape._core.shapes import Array, NDArray, broadcast_shapes
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import broadcast_shapes
+from autotape._core.types import Array, ArrayLike, NDArray
 from autotape._core.views import is_scalar
-from autotape._ops.linear import reshape
-from autotape._ops.structure import cast
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, holds_tensor, operand, tensor
 from autotape.numpy._creation import arange, linspace, meshgrid
 from autotape.numpy._joining import concatenate, stack
@@ -20,7 +19,7 @@ from autotape.numpy._rearranging import at_least, broadcast_to, moveaxis
 
 
 class _AnyArray(type):
-    def __instancecheck__(cls, x: Any) -> bool:
+    def __instancecheck__(cls, x: ArrayLike) -> bool:
         if cls is not ndarray:
             return super().__instancecheck__(x)
         if isinstance(x, Tensor):
@@ -99,13 +98,13 @@ class Concatenator:
             return moveaxis(at_least(x, ndmin), range(-rank, 0), range(first, first + rank))
 
         dtype = np.result_type(*items)
-        return concatenate([raised(cast(x, dtype)) for x in items], axis)
+        return concatenate([raised(ops.cast(x, dtype)) for x in items], axis)
 
 
 class vectorize(np.vectorize):
     """As `numpy.vectorize`. Given tensors, it calls the function on 0-d tensors."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         names = [name for name in given if name not in self.excluded]
         arrays = [given[name] for name in names]
@@ -126,15 +125,17 @@ class vectorize(np.vectorize):
         several = isinstance(results[0], tuple)
         columns = [stack(column) for column in (zip(*results) if several else [results])]
         dtypes = self.otypes or [array(x).dtype for x in (results[0] if several else results[:1])]
-        outputs = [reshape(cast(x, t), shape=shape + x.shape[1:]) for x, t in zip(columns, dtypes)]
+        outputs = [
+            ops.reshape(ops.cast(x, t), shape=shape + x.shape[1:]) for x, t in zip(columns, dtypes)
+        ]
         return adopt(tuple(outputs) if several else outputs[0], [])
 
 
-def _are_numbers(arrays: list[Any]) -> bool:
+def _are_numbers(arrays: list[Array]) -> bool:
     return all(np.asarray(x).dtype.kind in "biufc" for x in arrays)
 
 
-def _element(x: Any) -> Any:
+def _element(x: ArrayLike) -> Any:
     """NumPy hands a vectorised function Python's numbers."""
     return x.item() if isinstance(x, np.generic) else x
 

@@ -5,17 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._ops import elementwise as ops
-from autotape._ops import linear, structure
-from autotape._ops.indexing import getitem
-from autotape._ops.joining import join
-from autotape._ops.linear import expand
-from autotape._ops.norms import euclidean_norm
-from autotape._ops.stepwise import from_parts
-from autotape._ops.structure import cast, stop_gradient, swap_last
+from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.types import Array, ArrayLike, AxisLike, DTypeLike
+from autotape._ops import primitives as ops
 from autotape.numpy import _reductions
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
@@ -23,7 +15,7 @@ from autotape.numpy._elementwise import inexact
 from autotape.numpy._reductions import axes_of, count, only
 
 
-def _variance(deviations: Array, freedom: Any, axis: Any, keepdims: bool) -> Array:
+def _variance(deviations: Array, freedom: object, axis: AxisLike, keepdims: bool) -> Array:
     if deviations.dtype.kind == "c":
         squares = ops.square(ops.real(deviations)) + ops.square(ops.imag(deviations))
     else:
@@ -31,35 +23,35 @@ def _variance(deviations: Array, freedom: Any, axis: Any, keepdims: bool) -> Arr
     return _reductions.sum(squares, axis, keepdims=keepdims) / freedom
 
 
-def _deviation(deviations: Array, freedom: Any, axis: Any, keepdims: bool) -> Array:
+def _deviation(deviations: Array, freedom: Any, axis: AxisLike, keepdims: bool) -> Array:
     axes = axes_of(deviations, axis)
-    return euclidean_norm(deviations, axis=axes, keepdims=bool(keepdims)) / freedom**0.5
+    return ops.euclidean_norm(deviations, axis=axes, keepdims=bool(keepdims)) / freedom**0.5
 
 
 def _spread(measure: Any) -> Any:
     def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        ddof: Any = 0,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        ddof: object = 0,
         keepdims: bool = False,
         *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
+        where: ArrayLike = True,
+        mean: ArrayLike | None = None,
+        correction: object = None,
     ) -> Array:
         if correction is not None and ddof != 0:
             raise ArgumentError("give `ddof` or `correction`, not both")
         a = inexact(a)
         dtype = np.finfo(a.dtype).dtype if dtype is None else dtype
-        a = cast(a, np.result_type(a.dtype, dtype, np.float32))
+        a = ops.cast(a, np.result_type(a.dtype, dtype, np.float32))
         if mean is None:
             mean = _reductions.mean(a, axis, keepdims=True, where=where)
         freedom = count(a, axis, keepdims, where) - (ddof if correction is None else correction)
         freedom = (
             max(freedom, 0) if type(freedom) in (int, float) else np.maximum(operand(freedom), 0)
         )
-        return cast(measure(only(where, a - operand(mean), 0), freedom, axis, keepdims), dtype)
+        return ops.cast(measure(only(where, a - operand(mean), 0), freedom, axis, keepdims), dtype)
 
     return spread
 
@@ -67,7 +59,7 @@ def _spread(measure: Any) -> Any:
 var, std = implements(np.var)(_spread(_variance)), implements(np.std)(_spread(_deviation))
 
 
-def aligned_weights(weights: Any, a: Array, axis: Any) -> Array:
+def aligned_weights(weights: ArrayLike, a: Array, axis: Any) -> Array:
     """Weights with the shape of `a`, or of its reduced axes, made to broadcast against it."""
     weights = array(weights)
     if weights.shape == a.shape:
@@ -75,10 +67,8 @@ def aligned_weights(weights: Any, a: Array, axis: Any) -> Array:
     axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
     if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
         raise ShapeError(f"weights of shape {weights.shape} do not fit axis {axis} of {a.shape}")
-    weights = structure.transpose(weights, axes=structure.inverse_permutation(axes))
-    return linear.reshape(
-        weights, shape=tuple(n if i in axes else 1 for i, n in enumerate(a.shape))
-    )
+    weights = ops.transpose(weights, axes=ops.inverse_permutation(axes))
+    return ops.reshape(weights, shape=tuple(n if i in axes else 1 for i, n in enumerate(a.shape)))
 
 
 @implements(np.average)
@@ -91,15 +81,15 @@ def average(
         total = count(a, axis, keepdims, True)
     else:
         weights = aligned_weights(weights, a, axis)
-        weights = cast(weights, np.result_type(a.dtype, weights.dtype))
+        weights = ops.cast(weights, np.result_type(a.dtype, weights.dtype))
         total = _reductions.sum(weights, axis, keepdims=keepdims)
         if not isinstance(total, Tensor) and np.any(total == 0):
             raise ZeroDivisionError("the weights sum to zero")
         result = _reductions.sum(a * weights, axis, keepdims=keepdims) / total
     if not returned:
         return result
-    total = expand(cast(operand(total), result.dtype), result.shape)
-    return result, structure.copy(total, order="C")
+    total = ops.expand(ops.cast(operand(total), result.dtype), result.shape)
+    return result, ops.copy(total, order="C")
 
 
 def _variables(m: Array, rowvar: bool) -> Array:
@@ -107,12 +97,12 @@ def _variables(m: Array, rowvar: bool) -> Array:
     if m.ndim > 2:
         raise ShapeError(f"observations have at most 2 dimensions, not shape {m.shape}")
     if m.ndim < 2:
-        return linear.reshape(m, shape=(1, m.size))
-    return m if rowvar else swap_last(m)
+        return ops.reshape(m, shape=(1, m.size))
+    return m if rowvar else ops.swap_last(m)
 
 
-def _observation_weights(weights: Any, x: Array) -> Array:
-    weights = cast(array(weights), float)
+def _observation_weights(weights: ArrayLike, x: Array) -> Array:
+    weights = ops.cast(array(weights), float)
     if weights.shape != x.shape[1:]:
         raise ShapeError(f"{x.shape[1]} observations cannot take weights of shape {weights.shape}")
     if not isinstance(weights, Tensor) and np.any(weights < 0):
@@ -122,21 +112,21 @@ def _observation_weights(weights: Any, x: Array) -> Array:
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
     fweights: Any = None,
     aweights: Any = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     x = _variables(array(m), rowvar)
     if y is not None:
         y = array(y)
-        x = join([x, _variables(y, rowvar or y.shape[:1] == (1,))], 0)
-    x = cast(x, np.result_type(x.dtype, float) if dtype is None else dtype)
+        x = ops.join([x, _variables(y, rowvar or y.shape[:1] == (1,))], 0)
+    x = ops.cast(x, np.result_type(x.dtype, float) if dtype is None else dtype)
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         weighted = centred = x - _reductions.mean(x, 1, keepdims=True)
@@ -149,13 +139,13 @@ def cov(
         centred = x - average(x, 1, weights, keepdims=True)
         weighted, total = centred * weights, np.sum(weights)
         freedom = np.maximum(total - ddof * np.sum(weights * trust) / total, 0)
-    result = centred @ ops.conj(swap_last(weighted)) / freedom
-    return np.squeeze(cast(result, x.dtype) if weighted is centred else result)
+    result = centred @ ops.conj(ops.swap_last(weighted)) / freedom
+    return np.squeeze(ops.cast(result, x.dtype) if weighted is centred else result)
 
 
 def _within_one(x: Array) -> Array:
     """`x` rid of rounding errors beyond 1, which are no kink and must not bend derivatives."""
-    fixed = stop_gradient(x)
+    fixed = ops.stop_gradient(x)
     return x + (np.clip(fixed, -1, 1) - fixed)
 
 
@@ -165,8 +155,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     if not c.ndim:
         return c / c
     diagonal = np.arange(c.shape[0])
-    scale = ops.sqrt(ops.real(getitem(c, diagonal, diagonal, index=())))
+    scale = ops.sqrt(ops.real(ops.getitem(c, diagonal, diagonal, index=())))
     c = c / scale[:, None] / scale
     if c.dtype.kind == "c":
-        return from_parts(_within_one(ops.real(c)), _within_one(ops.imag(c)))
+        return ops.from_parts(_within_one(ops.real(c)), _within_one(ops.imag(c)))
     return _within_one(c)

@@ -5,9 +5,9 @@ On an ndarray the second write changes nothing, and row `i` is lost. Yet this is
 swaps the rows, as both kinds of caller intend, and warns that an ndarray would not.
 """
 
-from autotape._core.errors import warn
-from autotape._core.shapes import Array, Index
-from autotape._core.tensor import Tensor, twin
+from autotape._core import Tensor, warn
+from autotape._core.tensor import twin
+from autotape._core.types import Array, Index
 from autotape._core.views import view_of
 
 _SWAPPED = (

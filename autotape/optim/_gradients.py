@@ -4,14 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core import nests
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError, Tensor, nests
 from autotape._core.indexed_slices import IndexedSlices, flatten_gradients
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._ops.indexing import add_at
-from autotape._ops.linear import zeros
-from autotape._ops.structure import at_least_double, cast
+from autotape._core.types import Array, Nest
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 
 
@@ -24,10 +20,10 @@ def add_repeated_rows(values: Array, indices: Array, count: int) -> tuple[Array,
 
     The shapes do not depend on which rows repeat, so one trace serves every batch.
     """
-    rows = cast(indices, np.intp)
+    rows = ops.cast(indices, np.intp)
     rows = np.where(rows < 0, rows + count, rows)
     places = np.searchsorted(np.sort(rows), rows)
-    return add_at(zeros(values), values, places, index=()), places
+    return ops.add_at(ops.zeros(values), values, places, index=()), places
 
 
 def _squared_norm(gradients: list[Any]) -> Array:
@@ -36,21 +32,21 @@ def _squared_norm(gradients: list[Any]) -> Array:
         if isinstance(g, IndexedSlices):
             g, _ = add_repeated_rows(g.values, g.indices, g.shape[0])
         # Gradients that need clipping are the ones whose squares overflow a narrow type.
-        total = total + np.sum(squared_magnitude(at_least_double(g)))
+        total = total + np.sum(squared_magnitude(ops.at_least_double(g)))
     return total
 
 
-def _flatten(gradients: Any) -> tuple[list[Any], nests.Structure]:
+def _flatten(gradients: Nest) -> tuple[list[Any], nests.Structure]:
     leaves, structure = flatten_gradients(gradients)
     return [g if isinstance(g, IndexedSlices) else array(g) for g in leaves], structure
 
 
-def global_norm(gradients: Any) -> Any:
+def global_norm(gradients: Nest) -> Array:
     """The Euclidean norm, in float64, of all the elements in a nest of gradients."""
     return np.sqrt(_squared_norm(_flatten(gradients)[0]))
 
 
-def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
+def clip_by_global_norm(gradients: Nest, max_norm: Any) -> Any:
     """A nest of gradients, scaled together so that their `global_norm` is at most `max_norm`.
 
     `None` stays `None`, and `IndexedSlices` stay sparse.
@@ -64,4 +60,4 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
     squared = _squared_norm(leaves)
     fits = squared <= max_norm * max_norm
     scale = np.where(fits, 1.0, max_norm / np.sqrt(np.where(fits, 1.0, squared)))
-    return structure.unflatten(g * cast(scale, np.result_type(g.dtype, 1.0)) for g in leaves)
+    return structure.unflatten(g * ops.cast(scale, np.result_type(g.dtype, 1.0)) for g in leaves)

@@ -1,19 +1,18 @@
 """What all optimizers share: checking gradients, keeping slots and assigning variables."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from autotape._core import nests
+from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests, warn
 from autotape._core.context import current
-from autotape._core.errors import ArgumentError, ShapeError, warn
 from autotape._core.foreign import Foreign
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.reading import read
-from autotape._core.shapes import Array, DType, same_shape
-from autotape._core.tensor import Tensor, data_of, wrap
-from autotape._core.variable import Variable
+from autotape._core.shapes import same_shape
+from autotape._core.tensor import data_of, wrap
+from autotape._core.types import Array, Arrays, DType
 from autotape._core.views import write
 from autotape._ops.indexing import getitem
 from autotape._ops.structure import cast
@@ -21,7 +20,7 @@ from autotape.numpy._conversion import array
 from autotape.optim._gradients import add_repeated_rows
 
 # (value, gradient, *slots) -> (value, *slots), for all of a variable or for some of its rows
-Rule = Callable[..., Sequence[Array]]
+Rule = Callable[..., Arrays]
 
 _PAIRS = (
     "Pass (gradient, variable) pairs: zip(gradients, variables) for lists, or "
@@ -41,7 +40,7 @@ def _working_dtype(variable: Variable) -> DType:
     return np.result_type(variable.dtype, np.float32)  # half precision cannot hold a moment
 
 
-def _checked_variable(variable: Any) -> Variable:
+def _checked_variable(variable: object) -> Variable:
     if not isinstance(variable, Variable):
         raise ArgumentError(
             f"an optimizer updates an at.Variable, not a {type(variable).__name__}. {_PAIRS}"
@@ -100,7 +99,7 @@ class Optimizer:
 
     _slot_names: tuple[str, ...] = ()
 
-    def __init__(self, learning_rate: Any) -> None:
+    def __init__(self, learning_rate: object) -> None:
         if not callable(learning_rate) and not isinstance(learning_rate, Variable):
             learning_rate = Variable(_checked_rate(learning_rate) * np.float64(1), trainable=False)
         self._rate = learning_rate
@@ -113,12 +112,12 @@ class Optimizer:
         return self._rate(self.step.copy()) if callable(self._rate) else self._rate.copy()
 
     @learning_rate.setter
-    def learning_rate(self, rate: Any) -> None:
+    def learning_rate(self, rate: object) -> None:
         if callable(self._rate) or callable(rate):
             raise ArgumentError("a schedule is fixed when the optimizer is made; make a new one")
         self._rate.assign(_checked_rate(rate))
 
-    def state(self, variables: Any) -> dict[str, Any]:
+    def state(self, variables: object) -> dict[str, Any]:
         """The variables that hold the optimizer's state for a nest of trained `variables`.
 
         That is `step`, and under the name of each slot a nest shaped like `variables`.
@@ -191,7 +190,7 @@ def _checked_rate(rate: Any) -> Any:
     return rate
 
 
-def _stepped(rule: Rule, targets: list[Variable], gradient: Any) -> tuple[Array, Sequence[Array]]:
+def _stepped(rule: Rule, targets: list[Variable], gradient: Any) -> tuple[Array, Arrays]:
     """The rows that change, or `None` for all, and their new values in a variable and its slots."""
     dtype, rows, old = _working_dtype(targets[0]), None, list(map(_operand, targets))
     if isinstance(gradient, IndexedSlices):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array
+from autotape._core import ArgumentError
+from autotape._core.types import Array
 from autotape._ops.structure import cast
 from autotape.optim._gradients import squared_magnitude
 from autotape.optim._optimizer import Optimizer, Rule
@@ -41,7 +41,7 @@ class Adam(Optimizer):
     _weight_decay = 0.0
 
     def __init__(
-        self, learning_rate: Any = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
+        self, learning_rate: object = 1e-3, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
     ) -> None:
         super().__init__(learning_rate)
         self._b1, self._b2 = _below(1, "b1", b1), _below(1, "b2", b2)
@@ -69,7 +69,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        learning_rate: Any = 1e-3,
+        learning_rate: object = 1e-3,
         b1: float = 0.9,
         b2: float = 0.999,
         eps: float = 1e-8,
@@ -84,7 +84,7 @@ class RMSprop(Optimizer):
 
     _slot_names = ("mean_square",)
 
-    def __init__(self, learning_rate: Any = 1e-3, decay: float = 0.9, eps: float = 1e-8) -> None:
+    def __init__(self, learning_rate: object = 1e-3, decay: float = 0.9, eps: float = 1e-8) -> None:
         super().__init__(learning_rate)
         self._decay, self._eps = _below(1, "decay", decay), _below(np.inf, "eps", eps)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError
 
 
 def cosine_decay(

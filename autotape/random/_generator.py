@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor, Variable
 from autotape._core.reading import snapshot
-from autotape._core.shapes import DType, Shape, broadcast_shapes, shape_of
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.shapes import broadcast_shapes, shape_of
+from autotape._core.types import Array, ArrayLike, DType, DTypeLike, Shape
 from autotape._ops.draws import draw
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, as_tensor, operand
@@ -43,7 +42,7 @@ def _first_state(seed: int | None) -> Any:
     return np.array([key, 0], np.uint64).view(np.int64)
 
 
-def _shape_for(shape: Any, *parameters: Any) -> Shape:
+def _shape_for(shape: object, *parameters: object) -> Shape:
     needed = broadcast_shapes(*map(shape_of, parameters))
     shape = needed if shape is None else as_shape(shape)
     if broadcast_shapes(shape, needed) != shape:
@@ -51,7 +50,7 @@ def _shape_for(shape: Any, *parameters: Any) -> Shape:
     return shape
 
 
-def _float_type(dtype: Any) -> DType:
+def _float_type(dtype: DTypeLike) -> DType:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ArgumentError(f"draw float32 or float64 and cast it, not {np.dtype(dtype)}")
     return np.dtype(dtype)
@@ -72,7 +71,7 @@ class Generator:
         with self.state._lock:
             self.state.assign(_first_state(seed))
 
-    def _draw(self, distribution: str, shape: Shape, dtype: Any, *bounds: int) -> Tensor:
+    def _draw(self, distribution: str, shape: Shape, dtype: DTypeLike, *bounds: int) -> Tensor:
         if any(type(dim) is int and dim < 0 for dim in shape):
             raise ShapeError(f"cannot draw an array of shape {shape}")
         with self.state._lock:
@@ -81,7 +80,7 @@ class Generator:
         return draw(mine, distribution=distribution, shape=shape, dtype=dtype, bounds=bounds)
 
     def uniform(
-        self, shape: Any = None, low: Any = 0.0, high: Any = 1.0, dtype: Any = np.float64
+        self, shape: object = None, low: Any = 0.0, high: Any = 1.0, dtype: DTypeLike = np.float64
     ) -> Tensor:
         """Floats spread evenly from `low` to `high`. Derivatives flow to both."""
         low, high, dtype = operand(low), operand(high), _float_type(dtype)
@@ -89,14 +88,14 @@ class Generator:
         return unit * cast(high - low, dtype) + cast(low, dtype)
 
     def normal(
-        self, shape: Any = None, mean: Any = 0.0, std: Any = 1.0, dtype: Any = np.float64
+        self, shape: object = None, mean: Array = 0.0, std: Any = 1.0, dtype: DTypeLike = np.float64
     ) -> Tensor:
         """Normally distributed floats. Derivatives flow to `mean` and `std`."""
         mean, std, dtype = operand(mean), operand(std), _float_type(dtype)
         unit = self._draw("normal", _shape_for(shape, mean, std), dtype)
         return unit * cast(std, dtype) + cast(mean, dtype)
 
-    def integers(self, shape: Any, low: int, high: int, dtype: Any = np.int64) -> Tensor:
+    def integers(self, shape: object, low: int, high: int, dtype: Any = np.int64) -> Tensor:
         """Integers from `low` up to, but without, `high`."""
         low, high, dtype = operator.index(low), operator.index(high), np.dtype(dtype)
         if (
@@ -106,12 +105,12 @@ class Generator:
             raise ArgumentError(f"cannot draw integers from {low} up to {high} as {dtype}")
         return self._draw("integers", as_shape(shape), dtype, low, high)
 
-    def bernoulli(self, shape: Any = None, p: Any = 0.5) -> Tensor:
+    def bernoulli(self, shape: object = None, p: ArrayLike = 0.5) -> Tensor:
         """Booleans that are true with probability `p`."""
         p = operand(p)
         return self._draw("uniform", _shape_for(shape, p), np.dtype(np.float64)) < p
 
-    def permutation(self, x: Any) -> Tensor:
+    def permutation(self, x: ArrayLike) -> Tensor:
         """The rows of `x` in a random order; for an integer, `range(x)` in a random order."""
         if np.ndim(x):
             x = as_tensor(array(x))

@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from autotape._core.types import Func
 from autotape.numpy._dispatch import implements, without_rule
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Func)
 _HINTS = ("overwrite_", "check_finite", "lapack_driver", "lwork", "workers", "blocksize")
 
 
@@ -17,7 +18,7 @@ def stands_for(function: Any) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         accepted = inspect.signature(implementation).parameters
 
-        def bound(*args: Any, **kwargs: Any) -> Any:
+        def bound(*args: object, **kwargs: object) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             for name in given.keys() - accepted.keys():
                 is_default = given.pop(name) is signature.parameters[name].default

@@ -5,21 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from autotape._core.errors import ArgumentError, ShapeError
-from autotape._core.shapes import Array, Shape, normalize_axes
-from autotape._ops import convolution as ops
-from autotape._ops.elementwise import conj, where
-from autotape._ops.equations import solve_banded
-from autotape._ops.linear import expand
-from autotape._ops.matrices import as_column, flipped, linalg_dtype, window
-from autotape._ops.structure import cast, inverse_permutation, move_axis, transpose
+from autotape._core import ArgumentError, ShapeError
+from autotape._core.shapes import normalize_axes
+from autotape._core.types import Array, ArrayLike, AxisLike, Shape
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _pair(in1: Any, in2: Any) -> tuple[Array, Array]:
+def _pair(in1: ArrayLike, in2: ArrayLike) -> tuple[Array, Array]:
     x, y = array(in1), array(in2)
     if x.ndim != y.ndim or not x.size or not y.size:
         raise ShapeError(f"shapes {x.shape} and {y.shape} must have equal ranks and not be empty")
@@ -43,7 +39,7 @@ def _part(mode: str, first: Shape, second: Shape) -> dict[str, Shape]:
 
 
 @implements(signal.convolve)
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     x, y = _pair(in1, in2)
     if method not in ("auto", "direct", "fft"):
         raise ArgumentError(f"method must be 'auto', 'direct' or 'fft', not {method!r}")
@@ -51,32 +47,36 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
 
 
 @implements(signal.correlate)
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     x, y = _pair(in1, in2)
-    return convolve(x, conj(flipped(y, y.ndim)) if y.ndim else conj(y), mode, method)
+    return convolve(x, ops.conj(ops.flipped(y, y.ndim)) if y.ndim else ops.conj(y), mode, method)
 
 
 @implements(signal.fftconvolve, signal.oaconvolve)
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
-    x, y = [cast(z, linalg_dtype(z.dtype)) for z in _pair(in1, in2)]
+def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: AxisLike = None) -> Array:
+    x, y = [ops.cast(z, ops.linalg_dtype(z.dtype)) for z in _pair(in1, in2)]
     # As in SciPy, an axis of length one broadcasts.
     axes = [i for i in normalize_axes(axes, x.ndim) if x.shape[i] != 1 != y.shape[i]]
     part = _part(mode, *[tuple(z.shape[i] for i in axes) for z in (x, y)])
     order = (*[i for i in range(x.ndim) if i not in axes], *axes)
     if axes:
-        result = ops.convolve(*[transpose(z, axes=order) for z in (x, y)], **part, method="auto")
-    result = transpose(result, axes=inverse_permutation(order)) if axes else x * y
+        result = ops.convolve(
+            *[ops.transpose(z, axes=order) for z in (x, y)], **part, method="auto"
+        )
+    result = ops.transpose(result, axes=ops.inverse_permutation(order)) if axes else x * y
     if mode != "same" or result.shape == x.shape:
         return result
-    return window(result, tuple((m - n) // 2 for m, n in zip(result.shape, x.shape)), x.shape)
+    return ops.window(result, tuple((m - n) // 2 for m, n in zip(result.shape, x.shape)), x.shape)
 
 
-def _extended(x: Array, widths: list[int], boundary: str, fillvalue: Any) -> Array:
+def _extended(x: Array, widths: list[int], boundary: str, fillvalue: object) -> Array:
     mode: Any = _BOUNDARIES.get(boundary)
     if mode is None:
         margins = [(width, width) for width in widths]
         inside = np.pad(np.ones(x.shape, bool), margins)
-        return where(inside, window(x, tuple(-width for width in widths), inside.shape), fillvalue)
+        return ops.where(
+            inside, ops.window(x, tuple(-width for width in widths), inside.shape), fillvalue
+        )
     rows, columns = [np.pad(np.arange(int(n)), width, mode) for n, width in zip(x.shape, widths)]
     return x[rows[:, None], columns]
 
@@ -91,7 +91,7 @@ def _convolve2d(x: Array, y: Array, mode: str, boundary: str, fillvalue: Any, la
         part["starts"] = tuple((width + 1) // 2 for width in widths)
     is_plain = boundary not in _BOUNDARIES and isinstance(fillvalue, int | float) and not fillvalue
     if mode != "valid" and not is_plain:
-        fill = cast(array(fillvalue), np.result_type(x.dtype, y.dtype))
+        fill = ops.cast(array(fillvalue), np.result_type(x.dtype, y.dtype))
         x = _extended(x, widths, boundary, fill)
         part["starts"] = tuple(start + width for start, width in zip(part["starts"], widths))
     return ops.convolve(x, y, **part, method="auto")
@@ -99,28 +99,28 @@ def _convolve2d(x: Array, y: Array, mode: str, boundary: str, fillvalue: Any, la
 
 @implements(signal.convolve2d)
 def convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: object = 0
 ) -> Array:
     return _convolve2d(*_pair(in1, in2), mode, boundary, fillvalue, late=False)
 
 
 @implements(signal.correlate2d)
 def correlate2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: object = 0
 ) -> Array:
     x, y = _pair(in1, in2)
-    result = _convolve2d(x, conj(flipped(y, y.ndim)), mode, boundary, fillvalue, late=True)
+    result = _convolve2d(x, ops.conj(ops.flipped(y, y.ndim)), mode, boundary, fillvalue, late=True)
     # SciPy conjugates whichever input is the smaller.
-    return conj(result) if mode == "valid" and x.size < y.size else result
+    return ops.conj(result) if mode == "valid" and x.size < y.size else result
 
 
 @implements(signal.lfilter)
-def lfilter(b: Any, a: Any, x: Any, axis: int = -1) -> Array:
+def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
     """The recursion is a banded triangular system, solved for each signal."""
-    b, a, x = np.atleast_1d(array(b)), np.atleast_1d(array(a)), move_axis(array(x), axis, -1)
+    b, a, x = np.atleast_1d(array(b)), np.atleast_1d(array(a)), ops.move_axis(array(x), axis, -1)
     if a.ndim > 1 or b.ndim > 1:
         raise ShapeError(f"the coefficients must be vectors, not of shapes {b.shape} and {a.shape}")
     n = int(x.shape[-1])
     driven = ops.convolve(x, b, starts=(0,), lengths=(n,), method="direct")
-    y = solve_banded(expand(as_column(a), (len(a), n)), as_column(driven), upper=0)
-    return move_axis(y[..., 0], -1, axis)
+    y = ops.solve_banded(ops.expand(ops.as_column(a), (len(a), n)), ops.as_column(driven), upper=0)
+    return ops.move_axis(y[..., 0], -1, axis)

@@ -6,19 +6,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import fft
 
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError
 from autotape._core.hooks import FUNCTIONS
-from autotape._core.shapes import Array
-from autotape._ops import fourier as ops
-from autotape._ops.matrices import linalg_dtype, resized
-from autotape._ops.structure import cast
+from autotape._core.types import Array, ArrayLike, AxisLike
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._fourier import checked_norm, lengths_and_axes
 from autotape.scipy._binding import stands_for
 
 
-def _listed(x: Any) -> Any:
+def _listed(x: Array) -> Any:
     return None if x is None else np.atleast_1d(x).tolist()
 
 
@@ -38,19 +36,22 @@ def _register_trigonometric(kind: str, is_inverse: bool) -> None:
 
     @stands_for(getattr(fft, name))
     def one(
-        x: Any,
+        x: ArrayLike,
         type: int = 2,
         n: Any = None,
         axis: int = -1,
         norm: Any = None,
-        orthogonalize: Any = None,
+        orthogonalize: object = None,
     ) -> Array:
         if type not in ops.TRANSPOSED_TYPE:
             raise ArgumentError(f"type must be 1, 2, 3 or 4, not {type!r}")
         x, norm = array(x), checked_norm(norm)
-        x, axis = cast(x, linalg_dtype(x.dtype)), normalize_axis_index(axis, x.ndim) - x.ndim
+        x, axis = (
+            ops.cast(x, ops.linalg_dtype(x.dtype)),
+            normalize_axis_index(axis, x.ndim) - x.ndim,
+        )
         if n is not None:
-            x = resized(x, n, *x.shape[axis:][1:])
+            x = ops.resized(x, n, *x.shape[axis:][1:])
         if is_inverse:
             type, norm = ops.TRANSPOSED_TYPE[type], ops.OPPOSITE_NORM[norm]
         period = 2 * (int(x.shape[axis]) + (0 if type > 1 else -1 if kind == "dct" else 1))
@@ -62,12 +63,12 @@ def _register_trigonometric(kind: str, is_inverse: bool) -> None:
 
     @stands_for(getattr(fft, name + "n"))
     def many(
-        x: Any,
+        x: Array,
         type: int = 2,
         s: Any = None,
-        axes: Any = None,
-        norm: Any = None,
-        orthogonalize: Any = None,
+        axes: AxisLike = None,
+        norm: object = None,
+        orthogonalize: object = None,
     ) -> Array:
         for n, axis in lengths_and_axes(array(x), _listed(s), _listed(axes)):
             x = one(x, type, n, axis, norm, orthogonalize)

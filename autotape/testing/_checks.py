@@ -3,7 +3,7 @@
 import functools
 import importlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,11 +12,10 @@ import optree
 
 from autotape._autodiff import transforms
 from autotape._autodiff.closures import rebound
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, AutotapeError, require
-from autotape._core.tensor import Tensor
+from autotape._core import ArgumentError, AutotapeError, Tensor, nests, require
+from autotape._core.types import Func
 
-_Function = Callable[..., Any]
+_Function = Func
 _Arrays = list[Any]
 
 _MODES = {"fwd": "forward", "rev": "reverse"}
@@ -28,18 +27,18 @@ class _Mismatch(AutotapeError, AssertionError):
     """A derivative differs from its reference."""
 
 
-def _plain(x: Any) -> Any:
+def _plain(x: object) -> Any:
     return np.asarray(x.numpy() if isinstance(x, Tensor) else x)
 
 
-def _is_inexact(x: Any) -> bool:
+def _is_inexact(x: object) -> bool:
     return isinstance(x, float | complex) or getattr(getattr(x, "dtype", 0), "kind", "i") in "fc"
 
 
 class _Arguments:
     """The floating and complex leaves of `args`, and a name for each."""
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: object) -> None:
         if not isinstance(args, tuple | list):
             raise ArgumentError("`args` is a tuple of the function's arguments, such as (x,)")
         self.leaves, self.structure = nests.flatten(tuple(args))
@@ -54,7 +53,7 @@ class _Arguments:
     def flat(self, f: _Function) -> _Function:
         """`f`, from these leaves to a list of its inexact results."""
 
-        def flat(*values: Any) -> _Arrays:
+        def flat(*values: object) -> _Arrays:
             given = dict(zip(self.places, values))
             leaves = [given.get(i, x) for i, x in enumerate(self.leaves)]
             results = nests.flatten(f(*self.structure.unflatten(leaves)))[0]
@@ -161,7 +160,7 @@ def _estimate(
 
 def check_grads(
     f: _Function,
-    args: Sequence[Any],
+    args: Sequence[object],
     order: int = 2,
     modes: Sequence[str] = ("fwd", "rev"),
     *,
@@ -217,7 +216,7 @@ def _in_jax(x: Any, home: str) -> Any:
 
 def check_against_jax(
     f: _Function,
-    args: Sequence[Any],
+    args: Sequence[object],
     reference: _Function | None = None,
     order: int = 2,
     modes: Sequence[str] = ("fwd", "rev"),

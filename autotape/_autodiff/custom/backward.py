@@ -8,18 +8,16 @@ import numpy as np
 
 from autotape._autodiff.capture import Substitution
 from autotape._autodiff.closures import rebound
-from autotape._autodiff.custom.call import CustomCall, Function, handle, is_array
+from autotape._autodiff.custom.call import CustomCall, handle, is_array
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.rules import custom_backward
 from autotape._autodiff.totals import dense
-from autotape._core import nests
+from autotape._core import ArgumentError, Tensor, Variable, nests
 from autotape._core.context import Interpreter, current
-from autotape._core.errors import ArgumentError
 from autotape._core.following import is_followed, links_of
 from autotape._core.foreign import is_foreign
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, node_if_any
-from autotape._core.variable import Variable
+from autotape._core.tensor import node_if_any
+from autotape._core.types import Array, Arrays, Flags, Func, Nest
 from autotape._ops.elementwise import conj
 from autotape._ops.linear import zeros
 
@@ -28,13 +26,13 @@ def _is_seen(x: Array) -> bool:
     return isinstance(x, Tensor) and (is_foreign(x) or is_followed(node_if_any(x)))
 
 
-def _is_on_a_private_tape(y: Any) -> bool:
+def _is_on_a_private_tape(y: object) -> bool:
     """Whether the function recorded `y` itself, so that its rule may ask for the gradient of it."""
     tapes = [link.recorder for link in links_of(node_if_any(y))]
     return any(type(t) is Recording and not t.spent and t not in current().entered for t in tapes)
 
 
-def _takes_variables(gradient: Function) -> bool:
+def _takes_variables(gradient: Func) -> bool:
     parameters = inspect.signature(gradient).parameters.values()
     return any(p.name == "variables" or p.kind is p.VAR_KEYWORD for p in parameters)
 
@@ -43,7 +41,7 @@ class _GradientCall(CustomCall):
     op = custom_backward
     variable_cure = ", or have the gradient function take `variables`"
 
-    def value_in(self, result: Any) -> Any:
+    def value_in(self, result: Any) -> Nest:
         if not nests.is_pair(result) or not callable(result[1]):
             raise ArgumentError(
                 f"{self.name} has a custom gradient, so it must return (value, gradient function)"
@@ -57,8 +55,8 @@ class _GradientCall(CustomCall):
         self.first_gradient = gradient if is_eager else None
 
     def _gradient_function(
-        self, past: Substitution, wanted: Any, outs: Any, inputs: Any
-    ) -> Function:
+        self, past: Substitution, wanted: Flags, outs: Any, inputs: Arrays
+    ) -> Func:
         """A higher derivative needs what the function closes over, computed in plain sight."""
         if self.first_gradient is not None and not any(map(_is_seen, inputs)):
             return self.first_gradient
@@ -71,7 +69,7 @@ class _GradientCall(CustomCall):
             results.pop(id(x), None)
         return rebound(gradient, lambda x: handle(results[id(x)]) if id(x) in results else x)
 
-    def __call__(self, gs: Any, wanted: Any, outs: Any, inputs: Any) -> list[Array]:
+    def __call__(self, gs: Any, wanted: Flags, outs: Any, inputs: Arrays) -> list[Array]:
         upstream = [handle(zeros(y) if g is None else conj(dense(g))) for g, y in zip(gs, outs)]
         variables = {i: x for i, x in self.variables().items() if x.trainable}
         with self.as_at_the_call(inputs) as past:
@@ -88,7 +86,7 @@ class _GradientCall(CustomCall):
         return [None if g is None else conj(g) for g in checked]
 
     def _call(
-        self, gradient: Function, upstream: list[Tensor], variables: dict[int, Variable]
+        self, gradient: Func, upstream: list[Tensor], variables: dict[int, Variable]
     ) -> dict[int, Any]:
         """What the user's function gives, by position among the inputs."""
         if not variables:
@@ -102,7 +100,7 @@ class _GradientCall(CustomCall):
             )
         return dict(enumerate(self._by_input(both[0]))) | dict(zip(variables, both[1]))
 
-    def _by_input(self, given: Any) -> list[Any]:
+    def _by_input(self, given: object) -> list[Any]:
         """From a gradient for each array among the arguments, each leaf, or each argument."""
         if not self.places:
             return []
@@ -128,7 +126,7 @@ class _GradientCall(CustomCall):
         return [leaves[i] for i in self.places]
 
 
-def custom_gradient(f: Function | None = None) -> Function:
+def custom_gradient(f: Func | None = None) -> Func:
     """Give `f` its own gradient: `f(*args)` returns `(value, gradient)`.
 
     `gradient` takes the upstream gradient of each result and returns one gradient for each

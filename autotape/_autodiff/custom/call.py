@@ -4,7 +4,7 @@ The function runs hidden from the recorders. They see one op, which returns the 
 and carries the `CustomCall` as its rule (see `rules`).
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,19 @@ from autotape._autodiff.boundary import as_result, deliver
 from autotape._autodiff.capture import Capture, Substitution
 from autotape._autodiff.closures import rebound
 from autotape._autodiff.custom.surroundings import Surroundings
-from autotape._core import nests
+from autotape._core import NoRuleError, Op, ShapeError, StateError, Tensor, Variable, nests
 from autotape._core.context import using
-from autotape._core.errors import NoRuleError, ShapeError, StateError
 from autotape._core.execute import execute
 from autotape._core.foreign import Foreign, is_weak
-from autotape._core.op import Op
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, same_shape
-from autotape._core.tensor import Tensor, data_of, node_if_any
-from autotape._core.variable import Variable
+from autotape._core.shapes import same_shape
+from autotape._core.tensor import data_of, node_if_any
+from autotape._core.types import Array, Arrays, Flags, Func, Nest
 from autotape._ops.structure import identity, stop_gradient
 from autotape.numpy._conversion import array, as_tensor, constant
 
-Function = Callable[..., Any]
 
-
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     return isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
@@ -44,18 +40,18 @@ class CustomCall:
     op: Op
     variable_cure = ""  # how else a rule could cover a captured variable
 
-    def __init__(self, fun: Function, kwargs: dict[str, Any]) -> None:
+    def __init__(self, fun: Func, kwargs: dict[str, Any]) -> None:
         self.fun, self.kwargs = fun, kwargs
         self.name = getattr(fun, "__name__", "the function")
         self.surroundings = Surroundings()
 
-    def value_in(self, result: Any) -> Any:
+    def value_in(self, result: object) -> Nest:
         return result
 
-    def prepare(self, result: Any) -> None:
+    def prepare(self, result: object) -> None:
         """Fix what the rule will see."""
 
-    def run(self, args: Sequence[Any]) -> Any:
+    def run(self, args: Sequence[object]) -> Nest:
         leaves, self.in_structure = nests.flatten(tuple(args))
         self.places = [i for i, x in enumerate(leaves) if is_array(x) and not is_weak(x)]
         self.static = [None if is_array(x) and not is_weak(x) else x for x in leaves]
@@ -78,25 +74,25 @@ class CustomCall:
         results = list(execute(self.op, (*outputs, *inputs, *values), params))
         return self.out_structure.unflatten(deliver(results, leaves))
 
-    def _outputs(self, result: Any) -> tuple[list[Tensor], nests.Structure]:
+    def _outputs(self, result: object) -> tuple[list[Tensor], nests.Structure]:
         leaves, structure = nests.flatten(self.value_in(result))
         return [as_result(x, f"the result of {self.name}") for x in leaves], structure
 
-    def arguments(self, inputs: Sequence[Any], others: Sequence[Any] | None = None) -> Any:
+    def arguments(self, inputs: Arrays, others: Sequence[Any] | None = None) -> Any:
         """The call's arguments, with `inputs` for its arrays and `others` for the other leaves."""
         given = dict(zip(self.places, inputs))
         leaves = self.static if others is None else others
         return self.in_structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
 
-    def handles(self, inputs: Sequence[Array]) -> Any:
+    def handles(self, inputs: Arrays) -> Nest:
         return self.arguments([handle(x) for x in inputs[: len(self.places)]])
 
-    def as_at_the_call(self, inputs: Sequence[Array]) -> Substitution:
+    def as_at_the_call(self, inputs: Arrays) -> Substitution:
         self.surroundings.check(self.name)
         return Substitution(self.captured, [handle(x) for x in inputs[len(self.places) :]])
 
     def rerun(
-        self, past: Substitution, arguments: Any, outs: Sequence[Array], wanted: Sequence[bool]
+        self, past: Substitution, arguments: Any, outs: Arrays, wanted: Flags
     ) -> tuple[Any, list[Tensor]]:
         """Call the function again, inside `past`: its result, and the leaves of its value."""
         result = self.fun(*arguments, **self.kwargs)
@@ -114,7 +110,7 @@ class CustomCall:
         """Those that the function read, by position among the inputs."""
         return {i: x for i, x in self.read_by_function.items() if isinstance(x, Variable)}
 
-    def refuse_captured(self, flows: Sequence[bool], covered: Iterable[Variable] = ()) -> None:
+    def refuse_captured(self, flows: Flags, covered: Iterable[Variable] = ()) -> None:
         nodes = {node_if_any(variable) for variable in covered}  # which their snapshots share
         for i, x in self.read_by_function.items():
             if flows[i] and node_if_any(x) not in nodes:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
-from autotape._autodiff.custom.call import CustomCall, Function, handle
+from autotape._autodiff.custom.call import CustomCall, handle
 from autotape._autodiff.rules import custom_forward
-from autotape._core import nests
-from autotape._core.errors import ArgumentError, StateError
-from autotape._core.shapes import Array
+from autotape._core import ArgumentError, StateError, nests
+from autotape._core.types import Array, Arrays, Func, Nest, Tangents
 from autotape._ops.linear import zeros
 from autotape.numpy._conversion import array
 
@@ -18,9 +17,9 @@ from autotape.numpy._conversion import array
 class _JvpCall(CustomCall):
     op = custom_forward
 
-    def __init__(self, fun: Function, jvp: Function, fixed: dict[int, Any]) -> None:
+    def __init__(self, fun: Func, jvp: Func, fixed: dict[int, Any]) -> None:
         @functools.wraps(fun)
-        def with_fixed(*free: Any) -> Any:
+        def with_fixed(*free: object) -> Nest:
             args = list(free)
             for position in sorted(fixed):
                 args.insert(position, fixed[position])
@@ -29,13 +28,13 @@ class _JvpCall(CustomCall):
         super().__init__(with_fixed, {})
         self.jvp, self.fixed = jvp, list(fixed.values())
 
-    def prepare(self, result: Any) -> None:
+    def prepare(self, result: object) -> None:
         self.jvp = self.surroundings.frozen(self.jvp)
         self.fixed = [self.surroundings.frozen(x) for x in self.fixed]
         for x in [*self.fixed, *self.static]:
             self.surroundings.note_argument(x)
 
-    def __call__(self, tangents: Any, outs: Any, inputs: Any) -> list[Array]:
+    def __call__(self, tangents: Tangents, outs: Any, inputs: Arrays) -> list[Array]:
         self.refuse_captured([tangent is not None for tangent in tangents])
         own = inputs[: len(self.places)]
         filled = [handle(zeros(x) if t is None else t) for x, t in zip(own, tangents)]
@@ -48,7 +47,7 @@ class _JvpCall(CustomCall):
             return [self.checked(t, y, "tangent") for t, y in zip(given, outs)]
 
 
-def _sum_of_rules(f: Function, jvps: Sequence[Function | None], primals: Any, tangents: Any) -> Any:
+def _sum_of_rules(f: Func, jvps: Sequence[Func | None], primals: Any, tangents: Any) -> Any:
     value = f(*primals)
     if len(jvps) != len(primals):
         raise ArgumentError(f"defjvps got {len(jvps)} rules for {len(primals)} arguments")
@@ -70,26 +69,26 @@ class custom_jvp:
     np.float64(0.5)
     """
 
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, fun: Func, nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, fun)
         self._fun, self._fixed = fun, sorted(nondiff_argnums)
-        self._jvp: Function | None = None
+        self._jvp: Func | None = None
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def defjvp(self, jvp: Function) -> Function:
+    def defjvp(self, jvp: Func) -> Func:
         """Set the rule: `jvp(primals, tangents)` returns `(value, tangent)`."""
         self._jvp = jvp
         return jvp
 
-    def defjvps(self, *jvps: Function | None) -> None:
+    def defjvps(self, *jvps: Func | None) -> None:
         """Set a rule `jvp(tangent, value, *primals)`, or `None` for zero, for each argument."""
         if self._fixed:
             raise ArgumentError("defjvps does not go with nondiff_argnums; use defjvp")
         self._jvp = functools.partial(_sum_of_rules, self, jvps)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Nest:
         if self._jvp is None:
             raise StateError("this custom_jvp function has no rule yet: give it one with defjvp")
         if kwargs or getattr(self._fun, "__defaults__", None):

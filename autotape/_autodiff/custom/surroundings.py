@@ -15,11 +15,11 @@ import numpy as np
 from autotape._autodiff.boundary import NUMBERS
 from autotape._autodiff.closures import Names, names_in, no_names, rebound
 from autotape._autodiff.walker import Container, Place, Walker
-from autotape._core.errors import StateError
+from autotape._core import StateError, Tensor
 from autotape._core.library import is_installed
 from autotape._core.reading import snapshot
-from autotape._core.shapes import Array, read_only
-from autotape._core.tensor import Tensor
+from autotape._core.shapes import read_only
+from autotape._core.types import Array
 
 _DEPTH = 3  # of attributes and items that are looked through
 _NO_NAMES = no_names()
@@ -34,7 +34,7 @@ class Surroundings(Walker):
         self._functions: list[FunctionType] = []  # being rebound, outermost first
         self._names: list[Names] = []  # of all that were rebound
 
-    def frozen(self, x: Any, names: Names = _NO_NAMES) -> Any:
+    def frozen(self, x: object, names: Names = _NO_NAMES) -> Any:
         """`x` as it is now, for code that uses `names`."""
         freeze = partial(self.frozen, names=names)
         if isinstance(x, np.ndarray):
@@ -49,7 +49,7 @@ class Surroundings(Walker):
         self.walk([x], names, _DEPTH)
         return x
 
-    def note_argument(self, x: Any) -> None:
+    def note_argument(self, x: object) -> None:
         """Watch an object that a rule, frozen already, will be given."""
         for names in self._names:
             self.walk([x], names, _DEPTH)

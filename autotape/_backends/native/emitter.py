@@ -6,10 +6,23 @@ from typing import Any
 import numpy as np
 
 from autotape._backends.native.functions import FUNCTIONS, Key
+from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.schedule import Fallback, Schedule, Step, Task
-from autotape._backends.native.sources import Computed, Source, Strided, broadcast, constant, fresh
+from autotape._backends.native.sources import Computed, Source, Strided, constant, fresh
 from autotape._compiler.graph import Graph
-from autotape._ops.structure import astype
+from autotape._core import Op
+from autotape._core.types import DTypeLike, Func, Rule
+from autotape._ops import primitives as ops
+
+RULES: dict[Op, Rule] = {}
+
+
+def lowers(*keys: Op) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(keys, rule))
+        return rule
+
+    return register
 
 
 def is_native(x: Any) -> bool:
@@ -18,11 +31,11 @@ def is_native(x: Any) -> bool:
     return (dtype.char in "fd" or dtype.kind in "iub") and dtype.isnative and 0 not in x.shape
 
 
-def cast(x: Source, dtype: Any) -> Source:
-    return x if x.dtype == dtype else Computed(astype, [x], np.dtype(dtype))
+def cast(x: Source, dtype: DTypeLike) -> Source:
+    return x if x.dtype == dtype else Computed(ops.astype, [x], np.dtype(dtype))
 
 
-def compute(key: Key, x: Source, *others: Any, dtype: Any = None) -> Computed:
+def compute(key: Key, x: Source, *others: object, dtype: DTypeLike | None = None) -> Computed:
     """An elementwise function of `x`, and of other sources or numbers that broadcast to it."""
     operands = [y if isinstance(y, Source) else constant(x.dtype.type(y)) for y in others]
     operands = [x, *[broadcast(y, x.shape) for y in operands]]
@@ -76,11 +89,7 @@ class Emitter:
         self.schedule.add(Task(None, condition), alone=True).otherwise = otherwise
 
     def fallback(
-        self,
-        kernel: Callable[..., Any],
-        operands: Sequence[Source],
-        likes: Sequence[Any],
-        name: str,
+        self, kernel: Func, operands: Sequence[Source], likes: Sequence[Any], name: str
     ) -> list[Strided]:
         results = [fresh(like.shape, like.dtype) for like in likes]
         self._call(kernel, [self.stored(x) for x in operands], results, name)

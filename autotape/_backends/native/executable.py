@@ -17,6 +17,7 @@ from autotape._backends.native.sources import Buffer, Strided
 from autotape._backends.numpy_backend import Report, Runner
 from autotape._compiler.tracing import GuardFailed
 from autotape._core.op import outputs_of
+from autotape._core.types import Arrays
 
 _FAILURES = (GuardFailed, IndexError)
 
@@ -79,7 +80,7 @@ class Executable:
             return self._slots[buffer], distance
         return 1, self._plan.offsets[buffer] + distance
 
-    def run(self, *arguments: Any) -> tuple[Any, ...]:
+    def run(self, *arguments: object) -> tuple[Any, ...]:
         inputs = []
         for x, (shape, dtype) in zip(arguments, self._inputs, strict=True):
             x = np.asarray(x, dtype, "C")
@@ -122,7 +123,7 @@ class Executable:
                 note(row, start)
                 row, length = reached - count, 0
 
-        def resume(row: int, space: _Workspace, arrays: Sequence[Any]) -> int:
+        def resume(row: int, space: _Workspace, arrays: Arrays) -> int:
             start, following = perf_counter_ns(), self._resume(row, space, arrays)
             note(row, start)
             return following
@@ -131,7 +132,7 @@ class Executable:
         vars(twin).update(_drive=drive, _resume=resume, _table=table)
         return twin.run
 
-    def _resume(self, row: int, space: _Workspace, arrays: Sequence[Any]) -> int:
+    def _resume(self, row: int, space: _Workspace, arrays: Arrays) -> int:
         """Do what the driver stopped for, and say where it is to go on."""
         if row > self._end:
             raise _FAILURES[row - self._end - 1]("an index is out of bounds")

@@ -12,8 +12,8 @@ import numpy as np
 from autotape._backends.native import vector_math
 from autotape._backends.native.ir import Val
 from autotape._backends.native.vector_math import by_lane
-from autotape._core.op import Op
-from autotape._ops.elementwise import gated, real, real_sign, sech_squared, share, tanh_slope, where
+from autotape._core import Op
+from autotape._ops import primitives as ops
 
 Key: TypeAlias = Op | Callable[..., object]  # an op, its ufunc, or a function that rules share
 
@@ -92,12 +92,12 @@ FUNCTIONS: dict[Key, Function] = {
     np.negative: Function(operator.neg, "fiu"),
     np.square: Function(lambda x: x * x, "fiu"),
     np.absolute: Function(_absolute, "fiu"),
-    real_sign: Function(_sign, "fiu", 3),
+    ops.real_sign: Function(_sign, "fiu", 3),
     np.maximum: Function(_extreme("gt"), cost=2),
     np.minimum: Function(_extreme("lt"), cost=2),
-    share: Function(_share, "f", 2),
-    gated: Function(lambda x, weight: weight.compare("eq", 0).select(0, x * weight), "f", 2),
-    where: Function(Val.select),
+    ops.share: Function(_share, "f", 2),
+    ops.gated: Function(lambda x, weight: weight.compare("eq", 0).select(0, x * weight), "f", 2),
+    ops.where: Function(Val.select),
     np.isnan: Function(lambda x: x.compare("ne", x)),
     np.isinf: Function(lambda x: _absolute(x).compare("eq", math.inf), "f"),
     np.isfinite: Function(lambda x: _absolute(x) < math.inf, "f"),
@@ -111,8 +111,8 @@ FUNCTIONS: dict[Key, Function] = {
     np.logical_not: Function(lambda x: x.compare("eq", 0)),
     np.copysign: Function(lambda x, y: x.intrinsic("copysign", y), "f"),
     np.sqrt: Function(lambda x: x.intrinsic("sqrt"), "f", 6),
-    sech_squared: Function(vector_math.sech_squared, "f", COSTLY),
-    tanh_slope: Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
+    ops.sech_squared: Function(vector_math.sech_squared, "f", COSTLY),
+    ops.tanh_slope: Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
     np.logaddexp: Function(_logaddexp, "f", 2 * COSTLY),
     np.floor_divide: Function(lambda x, y: _divmod(x, y)[0], "i", COSTLY),
     np.remainder: Function(lambda x, y: _divmod(x, y)[1], "i", COSTLY),
@@ -120,7 +120,7 @@ FUNCTIONS: dict[Key, Function] = {
     binade: Function(binade, "f", 3),
     vector_math.expit: Function(vector_math.expit, "f", COSTLY),
 }
-FUNCTIONS[real] = FUNCTIONS[np.conjugate] = Function(lambda x: x, "f")
+FUNCTIONS[ops.real] = FUNCTIONS[np.conjugate] = Function(lambda x: x, "f")
 _ufunc: np.ufunc
 for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
     FUNCTIONS[_ufunc] = Function(operator.methodcaller("intrinsic", _ufunc.__name__), "f")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import DType
+from autotape._core.types import DType, DTypeLike
 
 BOOL, BYTE, INDEX = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
 _FLOATS = {4: "float", 8: "double"}
@@ -32,20 +32,20 @@ class Val:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, x: Any) -> Val:
+    def like(self, x: object) -> Val:
         return x if isinstance(x, Val) else self.code.literal(x, self.dtype, self.lanes)
 
     def then(self, instruction: str, dtype: Any = None) -> Val:
         """The result of an instruction that has this value's lanes."""
         return self.code.value(instruction, self.dtype if dtype is None else dtype, self.lanes)
 
-    def binary(self, opcode: str, other: Any) -> Val:
+    def binary(self, opcode: str, other: object) -> Val:
         return self.then(f"{opcode} {self}, {self.like(other).name}")
 
-    def _arithmetic(self, opcode: str, other: Any) -> Val:
+    def _arithmetic(self, opcode: str, other: object) -> Val:
         return self.binary("f" * (self.dtype.kind == "f") + opcode, other)
 
-    def compare(self, relation: str, other: Any) -> Val:
+    def compare(self, relation: str, other: object) -> Val:
         if self.dtype.kind == "f":
             opcode = f"fcmp {_PREDICATES[relation]}"
         else:
@@ -53,53 +53,53 @@ class Val:
             opcode = f"icmp {sign}{relation}"
         return self.then(f"{opcode} {self}, {self.like(other).name}", BOOL)
 
-    def __add__(self, other: Any) -> Val:
+    def __add__(self, other: object) -> Val:
         return self._arithmetic("add", other)
 
-    def __sub__(self, other: Any) -> Val:
+    def __sub__(self, other: object) -> Val:
         return self._arithmetic("sub", other)
 
-    def __mul__(self, other: Any) -> Val:
+    def __mul__(self, other: object) -> Val:
         return self._arithmetic("mul", other)
 
-    def __truediv__(self, other: Any) -> Val:
+    def __truediv__(self, other: object) -> Val:
         return self.binary("fdiv", other)
 
-    def __and__(self, other: Any) -> Val:
+    def __and__(self, other: object) -> Val:
         return self.binary("and", other)
 
-    def __or__(self, other: Any) -> Val:
+    def __or__(self, other: object) -> Val:
         return self.binary("or", other)
 
-    def __xor__(self, other: Any) -> Val:
+    def __xor__(self, other: object) -> Val:
         return self.binary("xor", other)
 
     def __neg__(self) -> Val:
         return self.then(f"fneg {self}") if self.dtype.kind == "f" else self.like(0) - self
 
-    def __lt__(self, other: Any) -> Val:
+    def __lt__(self, other: object) -> Val:
         return self.compare("lt", other)
 
-    def __gt__(self, other: Any) -> Val:
+    def __gt__(self, other: object) -> Val:
         return self.compare("gt", other)
 
     def select(self, yes: Any, no: Any) -> Val:
         model = yes if isinstance(yes, Val) else no
         return model.then(f"select {self}, {model.like(yes)}, {model.like(no)}")
 
-    def intrinsic(self, name: str, *others: Any) -> Val:
+    def intrinsic(self, name: str, *others: object) -> Val:
         suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * self.dtype.itemsize}"
         return self.call(f"llvm.{name}.{suffix}", *others)
 
-    def call(self, function: str, *others: Any) -> Val:
+    def call(self, function: str, *others: object) -> Val:
         operands = [self, *map(self.like, others)]
         self.code.declare(f"{self.type} @{function}({', '.join(x.type for x in operands)})")
         return self.then(f"call {self.type} @{function}({', '.join(map(str, operands))})")
 
-    def fma(self, factor: Any, addend: Any) -> Val:
+    def fma(self, factor: object, addend: object) -> Val:
         return self.intrinsic("fmuladd", factor, addend)
 
-    def convert(self, opcode: str, dtype: Any) -> Val:
+    def convert(self, opcode: str, dtype: DTypeLike) -> Val:
         dtype = np.dtype(dtype)
         return self.then(f"{opcode} {self} to {type_of(dtype, self.lanes)}", dtype)
 
@@ -126,7 +126,7 @@ class Val:
             else self.code.value(f"extractelement {self}, i32 {i}", self.dtype)
         )
 
-    def shuffle(self, picks: Sequence[int], other: Any = 0) -> Val:
+    def shuffle(self, picks: Sequence[int], other: object = 0) -> Val:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {i}' for i in picks)}>"
         text = f"shufflevector {self}, {self.like(other)}, {mask}"
         return (

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from autotape._backends.native.driver import MAX_THREADS
 from autotape._backends.native.functions import name_of
+from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loop_nests import Nest, Output, resolve
 from autotape._backends.native.loops import LoopKernel, reduced_from
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
 from autotape._backends.native.schedule import Fallback, Loop, Product, Schedule, Step, Task
-from autotape._backends.native.sources import Buffer, Strided, broadcast, constant, fresh
+from autotape._backends.native.sources import Buffer, Strided, constant, fresh
 
 # About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
 _PARALLEL_FROM = 12_000_000  # bytes times instructions

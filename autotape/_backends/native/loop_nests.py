@@ -10,18 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape._backends.native import sources
 from autotape._backends.native.functions import Key
 from autotape._backends.native.schedule import Loop, Task
-from autotape._backends.native.sources import (
-    Buffer,
-    Computed,
-    Indirect,
-    Patched,
-    Remapped,
-    Source,
-    Strided,
-)
-from autotape._core.shapes import DType
+from autotape._backends.native.sources import Buffer, Computed, Indirect, Source, Strided
+from autotape._core.types import DType
 
 Affine = tuple[int, ...]  # a constant, then a coefficient for each loop variable
 Box = tuple[range, ...]
@@ -103,13 +96,13 @@ class _Resolver:
         if isinstance(source, Computed):
             operands = tuple([self.at(operand, index) for operand in source.operands])
             return self.intern(Expression(source.function, source.dtype, operands))
-        if isinstance(source, Remapped):
+        if isinstance(source, sources.Remapped):
             moved = [
                 _sum(start, [(index[axis], step) for axis, step in terms], self.size)
                 for start, terms in source.rows
             ]
             return self.at(source.source, tuple(moved))
-        if isinstance(source, Patched):
+        if isinstance(source, sources.Patched):
             is_inside = all(
                 self._lies_in(index[axis], span) for axis, span in source.ranges.items()
             )

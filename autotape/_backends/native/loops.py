@@ -14,8 +14,8 @@ import numpy as np
 from autotape._backends.native.functions import COSTLY, FUNCTIONS
 from autotape._backends.native.ir import INDEX, Code, Val
 from autotape._backends.native.loop_nests import Access, Expression, Nest, Output
-from autotape._core.shapes import DType
-from autotape._ops.structure import astype
+from autotape._core.types import DType
+from autotape._ops import primitives as ops
 
 _WIDE_SUM_FROM = 1024  # longer sums of float32 are kept in float64, as NumPy's are pairwise
 
@@ -97,8 +97,11 @@ class _Writer:
         reduces = any(reduced_from(x) <= self.last for x in outputs)
         return lanes * 2 if reduces or cost < 3 * COSTLY else lanes  # hides latency
 
-    def run(self, start: Any, stop: Any) -> None:
-        self.bounds = [(start, stop), *[(0, count) for count in self.counts[1:]]]
+    def run(self, start: Val, stop: Val) -> None:
+        self.bounds: list[tuple[Val | int, Val | int]] = [
+            (start, stop),
+            *[(0, count) for count in self.counts[1:]],
+        ]
         if len(self.nest.extents) > 1 or self.nest.extents[0] > 1:
             for x in self.nest.expressions:
                 if x.function is None:
@@ -163,7 +166,7 @@ class _Writer:
                 values = [self._vector(i) if is_inner else self.values[i] for i in operands]
                 value = (
                     values[0].cast(dtype)
-                    if function is astype
+                    if function is ops.astype
                     else FUNCTIONS[function].emit(*values)
                 )
             self.values[position] = value

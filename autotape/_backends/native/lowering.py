@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape._backends.native.emitter import Emitter, is_native
+from autotape._backends.native.emitter import RULES, Emitter, is_native
 from autotape._backends.native.functions import COSTLY
 from autotape._backends.native.recomputing import recompute_late
-from autotape._backends.native.rules import RULES
 from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
 from autotape._backends.native.sources import Source, Strided, constant, fresh
@@ -17,10 +16,8 @@ from autotape._backends.numpy_backend import Runner, kernel_of
 from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._core.counters import native_fallbacks
-from autotape._ops.indexing import getitem
-from autotape._ops.reductions import reduce_max, reduce_min, reduce_sum
-from autotape._ops.structure import transpose
-from autotape._ops.windows import overlap_add
+from autotape._core.types import Func
+from autotape._ops import primitives as ops
 
 _MANY = 1000
 
@@ -51,11 +48,16 @@ def _evaluations(graph: Graph) -> Counter[Value]:
     for node in reversed(graph.nodes):
         op = node.op
         for value in dict.fromkeys(node.inputs):
-            if op is transpose and node.outputs[0] in results:
+            if op is ops.transpose and node.outputs[0] in results:
                 counts[value] += 1  # best stored in the order in which it is returned
             elif op.rearranges and len(node.inputs) == 1:
                 counts[value] += counts[node.outputs[0]]
-            elif op.routes or op in (reduce_sum, reduce_max, reduce_min, overlap_add):
+            elif op.routes or op in (
+                ops.reduce_sum,
+                ops.reduce_max,
+                ops.reduce_min,
+                ops.overlap_add,
+            ):
                 counts[value] += 1
             elif op.elementwise:
                 is_stretched = math.prod(value.shape) < math.prod(node.outputs[0].shape)
@@ -96,7 +98,7 @@ class _Lowering(Emitter):
             if node in recomputed:
                 self.schedule.mark()
             results = self._results(node, sources)
-            is_read = node.op is getitem and node.inputs[0] in updated
+            is_read = node.op is ops.getitem and node.inputs[0] in updated
             if is_read and 4 * results[0].size <= sources[0].size:
                 return (self.copy(results[0]),)  # so that the array can be updated in place
             return tuple(
@@ -114,7 +116,7 @@ class _Lowering(Emitter):
         native_fallbacks.add(op=node.op.name)
         return self.fallback(self._kernel(node), sources, node.outputs, node.op.name)
 
-    def _kernel(self, node: Node) -> Callable[..., Any]:
+    def _kernel(self, node: Node) -> Func:
         if node.op is not control_ops.with_length:
             return kernel_of(node, self.compile_body)
         body, length, compile_body = node.params["body"], node.params["length"], self.compile_body

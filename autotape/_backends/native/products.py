@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from autotape._backends.native.ir import Code, Val
 from autotape._backends.native.sources import Shape
-from autotape._core.shapes import DType
+from autotape._core.types import DType, DTypeLike
 from autotape._kernels.blas import routine
 
 # Up to this many multiplications, BLAS spends more on packing and on waking threads than it gains.
@@ -40,7 +40,7 @@ class ProductKernel(NamedTuple):
         is_small = math.prod(self.sizes) <= SMALL_PRODUCT
         multiply = self._tiled(code, vector_bytes) if is_small else self._blas(code)
 
-        def one(number: Val, _: Any) -> list[Val]:
+        def one(number: Val, _: object) -> list[Val]:
             pointers = bases
             for axis in reversed(range(len(self.stack))):
                 i, number = (number.binary(opcode, self.stack[axis]) for opcode in ("urem", "udiv"))
@@ -57,7 +57,7 @@ class ProductKernel(NamedTuple):
         layouts = blas_layout((m, k), self.strides[0]), blas_layout((k, n), self.strides[1])
         (turn_a, lead_a), (turn_b, lead_b) = (layout for layout in layouts if layout)
 
-        def cell(number: Any, dtype: Any = gemm.integer) -> str:
+        def cell(number: object, dtype: DTypeLike = gemm.integer) -> str:
             pointer = code.temporary("alloca i64")
             code.store(pointer, code.literal(number, np.dtype(dtype)))
             return pointer
@@ -93,7 +93,7 @@ class ProductKernel(NamedTuple):
         starts = [min(v * lanes, width - lanes) for v in range(vectors)]
 
         def tiles(extent: int, size: int, body: Callable[[Val], None]) -> None:
-            def step(i: Val, _: Any) -> list[Val]:  # the last tile overlaps the one before
+            def step(i: Val, _: object) -> list[Val]:  # the last tile overlaps the one before
                 body((i * size > extent - size).select(extent - size, i * size))
                 return []
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from autotape._backends.native.functions import function_for
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._core.shapes import size_in_bytes
-from autotape._ops.products import matmul
+from autotape._ops import primitives as ops
 
 _HUGE = 1 << 22  # bytes
 _LONG_WAIT = 2  # matrix products
@@ -22,9 +22,9 @@ def _is_huge(value: Value) -> bool:
 
 def recompute_late(graph: Graph) -> tuple[Graph, set[Node]]:
     """The graph, and the nodes that were added to it, which must not be moved up."""
-    if not any(node.op is matmul and _is_huge(node.outputs[0]) for node in graph.nodes):
+    if not any(node.op is ops.matmul and _is_huge(node.outputs[0]) for node in graph.nodes):
         return graph, set()
-    clock = list(itertools.accumulate(node.op is matmul for node in graph.nodes))
+    clock = list(itertools.accumulate(node.op is ops.matmul for node in graph.nodes))
     uses: defaultdict[Value, list[int]] = defaultdict(list)
     for i, node in enumerate(graph.nodes):
         for value in node.inputs:

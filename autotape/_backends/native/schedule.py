@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape._backends.native.sources import Buffer, Indirect, Shape, Source, Strided
+from autotape._core.types import Func
 
 # Bounds on one loop, which also make an unrolled Python loop fall into a few kernels that repeat.
 _MAX_COST, _MAX_SCALAR_COST, _MAX_BUFFERS, _MAX_CUTS = 200, 400, 20, 8
@@ -60,7 +61,7 @@ class Product(Step):
 class Fallback(Step):
     """A call back into Python."""
 
-    function: Callable[..., Any] = print
+    function: Func = print
     operands: Sequence[Strided] = ()
     results: Sequence[Strided] = ()
     name: str = "copy"

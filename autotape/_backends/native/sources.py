@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotape._backends.native.functions import Key
-from autotape._core.shapes import DType
+from autotape._core.types import Data, DType
 
 Shape = tuple[int, ...]
 Row = tuple[int, tuple[tuple[int, int], ...]]  # an index: start + sum of step * (the index on axis)
@@ -20,7 +20,7 @@ class Buffer:
 
     __slots__ = ("data", "dtype", "is_external", "ready", "size")
 
-    def __init__(self, size: int, dtype: DType, data: Any = None) -> None:
+    def __init__(self, size: int, dtype: DType, data: Data = None) -> None:
         self.size, self.dtype, self.data = size, dtype, data
         self.ready = -1  # the position of the last step that writes it
         self.is_external = False  # an argument or a result, so its address changes with each call
@@ -72,7 +72,7 @@ def fresh(shape: Shape, dtype: DType) -> Strided:
     return Strided(Buffer(math.prod(shape), dtype), shape)
 
 
-def constant(data: Any) -> Strided:
+def constant(data: Data) -> Strided:
     data = np.require(data, requirements=["C", "A"])
     return Strided(Buffer(data.size, data.dtype, data), data.shape)
 
@@ -132,66 +132,3 @@ class Indirect(Source):
     def __init__(self, base: Strided, offsets: Strided) -> None:
         self.base, self.offsets, self.shape, self.dtype = base, offsets, base.shape, base.dtype
         self.reads, self.cost, self.cuts = {base.buffer: False, offsets.buffer: False}, 1, 0
-
-
-def remap(source: Source, shape: Shape, rows: Sequence[Row]) -> Any:
-    """An array of `shape`, whose elements are those of `source` at the index that `rows` gives."""
-    if isinstance(source, Indirect):
-        return Indirect(remap(source.base, shape, rows), remap(source.offsets, shape, rows))
-    if not isinstance(source, Strided):
-        return Remapped(source, shape, rows)
-    offset, strides = source.offset, [0] * len(shape)
-    for stride, (start, terms) in zip(source.strides, rows):
-        offset += stride * start
-        for axis, step in terms:
-            strides[axis] += stride * step if shape[axis] > 1 else 0
-    return Strided(source.buffer, shape, tuple(strides), offset)
-
-
-def along(axis: int, start: int = 0, step: int = 1) -> Row:
-    return start, ((axis, step),)
-
-
-def broadcast(source: Source, shape: Shape) -> Any:
-    if source.shape == shape:
-        return source
-    extra = len(shape) - len(source.shape)
-    rows = [along(extra + i) if dim > 1 else (0, ()) for i, dim in enumerate(source.shape)]
-    return remap(source, shape, rows)
-
-
-def transposed(source: Source, axes: Sequence[int]) -> Any:
-    rows = [along(axes.index(i)) for i in range(len(axes))]
-    return remap(source, tuple(source.shape[i] for i in axes), rows)
-
-
-def reshaped(source: Source, shape: Shape) -> Any:
-    """The source in another shape, or `None` if that would take a division."""
-    if isinstance(source, Strided):
-        source = _with_merged_axes(source)
-    rows: list[Row] = []
-    axes = [axis for axis, dim in enumerate(shape) if dim > 1]
-    for dim in source.shape:
-        terms = []
-        while dim > 1:
-            dim, rest = divmod(dim, shape[axes[0]])
-            if rest:
-                return None
-            terms.append((axes.pop(0), dim))
-        if len(terms) > 1 and source.cuts:  # a loop can be split along one of its axes only
-            return None
-        rows.append((0, tuple(terms)))
-    return remap(source, shape, rows)
-
-
-def _with_merged_axes(source: Strided) -> Strided:
-    shape: list[int] = []
-    strides: list[int] = []
-    for dim, stride in zip(source.shape, source.strides):
-        if shape and strides[-1] == stride * dim:
-            shape[-1] *= dim
-            strides[-1] = stride
-        elif dim > 1:
-            shape.append(dim)
-            strides.append(stride)
-    return Strided(source.buffer, tuple(shape), tuple(strides), source.offset)

@@ -1,16 +1,17 @@
 """The device on which values stay between the calls that XLA runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
+from autotape._core import Op, Tensor
 from autotape._core.foreign import concrete, is_foreign
-from autotape._core.op import Op, Params, Result
-from autotape._core.shapes import Array, Data, NDArray, read_only
-from autotape._core.tensor import Tensor, data_of, set_data
+from autotape._core.shapes import read_only
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Array, Data, NDArray, Params, Result, Values
 from autotape._core.views import view_of
 from autotape._devices.device import Device, Placed, placed
 
@@ -38,7 +39,7 @@ class _Mirror(Device):
             payload.numpy = np.asarray(payload.jax)
         return payload.numpy
 
-    def _run(self, op: Op, values: Sequence[Data], params: Params) -> Result:
+    def _run(self, op: Op, values: Values, params: Params) -> Result:
         stays = getattr(params.get("program"), "backend", None) == "xla"
         arrays = [x if stays and is_resident(x) else concrete(x, op.name) for x in values]
         return op.kernel(*arrays, **params)

@@ -9,20 +9,17 @@ from jax import lax
 
 from autotape._backends.xla.arrays import JaxArray
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.op import Rule
-from autotape._ops.linear import reshape
-from autotape._ops.reductions import reduce_sum
-from autotape._ops.structure import transpose
-from autotape._ops.windows import windows
+from autotape._core.types import Rule
+from autotape._ops import primitives as ops
 
 barrier: Rule = lax.optimization_barrier
 
 
 def _shifts(node: Node) -> bool:
-    return (node.op.rearranges or node.op.routes or node.op is windows) and node.op not in (
-        reshape,
-        transpose,
-        reduce_sum,
+    return (node.op.rearranges or node.op.routes or node.op is ops.windows) and node.op not in (
+        ops.reshape,
+        ops.transpose,
+        ops.reduce_sum,
     )
 
 

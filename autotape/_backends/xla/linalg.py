@@ -11,14 +11,10 @@ from jax import lax
 from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import Emitter, converted, has_elements, lowers
 from autotape._compiler.graph import Node
-from autotape._ops.determinants import det, slogdet
-from autotape._ops.factors import lu
-from autotape._ops.fourier import fft, ifft, irfft, rfft
-from autotape._ops.products import matmul
-from autotape._ops.solves import cholesky, inv, solve, solve_factored, solve_triangular
+from autotape._ops import primitives as ops
 
 
-@lowers(matmul, kinds="fc")
+@lowers(ops.matmul, kinds="fc")
 def _matmul(e: Emitter, x: JaxArray, y: JaxArray) -> JaxArray:
     # By default a GPU rounds the operands of a float32 product to ten bits.
     x, y = converted(x, e.out.dtype), converted(y, e.out.dtype)
@@ -56,7 +52,7 @@ def _solve_lu(
     return _divided(e, packed, lax.linalg.triangular_solve(packed, b, **unit))
 
 
-@lowers(solve, inv, kinds="fc", accepts=_has_routine)
+@lowers(ops.solve, ops.inv, kinds="fc", accepts=_has_routine)
 def _solve(e: Emitter, a: JaxArray, b: JaxArray = None) -> JaxArray:
     packed, _, rows = lax.linalg.lu(converted(a, e.out.dtype))
     b = jnp.eye(a.shape[-1]) if b is None else b
@@ -64,14 +60,16 @@ def _solve(e: Emitter, a: JaxArray, b: JaxArray = None) -> JaxArray:
 
 
 @lowers(
-    lu, kinds="ifc", accepts=lambda node: _has_routine(node) and node.inputs[0].dtype.kind != "i"
+    ops.lu,
+    kinds="ifc",
+    accepts=lambda node: _has_routine(node) and node.inputs[0].dtype.kind != "i",
 )
 def _lu(e: Emitter, a: JaxArray) -> JaxArray:
     packed, swaps, _ = lax.linalg.lu(a)
     return _finite(e, packed), swaps
 
 
-@lowers(solve_factored, kinds="ifc", accepts=_has_routine)
+@lowers(ops.solve_factored, kinds="ifc", accepts=_has_routine)
 def _solve_factored(
     e: Emitter, a: JaxArray, b: JaxArray, packed: JaxArray, swaps: JaxArray, transposed: bool
 ) -> JaxArray:
@@ -81,30 +79,30 @@ def _solve_factored(
     return _solve_lu(e, _stacked(e, packed), rows, _stacked(e, b), transposed)
 
 
-@lowers(solve_triangular, kinds="fc", accepts=_has_routine)
+@lowers(ops.solve_triangular, kinds="fc", accepts=_has_routine)
 def _solve_triangular(e: Emitter, a: JaxArray, b: JaxArray, lower: bool) -> JaxArray:
     return _divided(
         e, _stacked(e, jnp.tril(a) if lower else jnp.triu(a)), _stacked(e, b), lower=lower
     )
 
 
-@lowers(cholesky, kinds="fc", accepts=_has_routine)
+@lowers(ops.cholesky, kinds="fc", accepts=_has_routine)
 def _cholesky(e: Emitter, a: JaxArray) -> JaxArray:
     return _finite(e, lax.linalg.cholesky(jnp.tril(a), symmetrize_input=False))
 
 
-lowers(det, kinds="fc", accepts=_has_routine)(lambda e, a: _finite(e, jnp.linalg.det(a)))
+lowers(ops.det, kinds="fc", accepts=_has_routine)(lambda e, a: _finite(e, jnp.linalg.det(a)))
 
 
-@lowers(slogdet, kinds="fc", accepts=_has_routine)
+@lowers(ops.slogdet, kinds="fc", accepts=_has_routine)
 def _slogdet(e: Emitter, a: JaxArray) -> JaxArray:
     sign, logarithm = jnp.linalg.slogdet(a)
     return sign, _finite(e, logarithm)
 
 
-@lowers(fft, ifft, rfft, irfft, kinds="fc", accepts=_has_routine)
+@lowers(ops.fft, ops.ifft, ops.rfft, ops.irfft, kinds="fc", accepts=_has_routine)
 def _fourier(e: Emitter, x: JaxArray, n: int, axis: int, norm: str) -> JaxArray:
-    if e.node.op is irfft:  # NumPy ignores the imaginary parts that a real signal cannot have
+    if e.node.op is ops.irfft:  # NumPy ignores the imaginary parts that a real signal cannot have
         terms = np.arange(x.shape[axis]).reshape(-1, *[1] * (-1 - axis))
         x = jnp.where((terms == 0) | (2 * terms == n), x.real, x)
     return getattr(jnp.fft, e.node.op.name)(x, n, axis, norm)

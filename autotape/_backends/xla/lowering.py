@@ -11,8 +11,9 @@ from jax import lax
 from autotape._backends.xla.arrays import DTYPES, JaxArray
 from autotape._backends.xla.fusion import barrier, materialised, stencil_outputs
 from autotape._compiler.graph import Graph, Node, Value, evaluate
-from autotape._core.op import Op, Rule, outputs_of
-from autotape._core.shapes import Data, DType
+from autotape._core import Op
+from autotape._core.op import outputs_of
+from autotape._core.types import Data, DType, Rule
 
 # The status that compiled code returns: the first thing that went wrong.
 FINE, GUARD_FAILED, ASK_NUMPY = map(np.int32, range(3))

@@ -13,24 +13,9 @@ from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import GUARD_FAILED, Emitter, converted, lowers
 from autotape._compiler.graph import Node
 from autotape._compiler.guards import guard
-from autotape._core.op import Op, Rule
-from autotape._core.shapes import DType
-from autotape._ops.ambiguity import ambiguous
-from autotape._ops.elementwise import (
-    gated,
-    imag,
-    real,
-    real_sign,
-    refuse_where,
-    sech_squared,
-    share,
-    tanh_slope,
-    warn_where,
-    where,
-)
-from autotape._ops.linear import broadcast_to
-from autotape._ops.structure import astype
-from autotape._ops.transcendental import arcsin_slope, cosine, soft_share
+from autotape._core import Op
+from autotape._core.types import DType, Rule
+from autotape._ops import primitives as ops
 
 
 def _loop_dtypes(node: Node) -> Sequence[DType]:
@@ -76,9 +61,9 @@ for _kinds, _ufuncs in {
 }.items():  # fmt: skip
     for _ufunc in _ufuncs:
         _pointwise(_ufunc, getattr(jnp, _ufunc.__name__), _kinds)
-_pointwise(real, jnp.real, "biufc")
-_pointwise(imag, jnp.imag, "biufc")
-_pointwise(real_sign, jnp.sign, "biuf")
+_pointwise(ops.real, jnp.real, "biufc")
+_pointwise(ops.imag, jnp.imag, "biufc")
+_pointwise(ops.real_sign, jnp.sign, "biuf")
 
 
 def _awkward_division(x: JaxArray, y: JaxArray) -> JaxArray:
@@ -110,13 +95,13 @@ _pointwise(np.floor_divide, jnp.floor_divide, "iuf", _awkward_division)
 _pointwise(np.remainder, _remainder, "iuf", _awkward_division)
 _pointwise(np.fmod, jnp.fmod, "iuf", _awkward_division)
 _pointwise(np.exp2, lambda x: jnp.power(x.dtype.type(2), x), "f")
-_pointwise(share, _share, "f")
-_pointwise(gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "f")
-_pointwise(soft_share, _soft_share, "f")
-_pointwise(sech_squared, _sech_squared, "f")
-_pointwise(tanh_slope, lambda x, tanh: _sech_squared(x), "f")
-_pointwise(cosine, lambda x, y, length: x / length, "f")
-_pointwise(arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
+_pointwise(ops.share, _share, "f")
+_pointwise(ops.gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "f")
+_pointwise(ops.soft_share, _soft_share, "f")
+_pointwise(ops.sech_squared, _sech_squared, "f")
+_pointwise(ops.tanh_slope, lambda x, tanh: _sech_squared(x), "f")
+_pointwise(ops.cosine, lambda x, y, length: x / length, "f")
+_pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
 _pointwise(unwrap(scipy.special.erf), special.erf, "f")
 _pointwise(unwrap(scipy.special.erfc), special.erfc, "f")
 _pointwise(unwrap(scipy.special.expit), lambda x: 1 / (1 + jnp.exp(-x)), "f")
@@ -136,7 +121,7 @@ def _power(e: Emitter, x: JaxArray, y: JaxArray) -> JaxArray:
     return jnp.power(x, y)
 
 
-@lowers(astype)
+@lowers(ops.astype)
 def _astype(e: Emitter, x: JaxArray, dtype: DType) -> JaxArray:
     if dtype.kind == "b":
         return x != 0
@@ -148,17 +133,17 @@ def _astype(e: Emitter, x: JaxArray, dtype: DType) -> JaxArray:
     return x
 
 
-@lowers(where)
+@lowers(ops.where)
 def _where(e: Emitter, condition: JaxArray, x: JaxArray, y: JaxArray) -> JaxArray:
     return jnp.where(condition, converted(x, e.out.dtype), converted(y, e.out.dtype))
 
 
-@lowers(broadcast_to, ambiguous)
+@lowers(ops.broadcast_to, ops.ambiguous)
 def _broadcast(e: Emitter, x: JaxArray, *others: JaxArray, **params: object) -> JaxArray:
     return x
 
 
-@lowers(warn_where, refuse_where)
+@lowers(ops.warn_where, ops.refuse_where)
 def _complain_where(e: Emitter, x: JaxArray, condition: JaxArray, message: str) -> JaxArray:
     e.report(condition)
     return x

@@ -14,9 +14,8 @@ from autotape._backends.xla.arrays import DTYPES, JaxArray, is_resident, residen
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed
-from autotape._core.errors import NoRuleError
-from autotape._core.op import Rule
-from autotape._core.shapes import Data
+from autotape._core import NoRuleError
+from autotape._core.types import Data, Rule
 
 
 def _levels(graph: Graph) -> list[tuple[bool, list[Node]]]:

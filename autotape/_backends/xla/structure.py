@@ -10,41 +10,34 @@ from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import Emitter, converted, has_elements, lowers
 from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Node
-from autotape._core.shapes import Axes, Index, Shape, reduced_shape
-from autotape._ops.indexing import add_at, getitem, indexed_shape, setitem, spell_out
-from autotape._ops.joining import concatenate
-from autotape._ops.linear import reshape
-from autotape._ops.norms import euclidean_norm
-from autotape._ops.reductions import argmax, argmin, reduce_max, reduce_min, reduce_sum
-from autotape._ops.scans import cumprod, cumsum, prod
-from autotape._ops.sorting import argsort, searchsorted
-from autotape._ops.structure import roll, transpose
-from autotape._ops.windows import overlap_add, windows
+from autotape._core.shapes import reduced_shape
+from autotape._core.types import Axes, Index, Shape
+from autotape._ops import primitives as ops
 
-lowers(reshape)(lambda e, x, shape: lax.reshape(x, shape))
-lowers(transpose)(lambda e, x, axes: lax.transpose(x, axes))
+lowers(ops.reshape)(lambda e, x, shape: lax.reshape(x, shape))
+lowers(ops.transpose)(lambda e, x, axes: lax.transpose(x, axes))
 lowers(dimension)(lambda e, size: jnp.asarray(size))
 
 
-@lowers(concatenate)
+@lowers(ops.concatenate)
 def _concatenate(e: Emitter, *parts: JaxArray, axis: int, sizes: Shape) -> JaxArray:
     return lax.concatenate([converted(part, e.out.dtype) for part in parts], axis)
 
 
-@lowers(roll)
+@lowers(ops.roll)
 def _roll(e: Emitter, x: JaxArray, shift: int, axis: int) -> JaxArray:
     cut = -shift % (x.shape[axis] or 1)
     halves = [lax.slice_in_dim(x, a, b, axis=axis) for a, b in ((cut, None), (0, cut))]
     return lax.concatenate(halves, axis)
 
 
-@lowers(windows, accepts=has_elements)
+@lowers(ops.windows, accepts=has_elements)
 def _windows(e: Emitter, x: JaxArray, size: int, axis: int) -> JaxArray:
     positions = jnp.arange(e.out.shape[axis])[:, None] + jnp.arange(size)
     return jnp.moveaxis(jnp.take(x, positions, axis, mode="clip"), axis + 1, -1)
 
 
-@lowers(overlap_add, kinds="iufc", accepts=has_elements)
+@lowers(ops.overlap_add, kinds="iufc", accepts=has_elements)
 def _overlap_add(e: Emitter, x: JaxArray, axis: int) -> JaxArray:
     positions = jnp.arange(x.shape[axis])[:, None] + jnp.arange(x.shape[-1])
     total = jnp.zeros(e.out.shape, x.dtype).at[(*[slice(None)] * axis, positions)]
@@ -67,7 +60,7 @@ def _positions(e: Emitter, shape: Shape, arrays: JaxArray) -> tuple[JaxArray, ..
     return tuple(positions)
 
 
-@lowers(getitem, accepts=_can_index)
+@lowers(ops.getitem, accepts=_can_index)
 def _getitem(e: Emitter, x: JaxArray, *arrays: JaxArray, index: Index) -> JaxArray:
     if arrays:
         return x.at[_positions(e, x.shape, arrays)].get(mode="clip")
@@ -80,7 +73,7 @@ def _getitem(e: Emitter, x: JaxArray, *arrays: JaxArray, index: Index) -> JaxArr
 
 def _ranges(shape: Shape, index: Index) -> tuple[list[range], list[int]]:
     """What a basic index selects on each axis, ascending, and the axes on which it descends."""
-    items = [item for item in spell_out(index, len(shape)) if item is not None]
+    items = [item for item in ops.spell_out(index, len(shape)) if item is not None]
     chosen = [range(size)[item] for item, size in zip(items, shape)]
     ranges = [r if isinstance(r, range) else range(r, r + 1) for r in chosen]
     tight = [range(min(r[0], r[-1]), max(r[0], r[-1]) + 1, abs(r.step)) for r in ranges]
@@ -103,9 +96,9 @@ def _write_box(x: JaxArray, value: JaxArray, index: Index, adds: bool) -> JaxArr
     return lax.select(lax.pad(jnp.ones(value.shape, bool), False, margins), padded, x)
 
 
-@lowers(setitem, add_at, accepts=_can_index)
+@lowers(ops.setitem, ops.add_at, accepts=_can_index)
 def _write(e: Emitter, x: JaxArray, value: JaxArray, *arrays: JaxArray, index: Index) -> JaxArray:
-    adds, region = e.node.op is add_at, indexed_shape(x.shape, arrays, index)
+    adds, region = e.node.op is ops.add_at, ops.indexed_shape(x.shape, arrays, index)
     value = jnp.broadcast_to(converted(value, x.dtype), region)
     if not arrays:
         return _write_box(x, value, index, adds) if value.size else x
@@ -122,12 +115,12 @@ def _write(e: Emitter, x: JaxArray, value: JaxArray, *arrays: JaxArray, index: I
     return x.at[positions].set(value, mode="drop")
 
 
-@lowers(reduce_sum)
+@lowers(ops.reduce_sum)
 def _sum(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     return jnp.sum(converted(x, e.out.dtype), axis, keepdims=keepdims)
 
 
-@lowers(reduce_max, reduce_min, kinds="biuf")
+@lowers(ops.reduce_max, ops.reduce_min, kinds="biuf")
 def _extreme(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     result = getattr(jnp, e.node.op.name)(x, axis, keepdims=keepdims)
     if x.dtype.kind != "f":
@@ -136,7 +129,7 @@ def _extreme(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     return jnp.where(jnp.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
 
 
-@lowers(euclidean_norm, kinds="fc")
+@lowers(ops.euclidean_norm, kinds="fc")
 def _norm(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     size, limits = abs(x), np.finfo(x.dtype)
     total = jnp.sum(size * size, axis)
@@ -145,14 +138,14 @@ def _norm(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     return jnp.sqrt(total).reshape(reduced_shape(x.shape, axis, keepdims))
 
 
-lowers(argmax, kinds="biuf")(lambda e, x, axis: jnp.argmax(x, axis))
-lowers(argmin, kinds="biuf")(lambda e, x, axis: jnp.argmin(x, axis))
-lowers(cumsum, kinds="iufc")(lambda e, x, axis: jnp.cumsum(x, axis, x.dtype))
-lowers(cumprod, kinds="iufc")(lambda e, x: jnp.cumprod(x, -1, x.dtype))
-lowers(prod, kinds="iufc")(lambda e, x: jnp.prod(x, -1, x.dtype))
+lowers(ops.argmax, kinds="biuf")(lambda e, x, axis: jnp.argmax(x, axis))
+lowers(ops.argmin, kinds="biuf")(lambda e, x, axis: jnp.argmin(x, axis))
+lowers(ops.cumsum, kinds="iufc")(lambda e, x, axis: jnp.cumsum(x, axis, x.dtype))
+lowers(ops.cumprod, kinds="iufc")(lambda e, x: jnp.cumprod(x, -1, x.dtype))
+lowers(ops.prod, kinds="iufc")(lambda e, x: jnp.prod(x, -1, x.dtype))
 
 
-@lowers(argsort, kinds="biuf")
+@lowers(ops.argsort, kinds="biuf")
 def _argsort(e: Emitter, x: JaxArray, stable: bool) -> JaxArray:
     order = jnp.argsort(x, stable=True)
     if not stable:  # only NumPy knows in which order it leaves ties
@@ -162,7 +155,7 @@ def _argsort(e: Emitter, x: JaxArray, stable: bool) -> JaxArray:
 
 
 @lowers(
-    searchsorted,
+    ops.searchsorted,
     kinds="iuf",
     accepts=lambda node: len(node.inputs[0].shape) == 1 and has_elements(node),
 )

@@ -1,32 +1,23 @@
 """The `cond` op."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.flags import settled
+from autotape._compiler.control_ops.lists import filled, inexact, present, spread
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
-from autotape._compiler.control_ops.shared import (
-    Arrays,
-    check_alike,
-    check_inputs,
-    filled,
-    inexact,
-    present,
-    specs_of,
-    spread,
-)
+from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
 from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import Flat, stage
+from autotape._core import Op, Spec
 from autotape._core.execute import execute
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec
+from autotape._core.types import Array, Arrays, Flags, Result, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
-from autotape._ops.elementwise import logical_not
 from autotape._ops.families import general
-from autotape._ops.linear import zeros
 from autotape._ops.parameters import takes
 
 _LIKE_RESULTS = "the branches of cond must give like results"
@@ -40,7 +31,7 @@ def branch(predicate: Array, if_true: Flat, if_false: Flat) -> list[Array]:
     return staged.commit(execute(cond, operands, {"true": true, "false": false}))
 
 
-def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> Any:
+def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> Result:
     check_alike([predicate], [Spec((), np.dtype(bool))], "a predicate must be one boolean")
     check_alike(true.outputs, false.outputs, _LIKE_RESULTS)
     check_inputs(true, operands)
@@ -51,7 +42,7 @@ def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> 
 def _derivatives(
     predicate: Array,
     rule: Callable[[Graph], Arrays],
-    flags: Sequence[bool],
+    flags: Flags,
     likes: Arrays,
     true: Graph,
     false: Graph,
@@ -67,19 +58,23 @@ def _derivatives(
     return zip(spread(flags, branch(predicate, lambda: run(true), lambda: run(false))), *found)
 
 
-def _cond_vjp(g: Any, wanted: Any, out: Any, predicate: Array, *xs: Array, **graphs: Graph) -> Any:
+def _cond_vjp(
+    g: Any, wanted: Flags, out: Any, predicate: Array, *xs: Array, **graphs: Graph
+) -> Any:
     def pulled(graph: Graph) -> list[Array]:
         return pull_back(graph.replay, xs, wanted[1:], g)
 
-    def cotangent(term: Array, if_true: bool, if_false: bool) -> Any:
+    def cotangent(term: Array, if_true: bool, if_false: bool) -> Result:
         if if_true == if_false:
             return term if if_true else None
-        return Masked(term, predicate if if_true else logical_not(predicate))
+        return Masked(term, predicate if if_true else ops.logical_not(predicate))
 
     return None, *[cotangent(*x) for x in _derivatives(predicate, pulled, wanted[1:], xs, **graphs)]
 
 
-def _cond_jvp(tangents: Any, out: Any, predicate: Array, *xs: Array, **graphs: Graph) -> Any:
+def _cond_jvp(
+    tangents: Tangents, out: Any, predicate: Array, *xs: Array, **graphs: Graph
+) -> Result:
     def pushed(graph: Graph) -> list[Array]:
         return push_tangents(graph.replay, xs, tangents[1:])[1]
 
@@ -88,8 +83,8 @@ def _cond_jvp(tangents: Any, out: Any, predicate: Array, *xs: Array, **graphs: G
 
 
 def _cond_batch(
-    op: Op, mapped: Any, predicate: Array, *xs: Array, true: Graph, false: Graph
-) -> Any:
+    op: Op, mapped: Flags, predicate: Array, *xs: Array, true: Graph, false: Graph
+) -> Result:
     count = len(true.outputs)
     mapping = Mapping(mapped, [predicate, *xs], [False] * count)
 
@@ -104,12 +99,12 @@ def _cond_batch(
         return branch(
             np.any(taken),
             lambda: for_some(taken, graph, mapped[1:], xs),
-            lambda: [zeros(Spec((mapping.size, *y.shape), y.dtype)) for y in graph.outputs],
+            lambda: [ops.zeros(Spec((mapping.size, *y.shape), y.dtype)) for y in graph.outputs],
         )
 
     if not mapped[0]:
         return mapping.finish(settled(together))
-    pairs = zip(if_any(predicate, true), if_any(logical_not(predicate), false))
+    pairs = zip(if_any(predicate, true), if_any(ops.logical_not(predicate), false))
     return tuple([select(predicate, *pair) for pair in pairs])
 
 

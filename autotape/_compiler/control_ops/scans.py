@@ -1,34 +1,24 @@
 """The `scan` op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.flags import Guesses, settled
+from autotape._compiler.control_ops.lists import filled, inexact, pick, present, split, spread
 from autotape._compiler.control_ops.mapping import Mapping
-from autotape._compiler.control_ops.shared import (
-    Arrays,
-    check_alike,
-    check_inputs,
-    filled,
-    inexact,
-    pick,
-    present,
-    split,
-    spread,
-)
-from autotape._compiler.graph import GRAPH, Graph, Value
+from autotape._compiler.control_ops.shared import check_alike, check_inputs
+from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import stage
-from autotape._core.errors import ShapeError
+from autotape._core import Op, ShapeError, Spec
 from autotape._core.execute import execute
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec, spec_of
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, Arrays, Data, Flags, Result, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.families import general
-from autotape._ops.linear import zeros
 from autotape._ops.parameters import COUNT, FLAG, SIZE, takes
-from autotape._ops.structure import move_axis
 
 Body = Callable[[list[Array], list[Array]], tuple[Arrays, Arrays]]
 
@@ -37,7 +27,7 @@ def _row(x: Array) -> Spec:
     return Spec(x.shape[1:], x.dtype)
 
 
-def loop(body: Body, carry: Arrays, xs: Arrays, length: Any, reverse: bool = False) -> Any:
+def loop(body: Body, carry: Arrays, xs: Arrays, length: object, reverse: bool = False) -> Result:
     """The last carry and the stacked results of `body(carry, row of xs)`.
 
     The op also stacks the carry that each iteration began with, which is all that its VJP needs.
@@ -57,29 +47,23 @@ def loop(body: Body, carry: Arrays, xs: Arrays, length: Any, reverse: bool = Fal
     return split(staged.commit(results[: len(results) - carried]), len(carry))
 
 
-def run_scan(
-    step: Any, operands: Arrays, ys: Sequence[Value], carried: int, scanned: int, steps: range
-) -> tuple[Any, ...]:
+def _scan(
+    *operands: Data, body: Graph, carried: int, scanned: int, length: int, reverse: bool
+) -> Result:
     carry, xs, constants = split(operands, carried, scanned)
-    stacks = [np.empty((len(steps), *y.shape), y.dtype) for y in ys]
-    for i in steps:
+    stacks = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carried:]]
+    step = body.run
+    for i in range(length)[:: -1 if reverse else 1]:
         results = step(*carry, *[x[i] for x in xs], *constants)
-        carry = results[:carried]
+        carry = list(results[:carried])
         for stack, y in zip(stacks, results[carried:]):
             stack[i] = y
     return *carry, *stacks
 
 
-def _scan(
-    *operands: Any, body: Graph, carried: int, scanned: int, length: int, reverse: bool
-) -> Any:
-    steps = range(length)[:: -1 if reverse else 1]
-    return run_scan(body.run, operands, body.outputs[carried:], carried, scanned, steps)
-
-
 def _infer_scan(
-    *specs: Spec, body: Graph, carried: int, scanned: int, length: Any, reverse: bool
-) -> Any:
+    *specs: Spec, body: Graph, carried: int, scanned: int, length: object, reverse: bool
+) -> Result:
     carry, xs, constants = split(specs, carried, scanned)
     if any(x.shape[:1] != (length,) for x in xs):
         raise ShapeError(f"each scanned array must have {length} rows")
@@ -93,7 +77,7 @@ def _stacks_its_carry(*specs: Spec, body: Graph, carried: int, scanned: int, **_
     return carried + scanned <= len(specs) and starts == body.inputs[:carried]
 
 
-def _dependent_carry(body: Graph, wanted: Sequence[bool], carried: int) -> list[bool]:
+def _dependent_carry(body: Graph, wanted: Flags, carried: int) -> list[bool]:
     """Which of the carried values come to depend on the `wanted` operands."""
     found = set(pick(wanted, body.inputs))
     while True:
@@ -106,7 +90,7 @@ def _dependent_carry(body: Graph, wanted: Sequence[bool], carried: int) -> list[
         found.update(reached)
 
 
-def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+def _scan_vjp(g: Any, wanted: Flags, out: Any, *operands: Array, body: Graph, **p: Any) -> Result:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
     _, want_xs, want_constants = split(wanted, count, len(xs))
     g_carry, g_ys = split(g, count)
@@ -123,8 +107,8 @@ def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p:
         g_carry, g_x, terms = split(found, len(g_carry), sum(want_xs))
         return g_carry + [total + term for total, term in zip(sums, terms)], g_x
 
-    def attempt() -> Any:
-        sums = [zeros(x) for x in pick(want_constants, constants)]
+    def attempt() -> Result:
+        sums = [ops.zeros(x) for x in pick(want_constants, constants)]
         start = filled(flows[:count], g_carry, carry) + sums
         rows = [*out[len(out) - count :], *xs, *pick(present(g_ys), g_ys)]
         return loop(backward, start, rows, p["length"], not p["reverse"])
@@ -135,7 +119,7 @@ def _scan_vjp(g: Any, wanted: Any, out: Any, *operands: Array, body: Graph, **p:
     return [term if want and flow else None for term, want, flow in zip(found, wanted, flows)]
 
 
-def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+def _scan_jvp(tangents: Tangents, out: Any, *operands: Array, body: Graph, **p: Any) -> Result:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
     t_carry, t_xs, t_constants = split(tangents, count, len(xs))
     flows = Guesses(present(t_carry) + [False] * (len(out) - count))
@@ -148,7 +132,7 @@ def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) 
         t_carry, t_ys = split(filled(flows, pushed, outputs), len(t_carry))
         return outputs[:count] + t_carry, t_ys
 
-    def attempt() -> Any:
+    def attempt() -> Result:
         start, rows = carry + filled(flows, t_carry, carry), xs + pick(present(t_xs), t_xs)
         return loop(forward, start, rows, p["length"], p["reverse"])
 
@@ -156,19 +140,19 @@ def _scan_jvp(tangents: Any, out: Any, *operands: Array, body: Graph, **p: Any) 
     return tuple(spread(flows, state[count:] + t_ys))
 
 
-def _scan_batch(op: Op, mapped: Any, *operands: Array, body: Graph, **p: Any) -> Any:
+def _scan_batch(op: Op, mapped: Any, *operands: Array, body: Graph, **p: Any) -> Result:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
     mapping = Mapping(mapped, operands, mapped[:count] + [False] * (len(body.outputs) - count))
-    xs = [move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, mapped[count:])]
+    xs = [ops.move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, mapped[count:])]
 
-    def batched(carry: list[Array], x: list[Array]) -> Any:
+    def batched(carry: list[Array], x: list[Array]) -> Result:
         flags = mapping.flags[:count] + mapped[count:]
         return split(mapping.call(body, flags, carry + x + constants, count), count)
 
     last, ys = settled(
         lambda: loop(batched, mapping.start(mapped, carry), xs, p["length"], p["reverse"])
     )
-    ys = [move_axis(y, 0, 1) if flag else y for y, flag in zip(ys, mapping.flags[count:])]
+    ys = [ops.move_axis(y, 0, 1) if flag else y for y, flag in zip(ys, mapping.flags[count:])]
     return mapping.finish(last + ys)
 
 

@@ -9,28 +9,20 @@ from autotape._autodiff.batching import map_flat
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.branches import branch
 from autotape._compiler.control_ops.flags import Guesses, settled
+from autotape._compiler.control_ops.lists import filled, pick, present, split, spread
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
 from autotape._compiler.control_ops.scans import loop
-from autotape._compiler.control_ops.shared import (
-    Arrays,
-    check_alike,
-    check_inputs,
-    filled,
-    pick,
-    present,
-    specs_of,
-    split,
-    spread,
-)
+from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
 from autotape._compiler.dimensions import Dim, specialise
 from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import Flat, stage
+from autotape._core import Op, Spec
 from autotape._core.execute import execute
-from autotape._core.op import Op
-from autotape._core.shapes import Array, Spec, spec_of
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, Arrays, Cotangent, Data, Flags, Result, Tangents, Values
+from autotape._ops import primitives as ops
 from autotape._ops.families import general
 from autotape._ops.parameters import COUNT, of, takes
-from autotape._ops.reductions import reduce_max
 
 
 def repeat(test: Callable[..., Array], body: Flat, carry: Arrays) -> list[Array]:
@@ -50,14 +42,15 @@ def repeat(test: Callable[..., Array], body: Flat, carry: Arrays) -> list[Array]
     return staged.commit(execute(while_loop, operands, params))[1:]
 
 
-def run_while(test: Any, step: Any, operands: Arrays, carried: int) -> tuple[Any, ...]:
-    carry, constants = split(operands, carried)
-    while test(*carry, *constants)[0]:
-        carry = step(*carry, *constants)
+def _while(*operands: Data, test: Graph, body: Graph, counter: int) -> Result:
+    carry: Values
+    carry, constants = split(operands, len(body.outputs))
+    while test.run(*carry, *constants)[0]:
+        carry = body.run(*carry, *constants)
     return tuple(carry)
 
 
-def _infer_while(*specs: Spec, test: Graph, body: Graph, counter: int) -> Any:
+def _infer_while(*specs: Spec, test: Graph, body: Graph, counter: int) -> Result:
     check_inputs(test, specs)
     check_inputs(body, specs)
     check_alike(test.outputs, [Spec((), np.dtype(bool))], "a condition must be one boolean")
@@ -71,8 +64,8 @@ def _has_counter(*specs: Spec, test: Graph, body: Graph, counter: int) -> bool:
 
 
 def _while_jvp(
-    tangents: Any, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
-) -> Any:
+    tangents: Tangents, out: Result, *operands: Array, test: Graph, body: Graph, counter: int
+) -> Result:
     carry, constants = split(operands, count := len(out))
     t_carry, t_constants = split(tangents, count)
     flows = Guesses(present(t_carry))
@@ -91,15 +84,15 @@ def _while_jvp(
 
 
 def _while_vjp(
-    g: Any, wanted: Any, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
-) -> Any:
+    g: Any, wanted: Flags, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
+) -> Result:
     """The loop has ended, so it equals a scan of that length, whose stacks die with this op."""
     count, length = out[counter], Dim(None, [])
 
     def as_scan(*operands: Array) -> list[Array]:
         carry, constants = split(operands, len(out))
 
-        def step(carry: list[Array], row: list[Array]) -> Any:
+        def step(carry: list[Array], row: list[Array]) -> Result:
             # In a batch, the scan is as long as the longest example.
             goes_on = carry[counter] < count
             return branch(goes_on, lambda: body.replay(*carry, *constants), lambda: carry), []
@@ -111,7 +104,7 @@ def _while_vjp(
 
 def _while_batch(
     op: Op, mapped: Any, *operands: Array, test: Graph, body: Graph, counter: int
-) -> Any:
+) -> Result:
     carry, constants = split(operands, count := len(body.outputs))
     mapping, testing = Mapping(mapped, operands, mapped[:count]), Mapping(mapped, operands, [False])
 
@@ -136,7 +129,7 @@ def _while_batch(
 
 while_loop = general(
     "while_loop",
-    lambda *xs, test, body, counter: run_while(test.run, body.run, xs, len(body.outputs)),
+    _while,
     takes(..., test=GRAPH, body=GRAPH, counter=COUNT, fits=_has_counter),
     infer=_infer_while,
     jvp=_while_jvp,
@@ -172,7 +165,7 @@ class Binding:
         return specialise(body, {id(self.dim): int(count)})
 
 
-def _infer_with_length(count: Spec, *specs: Spec, body: Graph, length: Binding) -> Any:
+def _infer_with_length(count: Spec, *specs: Spec, body: Graph, length: Binding) -> Result:
     check_alike([count], [spec_of(np.intp(0))], "a length must be one integer")
     check_inputs(body, specs)
     return specs_of(body.outputs)
@@ -183,23 +176,23 @@ def _keeps_length_inside(*specs: Spec, body: Graph, length: Binding) -> bool:
 
 
 def _length_vjp(
-    g: Any, wanted: Any, out: Any, count: Array, *xs: Array, body: Graph, length: Binding
-) -> Any:
+    g: Cotangent, wanted: Flags, out: Result, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Result:
     return None, *_with_length(count, length.dim, lambda: pull_back(body.replay, xs, wanted[1:], g))
 
 
 def _length_jvp(
-    tangents: Any, out: Any, count: Array, *xs: Array, body: Graph, length: Binding
-) -> Any:
+    tangents: Tangents, out: Result, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Result:
     return tuple(
         _with_length(count, length.dim, lambda: push_tangents(body.replay, xs, tangents[1:])[1])
     )
 
 
 def _length_batch(
-    op: Op, mapped: Any, count: Array, *xs: Array, body: Graph, length: Binding
-) -> Any:
-    longest = reduce_max(count, axis=(0,), keepdims=False) if mapped[0] else count
+    op: Op, mapped: Flags, count: Array, *xs: Array, body: Graph, length: Binding
+) -> Result:
+    longest = ops.reduce_max(count, axis=(0,), keepdims=False) if mapped[0] else count
 
     def batched() -> list[Array]:
         return map_flat(lambda _, *xs: body.replay(*xs), mapped, [count, *xs])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.errors import AutotapeError
+from autotape._core import AutotapeError
 
 VERSION = 1
 DESCRIPTION_LIMIT = 64 << 20  # bytes
@@ -25,7 +25,7 @@ class GraphFileError(AutotapeError, ValueError):
     """A saved function is damaged, too large, too new, or not a saved function at all."""
 
 
-def pack(description: Any, data: bytes) -> bytes:
+def pack(description: object, data: bytes) -> bytes:
     text = json.dumps(description, separators=(",", ":"), allow_nan=False).encode()
     digest = hashlib.sha256(text + data).digest()
     return _HEADER.pack(VERSION, _MAGIC, len(text), len(data), digest) + text + data

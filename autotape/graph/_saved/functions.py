@@ -1,7 +1,7 @@
 """`save`, `load`, and the function that a file becomes."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any
@@ -14,14 +14,10 @@ from autotape._compiler.graph import Node, Value, evaluate, walk
 from autotape._compiler.guards import guard
 from autotape._compiler.pipeline import select
 from autotape._compiler.tracing import GuardFailed, is_tracing
-from autotape._core import nests
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError, Tensor, Variable, nests
 from autotape._core.execute import execute
 from autotape._core.foreign import is_weak
-from autotape._core.op import Result
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core.types import Array, Arrays, Func, Nest, Result
 from autotape._function.program import Program, call
 from autotape._ops.structure import cast, stop_gradient
 from autotape._storage import Location, read_file, write_file
@@ -112,7 +108,7 @@ def _alike(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return [(x.shape, x.dtype) for x in a] == [(x.shape, x.dtype) for x in b]
 
 
-def _conformed(x: Any, like: Value) -> Array:
+def _conformed(x: object, like: Value) -> Array:
     """Python's numbers and lists take the dtype that the trace had; arrays keep theirs."""
     if not isinstance(x, Tensor | np.ndarray | np.generic | int | float | complex | list):
         return None
@@ -126,7 +122,7 @@ def _conformed(x: Any, like: Value) -> Array:
     return np.asarray(x, like.dtype)[()]  # raises for an integer that a cast would wrap around
 
 
-def _replay_deciding(node: Node, operands: Sequence[Array]) -> Result:
+def _replay_deciding(node: Node, operands: Arrays) -> Result:
     """Within another trace, a guard is a branch in Python once more."""
     if node.op is not guard:
         return execute(node.op, operands, node.params)
@@ -164,7 +160,7 @@ class SavedFunction:
         self.variables = tuple(x for x in state if isinstance(x, Variable))
         self._lock = threading.RLock()  # so that two threads never get the same random draw
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Nest:
         fits = False
         for trace in self._traces:
             if bound := trace.bind(args):
@@ -185,7 +181,7 @@ class SavedFunction:
         )
 
 
-def _differentiable_trace(f: Callable[..., Any], example: tuple[Any, ...]) -> Traced:
+def _differentiable_trace(f: Func, example: tuple[Any, ...]) -> Traced:
     """A custom rule takes a Python float for a constant, but a caller may differentiate it."""
     traced = Traced(f, example)
     has_rule = any("rule" in node.params for node in walk(traced.graph))
@@ -200,7 +196,7 @@ def _differentiable_trace(f: Callable[..., Any], example: tuple[Any, ...]) -> Tr
 
 def save(
     url: Location,
-    f: Callable[..., Any],
+    f: Func,
     *examples: tuple[Any, ...],
     order: int = 2,
     storage_options: dict[str, Any] | None = None,

@@ -18,7 +18,9 @@ from autotape._compiler.control_ops import Binding, with_length
 from autotape._compiler.dimensions import ARITHMETIC, COMPARISONS, Dim
 from autotape._compiler.graph import Graph, Node, Value, constant
 from autotape._compiler.tracing import NODE_LIMIT
-from autotape._core.op import OPS, Op, Params
+from autotape._core import Op
+from autotape._core.op import OPS
+from autotape._core.types import Params
 from autotape._ops.elementwise import maximum
 from autotape._ops.parameters import check, is_size
 from autotape.graph._saved.container import DTYPES, GraphFileError
@@ -41,7 +43,7 @@ def refusing(what: str) -> Iterator[None]:
         raise GraphFileError(f"it is corrupt: {what}: {reason!s:.300}") from None
 
 
-def typed(x: Any, *types: type) -> Any:
+def typed(x: object, *types: type) -> Any:
     if type(x) not in types:
         raise ValueError(f"{x!r:.40} is not of type {types[0].__name__}")
     return x
@@ -118,7 +120,7 @@ class Reader:
             else:
                 self.dims.append(self._apply(ARITHMETIC[kind], *operands))
 
-    def _apply(self, function: Any, *operands: Any) -> Any:
+    def _apply(self, function: Any, *operands: object) -> Any:
         """`None` if there is no answer, which only matters to a trace whose conditions hold."""
         x, y = [entry(self.dims, x["dim"], "size") if type(x) is dict else x for x in operands]
         if x is None or y is None or (y == 0 and function in (operator.floordiv, operator.mod)):
@@ -185,7 +187,7 @@ class Reader:
             _checked(value)
         return nodes
 
-    def _called_graph(self, position: Any) -> Graph:
+    def _called_graph(self, position: object) -> Graph:
         called = entry(self.library, position, "graph")
         self._passed += len(called.graph.inputs) + len(called.graph.outputs)
         if self._passed > TOTAL_NODE_LIMIT:

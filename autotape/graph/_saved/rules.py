@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from autotape._autodiff.rules import custom_backward
 from autotape._compiler.graph import Graph, Node, maps
 from autotape._compiler.tracing import trace_flat
-from autotape._core.errors import NoRuleError
-from autotape._core.shapes import Array, Spec
+from autotape._core import NoRuleError, Spec
+from autotape._core.types import Array, Arrays, Flags
 from autotape._ops.linear import zeros
 from autotape._ops.reductions import fit
 
@@ -29,7 +29,7 @@ class SavedRule(NamedTuple):
     refusal: str
     graph: Graph | None
 
-    def __call__(self, given: Sequence[Array], *others: Any) -> list[Array]:
+    def __call__(self, given: Arrays, *others: Any) -> list[Array]:
         outs, inputs = others[-2:]
         asked = others[0] if self.backward else [tangent is not None for tangent in given]
         if any(is_asked and not is_covered for is_asked, is_covered in zip(asked, self.covered)):
@@ -42,7 +42,7 @@ class SavedRule(NamedTuple):
         terms = [next(found) if flag else None for flag in gives]
         return [x if flag else None for x, flag in zip(terms, asked)] if self.backward else terms
 
-    def ends(self, outs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+    def ends(self, outs: Sequence[Any], inputs: Arrays) -> Any:
         """Where derivatives come from and where they go: the values, and which of them count."""
         ends = (outs, [x.dtype.kind in "fc" for x in outs]), (inputs, self.covered)
         return ends if self.backward else ends[::-1]
@@ -65,7 +65,7 @@ def traced_rule(node: Node, order: int) -> SavedRule:
     outs, inputs, backward = specs[:count], specs[count:], node.op is custom_backward
     refusal = PAST_ORDER
 
-    def attempt(covered: Sequence[bool]) -> SavedRule | None:
+    def attempt(covered: Flags) -> SavedRule | None:
         nonlocal refusal
         blank = SavedRule(backward, tuple(covered), refusal, None)
         if not any(covered):

@@ -1,9 +1,10 @@
 """The nests of arguments and results of a loaded function."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+from autotape._core.types import Arrays, Nest
 from autotape.graph._saved.reading import typed
 
 _DEPTH_LIMIT = 64
@@ -16,12 +17,12 @@ class Slot:
         self.position = position
 
 
-def read_nest(x: Any, leaf: Callable[[Any], Any], slots: list[int], depth: int = 0) -> Any:
+def read_nest(x: object, leaf: Callable[[Any], Any], slots: list[int], depth: int = 0) -> Any:
     """A nest that has a `Slot` for each array. Their positions are appended to `slots`."""
     if depth > _DEPTH_LIMIT:
         raise ValueError("its arguments or results are nested too deeply")
 
-    def each(items: Any) -> list[Any]:
+    def each(items: object) -> list[Any]:
         return [read_nest(item, leaf, slots, depth + 1) for item in typed(items, list)]
 
     match x:
@@ -53,7 +54,7 @@ class _Record(tuple[Any, ...]):
     __slots__ = ()
     _fields: tuple[str, ...]
 
-    def __new__(cls, *items: Any) -> Self:
+    def __new__(cls, *items: object) -> Self:
         return super().__new__(cls, items)
 
     @classmethod
@@ -64,7 +65,7 @@ class _Record(tuple[Any, ...]):
         return dict(zip(self._fields, self))
 
 
-def filled(nest: Any, arrays: Sequence[Any]) -> Any:
+def filled(nest: Nest, arrays: Arrays) -> Nest:
     if type(nest) is Slot:
         return arrays[nest.position]
     if isinstance(nest, dict):

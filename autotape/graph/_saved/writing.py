@@ -8,11 +8,8 @@ import numpy as np
 from autotape._compiler.control_ops import Binding
 from autotape._compiler.dimensions import Dim
 from autotape._compiler.graph import Graph, Node
-from autotape._core import nests
-from autotape._core.errors import ArgumentError
-from autotape._core.shapes import DType
-from autotape._core.tensor import Tensor
-from autotape._core.variable import Variable
+from autotape._core import ArgumentError, Tensor, Variable, nests
+from autotape._core.types import DType, Nest
 from autotape._function.signatures import is_traced
 from autotape.graph._functions import Traced
 from autotape.graph._saved import container
@@ -174,7 +171,7 @@ class _TraceWriter:
             return {"ellipsis": None}
         raise _not_data(x)
 
-    def nest(self, x: Any) -> Any:
+    def nest(self, x: object) -> Nest:
         if isinstance(x, dict):
             return {"dict": [[self.nest(key), self.nest(item)] for key, item in x.items()]}
         if isinstance(x, tuple | list):
@@ -187,7 +184,7 @@ class _TraceWriter:
         raise _not_data(x)
 
 
-def _not_data(x: Any) -> ArgumentError:
+def _not_data(x: object) -> ArgumentError:
     return ArgumentError(
         f"a saved function cannot take, return or hold a {type(x).__name__}. Use arrays, numbers, "
         "strings, tuples, lists and dicts, and close over models and variables."

@@ -17,19 +17,19 @@ from autotape._autodiff.capture import Capture, Substitution
 from autotape._autodiff.closures import rebound
 from autotape._backends.numpy_backend import compile_graph
 from autotape._compiler.control import scan
-from autotape._compiler.control_ops.shared import pick, spread
+from autotape._compiler.control_ops.lists import pick, spread
 from autotape._compiler.graph import Graph
 from autotape._compiler.passes import prune
 from autotape._compiler.staging import Flat, stage
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing, trace_flat
+from autotape._core import EscapeError, NoRuleError, Op, StateError, Tensor
 from autotape._core.context import current, no_scopes, using
-from autotape._core.errors import EscapeError, NoRuleError, StateError
 from autotape._core.following import is_followed, unseen_by
 from autotape._core.foreign import concrete
-from autotape._core.op import Flags, Op, ParamTest, Result
+from autotape._core.op import ParamTest
 from autotape._core.reading import read
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor, node_if_any
+from autotape._core.tensor import node_if_any
+from autotape._core.types import Array, ArrayLike, Flags, Func, Result
 from autotape._ops.parameters import each
 from autotape.numpy._conversion import array, holds_tensor
 
@@ -40,12 +40,12 @@ class Untraced(NamedTuple):
     replay: Flat
     check: Callable[[], None]  # raises if the function no longer computes what it did
 
-    def run(self, *arrays: Any) -> list[Any]:
+    def run(self, *arrays: object) -> list[Any]:
         with no_scopes():
             return [np.asarray(x) for x in self.replay(*arrays)]
 
 
-Function: TypeAlias = Graph | Untraced
+Callee: TypeAlias = Graph | Untraced
 _RUNNERS: weakref.WeakKeyDictionary[Graph, Flat] = weakref.WeakKeyDictionary()
 
 
@@ -58,7 +58,7 @@ def runner(function: Any) -> Flat:
     return _RUNNERS[function]
 
 
-def derived(source: Function, function: Flat, specs: Sequence[Any]) -> Function:
+def derived(source: Callee, function: Flat, specs: Sequence[object]) -> Callee:
     """`function`, which calls `source`, in the same form."""
     if isinstance(source, Graph):
         return trace_flat(function, specs)[0]
@@ -69,7 +69,7 @@ def derived(source: Function, function: Flat, specs: Sequence[Any]) -> Function:
 class Problem:
     """One call of a solver, with the user's `function` and its extra `args`."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+    def __init__(self, function: Func, args: Sequence[object]) -> None:
         self.function, self.args = function, args
         self.handles: list[Tensor] = []
         self.values: list[Tensor] = []
@@ -94,7 +94,7 @@ class Problem:
         followed = any(map(is_followed, nodes)) or unseen_by(nodes, current())
         return self.solution is not None and not followed
 
-    def closed(self, call: Callable[..., Array], *point: Array) -> tuple[Function, list[Tensor]]:
+    def closed(self, call: Callable[..., Array], *point: Array) -> tuple[Callee, list[Tensor]]:
         """`call(function, args, *point)` as a function of the point and then of constants."""
         try:
             staged = stage([lambda *point: [call(self.function, self.args, *point)]], point)
@@ -136,7 +136,7 @@ def _copied(x: Any) -> Any:
     return x.copy() if isinstance(x, np.ndarray) else x
 
 
-def plain(x: Any) -> Any:
+def plain(x: Array) -> Any:
     """A copy of the value of an array, a tensor or a list of them, whoever follows it."""
     x = array(x)
     if isinstance(x, Tensor):
@@ -157,7 +157,7 @@ def posed(solver: Any, args: Any, kwargs: Any) -> tuple[Problem, dict[str, Any]]
 def as_plain(given: dict[str, Any]) -> dict[str, Any]:
     """Arguments that SciPy can take: functions return NumPy data, and only `args` hold tensors."""
 
-    def converted(x: Any) -> Any:
+    def converted(x: ArrayLike) -> Any:
         if callable(x):
             return lambda *inputs: plain(x(*inputs))
         return plain(x) if holds_tensor(x) else x

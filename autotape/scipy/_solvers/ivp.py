@@ -1,6 +1,5 @@
 """`solve_ivp` and `odeint`: from SciPy's call to the ops, and back to SciPy's result."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,10 @@ from scipy.optimize import OptimizeResult
 
 from autotape._autodiff.boundary import fresh
 from autotape._compiler.tracing import Untraceable, is_tracing
-from autotape._core.errors import ArgumentError, EscapeError, NoRuleError
+from autotape._core import ArgumentError, EscapeError, NoRuleError
 from autotape._core.execute import execute
-from autotape._core.shapes import Array
-from autotape._ops.elementwise import imag, real
-from autotape._ops.joining import join
-from autotape._ops.linear import expand
-from autotape._ops.structure import cast
+from autotape._core.types import Array, ArrayLike, Func
+from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers.functions import Problem, as_pairs, as_plain, plain, posed
 from autotape.scipy._solvers.ode_ops import ode, ode_steps
@@ -34,15 +30,15 @@ _SUCCESS = {
 
 
 def _as_real(y: Array, is_complex: bool) -> Array:
-    return cast(join([real(y), imag(y)], 0) if is_complex else y, np.float64)
+    return ops.cast(ops.join([ops.real(y), ops.imag(y)], 0) if is_complex else y, np.float64)
 
 
 def _from_real(y: Array, is_complex: bool) -> Array:
     return y[: len(y) // 2] + y[len(y) // 2 :] * 1j if is_complex else y
 
 
-def _times(t: Any) -> Array:
-    return cast(array(t), np.float64)
+def _times(t: ArrayLike) -> Array:
+    return ops.cast(array(t), np.float64)
 
 
 def _refuse(what: str, cure: str) -> NoRuleError:
@@ -53,16 +49,16 @@ class _Flow:
     """The solution from `y0` at `t0`. `evaluate(function, args, t, y)` calls the problem's rate."""
 
     def __init__(
-        self, problem: Problem, evaluate: Callable[..., Any], t0: Array, y0: Array, settings: Any
+        self, problem: Problem, evaluate: Func, t0: Array, y0: Array, settings: Any
     ) -> None:
         if y0.ndim != 1:
             raise ArgumentError(f"`y0` must be 1-dimensional, but has shape {y0.shape}")
         shape, is_complex = y0.shape, y0.dtype.kind == "c"
 
-        def call(function: Callable[..., Any], args: Any, t: Array, state: Array) -> Array:
+        def call(function: Func, args: object, t: Array, state: Array) -> Array:
             y = _from_real(fresh(state), is_complex)
             rate = np.ravel(array(evaluate(function, args, t, y)))
-            return _as_real(rate if rate.shape == shape else expand(rate, shape), is_complex)
+            return _as_real(rate if rate.shape == shape else ops.expand(rate, shape), is_complex)
 
         self.t0, self.start, self.is_complex = t0, _as_real(y0, is_complex), is_complex
         rate, self.constants = problem.closed(call, t0, self.start)
@@ -70,7 +66,7 @@ class _Flow:
             settings = {name: np.tile(x, 2) if np.ndim(x) else x for name, x in settings.items()}
         self.params = {"rate": rate, "options": as_pairs(settings)}
 
-    def at(self, t: Any, end: Array, known: Any = None) -> Array:
+    def at(self, t: ArrayLike, end: Array, known: object = None) -> Array:
         """The states at times `t` on the way to `end`. SciPy may have made them `known`."""
         t = _times(t)
         kernel = None if known is None else lambda *_, **params: _as_real(known, self.is_complex)
@@ -88,7 +84,7 @@ class _Flow:
         return ode_steps(*operands, **self.params, size=size)[1]
 
 
-def _event_time(event: Callable[..., Any], args: Any, state_at: Any, time: Any) -> Array:
+def _event_time(event: Func, args: Any, state_at: Any, time: object) -> Array:
     """The root that SciPy found of the event's function along the solution."""
     problem = Problem(lambda t: event(t, state_at(t, t), *args), ())
     if problem.solve_now(lambda: plain(problem.function(time))):
@@ -108,16 +104,16 @@ def _follow_events(result: Any, events: Any, args: Any, state_at: Any) -> list[A
 
 
 def solve_ivp(
-    fun: Callable[..., Any],
+    fun: Func,
     t_span: Any,
-    y0: Any,
-    method: Any = "RK45",
+    y0: ArrayLike,
+    method: object = "RK45",
     t_eval: Any = None,
     dense_output: bool = False,
-    events: Any = None,
+    events: object = None,
     vectorized: bool = False,
     args: Any = None,
-    **options: Any,
+    **options: object,
 ) -> Any:
     """`scipy.integrate.solve_ivp`, with a result whose `y` is differentiable.
 
@@ -158,7 +154,7 @@ def solve_ivp(
             raise Untraceable("solve_ivp finds a varying number of `events`")
         raise _refuse("events", "Their number varies: loop over the examples.")
 
-    def evaluate(fun: Callable[..., Any], args: Any, t: Array, y: Array) -> Any:
+    def evaluate(fun: Func, args: Any, t: Array, y: Array) -> Any:
         return fun(t, y[:, None] if vectorized else y, *args)
 
     settings = {"method": method, "rtol": 1e-3, "atol": 1e-6}
@@ -181,7 +177,7 @@ def solve_ivp(
     if t_eval is not None:
         result.t = _times(t_eval)[: len(result.t)].copy()
     elif len(result.t) > 1:  # the steps between the ends count as fixed times
-        result.t = join([t0[None], result.t[1:-1], t1[None]], 0)
+        result.t = ops.join([t0[None], result.t[1:-1], t1[None]], 0)
     if problem.solution is None:
         result.y = flow.at(result.t, t1)
     elif len(result.t):
@@ -189,7 +185,7 @@ def solve_ivp(
     return result
 
 
-def odeint(func: Callable[..., Any], y0: Any, t: Any, *options: Any, **named: Any) -> Any:
+def odeint(func: Func, y0: Array, t: Array, *options: object, **named: object) -> Any:
     """`scipy.integrate.odeint`. Where it is differentiated, `solve_ivp` solves it by LSODA.
 
     >>> from autotape.scipy.integrate import odeint
@@ -202,7 +198,7 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, *options: Any, **named: An
     if given["full_output"] and problem.solution is None:
         raise NoRuleError("odeint has no rule for `full_output` under `vmap` or in a trace")
 
-    def evaluate(func: Callable[..., Any], args: Any, t: Array, y: Array) -> Any:
+    def evaluate(func: Func, args: Any, t: Array, y: Array) -> Any:
         return func(t, y, *args) if given["tfirst"] else func(y, t, *args)
 
     settings = {x: _ODEINT_TOLERANCE if given[x] is None else given[x] for x in ("rtol", "atol")}

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from autotape._compiler.graph import Graph
-from autotape.scipy._solvers.functions import Function, runner
+from autotape._core.types import Array
+from autotape.scipy._solvers.functions import Callee, runner
 
 _SMALLEST = 1e-3  # jump that is looked for, relative to the largest rate of its component
 _HALVINGS = 40  # of a step; only a jump still bends the rate over what is left
 _NUDGE = 1e-5
 
 
-def may_jump(rate: Function) -> bool:
+def may_jump(rate: Callee) -> bool:
     return not isinstance(rate, Graph) or any(
         node.op.jumps
         or any(value.dtype.kind not in "fc" for value in node.outputs)
@@ -28,12 +29,12 @@ def may_jump(rate: Function) -> bool:
     )
 
 
-def _brackets(rate_at: Callable[[float], Any], steps: Any, noise: Any) -> Iterator[Any]:
+def _brackets(rate_at: Callable[[float], Any], steps: Any, noise: object) -> Iterator[Any]:
     """A narrow interval around each jump, and the unit in which each component's is measured."""
     rates = np.array([rate_at(t) for t in steps])
     unit = _SMALLEST * np.abs(rates).max(0) + noise
 
-    def halved(start: Any, end: Any) -> tuple[float, Any, Any, Any]:
+    def halved(start: Array, end: Any) -> tuple[float, Any, Any, Any]:
         """How far the rate is from straight between two (time, rate) pairs, and three pairs."""
         time = (start[0] + end[0]) / 2
         middle = time, rate_at(time)
@@ -50,7 +51,7 @@ def _brackets(rate_at: Callable[[float], Any], steps: Any, noise: Any) -> Iterat
             yield start[0], end[0], unit
 
 
-def has_moving_jump(solution: Any, rate: Function, constants: Any, flags: Any, atol: Any) -> bool:
+def has_moving_jump(solution: Any, rate: Callee, constants: Any, flags: Any, atol: Any) -> bool:
     """Whether a jump along SciPy's dense `solution` moves with `y` or with a flagged constant.
 
     The first flag is for the initial point: a jump right there matters only if that moves.

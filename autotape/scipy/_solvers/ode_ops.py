@@ -15,17 +15,15 @@ import scipy.sparse
 
 from autotape._autodiff.transforms import pull_back
 from autotape._compiler.control import scan
-from autotape._compiler.control_ops.shared import pick, present, pull_through, push_through, spread
+from autotape._compiler.control_ops.lists import pick, present, spread
+from autotape._compiler.control_ops.shared import pull_through, push_through
 from autotape._compiler.graph import GRAPH, Graph, maps
-from autotape._core.errors import StateError
-from autotape._core.op import Flags, Op
-from autotape._core.shapes import Array, Spec, spec_of
-from autotape._ops.elementwise import warn_where, where
+from autotape._core import Op, Spec, StateError
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, ArrayLike, Cotangent, Flags, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.families import general
-from autotape._ops.joining import join
-from autotape._ops.linear import zeros
 from autotape._ops.parameters import FLAG, SIZE, each, takes
-from autotape._ops.structure import cast, stop_gradient
 from autotape.scipy._solvers.functions import derived, one_by_one, runner, settings_among
 from autotape.scipy._solvers.jumps import has_moving_jump, may_jump
 
@@ -55,14 +53,14 @@ def _has_pull(g: Spec, *operands: Spec, pull: Graph, flags: Flags, **params: Any
     return _has_times(*operands, **params) and maps(pull, [y0, _TIME, y0, *constants], [y0, *terms])
 
 
-def _integrate(rate: Any, span: Any, y0: Any, options: Any, **more: Any) -> Any:
+def _integrate(rate: Any, span: Any, y0: ArrayLike, options: Any, **more: Any) -> Any:
     solution = scipy.integrate.solve_ivp(rate, span, y0, **dict(options), **more)
     if not solution.success:
         raise StateError(f"solve_ivp failed, on the problem or its derivative: {solution.message}")
     return solution
 
 
-def _forward(rate: Any, y0: Any, span: Any, constants: Any, options: Any, **more: Any) -> Any:
+def _forward(rate: object, y0: Array, span: Any, constants: Any, options: Any, **more: Any) -> Any:
     run = runner(rate)
     return _integrate(lambda t, y: run(np.float64(t), y, *constants)[0], span, y0, options, **more)
 
@@ -114,14 +112,14 @@ ode_jumps = general(
 )
 
 
-def _checked(derivative: Array, operands: Any, moving: Any, rate: Any, options: Any) -> Array:
+def _checked(derivative: Array, operands: Any, moving: Any, rate: Any, options: object) -> Array:
     """`derivative`, with a warning if it lacks the term of a jump."""
     if not may_jump(rate):
         return derivative
-    y0, t0, t1, _, *constants = map(stop_gradient, operands)
+    y0, t0, t1, _, *constants = map(ops.stop_gradient, operands)
     flags = (any(moving[:2]), *moving[4:])
     jumps = ode_jumps(y0, t0, t1, *constants, rate=rate, flags=flags, options=options)
-    return warn_where(derivative, jumps, message=_JUMPS)
+    return ops.warn_where(derivative, jumps, message=_JUMPS)
 
 
 def _rates(rate: Any, times: Array, ys: Array, constants: Any) -> Array:
@@ -129,24 +127,24 @@ def _rates(rate: Any, times: Array, ys: Array, constants: Any) -> Array:
     return rates.T
 
 
-def _with_tangent(tangents: Any, *operands: Array, rate: Any, options: Any) -> list[Array]:
+def _with_tangent(tangents: Tangents, *operands: Array, rate: Any, options: Any) -> list[Array]:
     """The solution and its tangent, from one solve of twice the size."""
     (y0, t0, t1, times, *constants), (t_y0, t_t0, _, t_times, *t_constants) = operands, tangents
     size, moving, count = y0.shape[0], present(t_constants), len(constants)
-    t_y0 = zeros(y0) if t_y0 is None else t_y0
+    t_y0 = ops.zeros(y0) if t_y0 is None else t_y0
     if t_t0 is not None:
         t_y0 = t_y0 - rate.replay(t0, y0, *constants)[0] * t_t0
     given = [t_y0, *pick(moving, t_constants)]
-    scale = stop_gradient(np.max(join([abs(np.ravel(t)) for t in given], 0)))
-    scale = where(scale > 0, scale, 1.0)
-    start, directions = join([y0, t_y0 / scale], 0), [t / scale for t in given[1:]]
+    scale = ops.stop_gradient(np.max(ops.join([abs(np.ravel(t)) for t in given], 0)))
+    scale = ops.where(scale > 0, scale, 1.0)
+    start, directions = ops.join([y0, t_y0 / scale], 0), [t / scale for t in given[1:]]
 
     def both_rates(t: Array, state: Array, *rest: Array) -> list[Array]:
         own = rest[:count]
-        changes = [cast(change, x.dtype) for change, x in zip(rest[count:], pick(moving, own))]
+        changes = [ops.cast(change, x.dtype) for change, x in zip(rest[count:], pick(moving, own))]
         along = [None, state[size:], *spread(moving, changes)]
         (value,), (tangent,) = push_through(rate, [t, state[:size], *own], along)
-        return [join([value, tangent], 0)]
+        return [ops.join([value, tangent], 0)]
 
     settings = dict(options)
     atol = np.broadcast_to(settings["atol"], size).tolist()
@@ -194,11 +192,11 @@ ode: Op = general(
 )
 
 
-def _as_doubles(x: Any) -> Any:
+def _as_doubles(x: Array) -> Any:
     return np.ascontiguousarray(x, complex if x.dtype.kind == "c" else float).ravel().view(float)
 
 
-def _adjoint(g: Any, *operands: Any, rate: Any, pull: Any, flags: Any, options: Any) -> Any:
+def _adjoint(g: Cotangent, *operands: Any, rate: Any, pull: Any, flags: Flags, options: Any) -> Any:
     y0, t0, t1, times, *constants = operands
     likes, run, settings = [y0, *pick(flags, constants)], runner(pull), dict(options)
     edges = np.cumsum([_as_doubles(x).size for x in likes])
@@ -244,7 +242,7 @@ def _adjoint(g: Any, *operands: Any, rate: Any, pull: Any, flags: Any, options: 
 # times the solution's tangent.
 
 
-def _adjoint_jvp(tangents: Any, out: Any, g: Array, *operands: Array, **p: Any) -> Any:
+def _adjoint_jvp(tangents: Tangents, out: Array, g: Array, *operands: Array, **p: Any) -> Any:
     wanted = [True, False, False, False, *p["flags"]]
 
     def both(*operands: Array) -> list[Array]:
@@ -253,7 +251,7 @@ def _adjoint_jvp(tangents: Any, out: Any, g: Array, *operands: Array, **p: Any) 
     return tuple(pick(wanted, pull_back(both, operands, wanted, [tangents[0], g])))
 
 
-def _adjoint_vjp(gs: Any, wanted: Any, out: Any, g: Array, *operands: Array, **p: Any) -> Any:
+def _adjoint_vjp(gs: Any, wanted: Flags, out: Array, g: Array, *operands: Array, **p: Any) -> Any:
     along = spread([True, False, False, False, *p["flags"]], gs)
 
     def tangent(*operands: Array) -> list[Array]:

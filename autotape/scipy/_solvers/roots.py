@@ -4,7 +4,6 @@ The rules are written in terms of the solution, which is differentiable in its t
 every order and do not depend on how the solver got there.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,28 +14,18 @@ from autotape._autodiff.transforms import jacrev, pull_back
 from autotape._compiler.control_ops.shared import push_through
 from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._compiler.tracing import Untraceable, is_tracing
-from autotape._core.errors import NoRuleError
+from autotape._core import NoRuleError, Spec
 from autotape._core.execute import execute
-from autotape._core.shapes import Array, Spec, spec_of
-from autotape._ops.elementwise import logical_not, warn_where
+from autotape._core.shapes import spec_of
+from autotape._core.types import Array, ArrayLike, Func, Tangents
+from autotape._ops import primitives as ops
 from autotape._ops.families import general
-from autotape._ops.matrices import magnitude
 from autotape._ops.parameters import FLAG, takes
-from autotape._ops.structure import at_least_double, cast, stop_gradient
 from autotape.numpy._conversion import array
-from autotape.scipy._solvers.functions import (
-    Problem,
-    Untraced,
-    as_pairs,
-    as_plain,
-    one_by_one,
-    plain,
-    posed,
-    runner,
-    settings_among,
-)
+from autotape.scipy._solvers import functions
+from autotape.scipy._solvers.functions import Problem, plain, posed, runner
 
-_OPTIONS = settings_among("method tol options xtol maxiter")
+_OPTIONS = functions.settings_among("method tol options xtol maxiter")
 _FAR = 0.01  # from a root, relative to its size
 _FAILED = (
     "a derivative was taken through a root that was not found, so it is not that of a solution. "
@@ -48,12 +37,12 @@ def _has_function(x0: Spec, *constants: Spec, function: Graph, **_: object) -> b
     return x0.dtype == np.float64 and maps(function, [x0, *constants], [x0])
 
 
-def _solve(x0: Any, *constants: Any, function: Any, fixed: bool, options: Any) -> Any:
+def _solve(x0: Array, *constants: object, function: Any, fixed: bool, options: Any) -> Any:
     run, settings = runner(function), dict(options)
     if "found" in settings:  # SciPy has been run already, and x0 is its answer
         return x0, np.bool_(settings["found"])
 
-    def evaluate(x: Any) -> Any:
+    def evaluate(x: Array) -> Any:
         return run(np.reshape(x, x0.shape), *constants)[0]
 
     if fixed:
@@ -63,13 +52,13 @@ def _solve(x0: Any, *constants: Any, function: Any, fixed: bool, options: Any) -
     return result.x.reshape(x0.shape)[()], np.bool_(result.success)
 
 
-def _linearized(out: Any, constants: Any, function: Any, fixed: bool) -> tuple[Array, Array]:
+def _linearized(out: Array, constants: Any, function: Any, fixed: bool) -> tuple[Array, Array]:
     """The Jacobian of the residual, and whether the solution is in doubt.
 
     A solver may claim success at a minimum of the residual, or be told not to report a failure.
     Newton's next step from such a point is long.
     """
-    if isinstance(function, Untraced):
+    if isinstance(function, functions.Untraced):
         function.check()
     x, found = out
 
@@ -78,17 +67,17 @@ def _linearized(out: Any, constants: Any, function: Any, fixed: bool) -> tuple[A
         return np.ravel(value - x if fixed else value)
 
     matrix = np.reshape(jacrev(residual)(x), (x.size, x.size))
-    step = np.linalg.solve(stop_gradient(matrix), stop_gradient(residual(x)))
-    is_far = np.any(abs(step) > _FAR * np.max(magnitude(x), initial=1))
-    return matrix, logical_not(found) | is_far
+    step = np.linalg.solve(ops.stop_gradient(matrix), ops.stop_gradient(residual(x)))
+    is_far = np.any(abs(step) > _FAR * np.max(ops.magnitude(x), initial=1))
+    return matrix, ops.logical_not(found) | is_far
 
 
 def _divided(change: Array, matrix: Array, failed: Array) -> Array:
     solved = np.reshape(np.linalg.solve(matrix, -np.ravel(change)), change.shape)
-    return warn_where(solved, failed, message=_FAILED)
+    return ops.warn_where(solved, failed, message=_FAILED)
 
 
-def _root_jvp(tangents: Any, out: Any, x0: Array, *constants: Array, **p: Any) -> Any:
+def _root_jvp(tangents: Tangents, out: Array, x0: Array, *constants: Array, **p: Any) -> Any:
     matrix, failed = _linearized(out, constants, p["function"], p["fixed"])
     _, (change,) = push_through(p["function"], [out[0], *constants], [None, *tangents[1:]])
     return _divided(change, matrix, failed), None
@@ -108,16 +97,16 @@ implicit_root = general(
     infer=lambda x0, *constants, **params: (x0, spec_of(np.True_)),
     jvp=_root_jvp,
     vjp=_root_vjp,
-    batch=one_by_one,
+    batch=functions.one_by_one,
 )
 
 
 def implicit(
-    problem: Problem, x0: Array, settings: Any, fixed: bool = False, paired: bool = False
+    problem: Problem, x0: Array, settings: object, fixed: bool = False, paired: bool = False
 ) -> Any:
     """The solution and whether it was found. A `paired` function returns its Jacobian too."""
 
-    def call(function: Callable[..., Any], args: Any, x: Array) -> Array:
+    def call(function: Func, args: Any, x: Array) -> Array:
         value = function(fresh(x), *args)
         value = array(value[0] if paired else value)
         if value.size != x.size or "c" in (value.dtype.kind, x.dtype.kind):
@@ -125,22 +114,22 @@ def implicit(
                 "a root has a derivative rule only with as many real equations as real unknowns, "
                 f"not {value.size} of {value.dtype} for {x.size} of {x.dtype}"
             )
-        return cast(np.reshape(value, x.shape), x.dtype)
+        return ops.cast(np.reshape(value, x.shape), x.dtype)
 
     function, constants = problem.closed(call, x0)
-    params = {"function": function, "fixed": fixed, "options": as_pairs(settings)}
+    params = {"function": function, "fixed": fixed, "options": functions.as_pairs(settings)}
     return execute(implicit_root, (x0, *constants), params)
 
 
 def root(
-    fun: Callable[..., Any],
-    x0: Any,
-    args: Any = (),
+    fun: Func,
+    x0: ArrayLike,
+    args: object = (),
     method: str = "hybr",
-    jac: Any = None,
+    jac: object = None,
     tol: float | None = None,
-    callback: Any = None,
-    options: Any = None,
+    callback: object = None,
+    options: object = None,
 ) -> Any:
     """`scipy.optimize.root`, with a result whose `x` is differentiable.
 
@@ -156,7 +145,7 @@ def root(
     args = args if isinstance(args, tuple) else (args,)
     paired = bool(jac) and not callable(jac)
 
-    def evaluate(*inputs: Any) -> Any:
+    def evaluate(*inputs: object) -> Any:
         return tuple(map(plain, fun(*inputs))) if paired else plain(fun(*inputs))
 
     def scipys_call() -> Any:
@@ -173,7 +162,7 @@ def root(
         return result
     start = np.ravel(array(x0)) if method.lower() in ("hybr", "lm") else array(x0)
     settings = {"method": method, "tol": tol, "options": options or {}}
-    x, found = implicit(problem, at_least_double(start), settings, paired=paired)
+    x, found = implicit(problem, ops.at_least_double(start), settings, paired=paired)
     residual = fun(fresh(x), *args)
     return scipy.optimize.OptimizeResult(
         x=x, success=found, fun=array(residual[0] if paired else residual)
@@ -181,8 +170,8 @@ def root(
 
 
 def fixed_point(
-    func: Callable[..., Any],
-    x0: Any,
+    func: Func,
+    x0: ArrayLike,
     args: Any = (),
     xtol: float = 1e-8,
     maxiter: int = 500,
@@ -206,23 +195,25 @@ def fixed_point(
         return problem.solution
     if problem.solution is not None:
         return implicit(problem, plain(problem.solution), {"found": True}, fixed=True)[0]
-    start = at_least_double(array(x0))
+    start = ops.at_least_double(array(x0))
     start = np.broadcast_arrays(start, array(func(fresh(start), *args)))[0]  # as iterating would
     return implicit(problem, start, settings, fixed=True)[0]
 
 
-def _at_the_root(solver: Any) -> Callable[..., Any]:
+def _at_the_root(solver: Any) -> Func:
     """A root finder of SciPy's that returns the root, or with `full_output` a tuple it leads."""
 
-    def solve(*args: Any, **kwargs: Any) -> Any:
+    def solve(*args: object, **kwargs: object) -> Any:
         problem, given = posed(solver, args, kwargs)
-        if problem.solve_now(lambda: solver(**as_plain(given))):
+        if problem.solve_now(lambda: solver(**functions.as_plain(given))):
             return problem.solution
         if problem.solution is None:
             error = Untraceable if is_tracing() else NoRuleError
             raise error(f"{solver.__name__} cannot be traced or batched; use `root`, which can")
         x, *report = problem.solution if given["full_output"] else [problem.solution]
-        x, _ = implicit(problem, at_least_double(plain(x)), {"found": _was_found(solver, report)})
+        x, _ = implicit(
+            problem, ops.at_least_double(plain(x)), {"found": _was_found(solver, report)}
+        )
         return getattr(problem.solution, "_make", tuple)([x, *report]) if report else x
 
     solve.__name__ = solve.__qualname__ = solver.__name__
@@ -232,7 +223,7 @@ def _at_the_root(solver: Any) -> Callable[..., Any]:
     return solve
 
 
-def _was_found(solver: Any, report: list[Any]) -> bool:
+def _was_found(solver: object, report: list[Any]) -> bool:
     """Without `full_output`, SciPy itself raises or warns of a failure."""
     if not report:
         return True

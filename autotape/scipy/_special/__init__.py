@@ -1,13 +1,5 @@
 """The ops of `scipy.special`, a file per family. Importing them registers them."""
 
-from autotape.scipy._special import (  # noqa: F401
-    bessel,
-    elliptic,
-    error,
-    gamma,
-    hypergeometric,
-    incomplete,
-    integrals,
-    logistic,
-    softmax,
-)
+from autotape.numpy._namespace import import_files
+
+import_files(__name__)

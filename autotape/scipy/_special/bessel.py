@@ -12,23 +12,16 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.errors import ArgumentError
-from autotape._core.op import Op, Rule
-from autotape._core.shapes import Array, dtype_of
+from autotape._core import ArgumentError, Op
+from autotape._core.shapes import dtype_of
+from autotape._core.types import Array, Data, Rule
 from autotape._ops.elementwise import floor, imag, real, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, among, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
-from autotape.scipy._special.families import (
-    PART,
-    composed,
-    in_double,
-    series,
-    several,
-    signed,
-    special,
-)
+from autotape.scipy._special import families
+from autotape.scipy._special.families import composed, series, signed, special
 
 # The signs with which the orders below and above enter the derivative.
 Signs = tuple[int, int]
@@ -39,10 +32,10 @@ def _neighbours(f: Rule, signs: Signs, v: Array, *args: Array) -> Array:
     return (signs[0] * f(v - 1.0, *args) + signs[1] * f(v + 1.0, *args)) / 2
 
 
-def _cylinder(function: Any, signs: Signs, derivative: Any = None) -> Op:
+def _cylinder(function: object, signs: Signs, derivative: object = None) -> Op:
     op: Op = special(function, v=None, z=lambda g, v, z: g * _neighbours(op, signs, v, z))
 
-    def differentiated(v: Any, z: Any, n: int = 1) -> Array:
+    def differentiated(v: Data, z: Data, n: int = 1) -> Array:
         if n != int(n) or n < 0:
             raise ArgumentError(f"the number of derivatives `n` must be 0, 1, 2, ..., not {n}")
         v, z, n = signed(array(v)), operand(z), int(n)
@@ -88,7 +81,7 @@ _SCALED = {
 }
 
 
-def _hankel_expansion(kind: str, v: Any) -> Iterator[tuple[Any, float]]:
+def _hankel_expansion(kind: str, v: Data) -> Iterator[tuple[Any, float]]:
     rate = _SCALED[getattr(sp, kind)][1]
     if isinstance(rate, complex):
         coefficient = math.sqrt(2 / math.pi) * np.exp(rate * math.pi * (v / 2 + 0.25))
@@ -99,12 +92,12 @@ def _hankel_expansion(kind: str, v: Any) -> Iterator[tuple[Any, float]]:
         coefficient = coefficient * (4 * v * v - (2 * k - 1) ** 2) / (8 * k * rate)
 
 
-def _scaled_derivative(v: Any, z: Any, kind: str, order: int) -> Any:
+def _scaled_derivative(v: Data, z: Data, kind: str, order: int) -> Data:
     """Far out, the scale's derivative cancels the function's, so Hankel's expansion is used."""
     v, (signs, rate) = v.real, _SCALED[getattr(sp, kind)]
     side = np.sign(z) if kind == "ive" else np.ones(z.shape)
 
-    def near(v: Any, order: int) -> Any:
+    def near(v: Data, order: int) -> Data:
         if not order:
             return getattr(sp, kind)(v, z)
         return _neighbours(near, signs, v, order - 1) + rate * side * near(v, order - 1)
@@ -118,14 +111,14 @@ def _scaled_derivative(v: Any, z: Any, kind: str, order: int) -> Any:
 
 scaled_derivative = elementwise(
     "scaled_bessel_derivative",
-    in_double(_scaled_derivative),
+    families.in_double(_scaled_derivative),
     takes(0, 0, order=ORDER, kind=among(*[function.__name__ for function in _SCALED])),
     v=None,
     z=lambda g, v, z, kind, order: g * scaled_derivative(v, z, kind=kind, order=order + 1),
 )
 
 
-def _scaled(function: Any, kind: str, v: int | None = None) -> Op:
+def _scaled(function: object, kind: str, v: int | None = None) -> Op:
     if v is not None:
         return special(function, x=lambda g, x: g * scaled_derivative(v, x, kind=kind, order=1))
     return special(
@@ -166,7 +159,7 @@ def _spherical(function: Any, signs: Signs) -> Op:
         below, above = op(where(n > 0, n - 1, 0), z), op(n + 1, z)
         return (signs[0] * n * where(n > 0, below, 0) + signs[1] * (n + 1) * above) / (2 * n + 1)
 
-    def implementation(n: Any, z: Any, derivative: bool = False) -> Array:
+    def implementation(n: Any, z: Data, derivative: bool = False) -> Array:
         return (slope if derivative else op)(array(n), operand(z))
 
     op: Op = elementwise(
@@ -181,7 +174,7 @@ spherical_in = _spherical(sp.spherical_in, _GROWING)
 spherical_kn = _spherical(sp.spherical_kn, _DECAYING)
 
 
-def _kelvin(function: Any, derivative: Any, part: Op, bessel: Op) -> None:
+def _kelvin(function: object, derivative: object, part: Op, bessel: Op) -> None:
     """Kelvin's functions are the parts of I0 and K0 along the diagonal of the complex plane."""
 
     def curvature(x: Array) -> Array:
@@ -202,11 +195,11 @@ def _airy_slope(op: Op, part: int, z: Array, *more: Array) -> Array:
     return z * op(z, *more, part=part - 1) if part % 2 else op(z, *more, part=part + 1)
 
 
-airy = several(sp.airy, z=lambda g, z, part: g * _airy_slope(airy, part, z))
+airy = families.several(sp.airy, z=lambda g, z, part: g * _airy_slope(airy, part, z))
 airye = elementwise(
     "airye",
     lambda z, exponent, part: sp.airye(z)[part],
-    takes(0, 0, part=PART),
+    takes(0, 0, part=families.PART),
     z=lambda g, z, exponent, part: g * _airy_slope(airye, part, z, exponent),
     exponent=lambda g, out, part: g * out,
 )
@@ -223,10 +216,10 @@ def _airye(z: Array) -> tuple[Array, ...]:
     return tuple(airye(z, decay if part > 1 else growth, part=part) for part in range(4))
 
 
-def _struve_derivative(v: Any, x: Any, sign: int, order: int) -> Any:
+def _struve_derivative(v: Data, x: Data, sign: int, order: int) -> Data:
     """`sign` is 1 for the modified function. Near 0, the recurrence has poles that cancel."""
 
-    def far(v: Any, order: int) -> Any:
+    def far(v: Data, order: int) -> Data:
         if not order:
             return (sp.modstruve if sign > 0 else sp.struve)(v, x)
         source = 2**-v * sp.rgamma(v + 1.5) / math.sqrt(4 * math.pi)
@@ -243,7 +236,7 @@ def _struve_derivative(v: Any, x: Any, sign: int, order: int) -> Any:
 
 struve_derivative = elementwise(
     "struve_derivative",
-    in_double(_struve_derivative),
+    families.in_double(_struve_derivative),
     takes(0, 0, order=ORDER, sign=among(-1, 1)),
     v=None,
     x=lambda g, v, x, sign, order: g * struve_derivative(v, x, sign=sign, order=order + 1),

@@ -5,14 +5,12 @@ Carlson's integral, whose derivative is the same integral with one exponent rais
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.errors import warn
-from autotape._core.op import Rule
-from autotape._core.shapes import Array
+from autotape._core import warn
+from autotape._core.types import Array, Data, Rule
 from autotape._ops.elementwise import cos, floor, nonzero_or_one, sin, sqrt, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import POWERS, takes
@@ -21,7 +19,7 @@ from autotape.scipy._special.families import in_double, several, special
 Powers = tuple[float, float, float, float]
 
 
-def _carlson(*shifts: Any, powers: Powers) -> Any:
+def _carlson(*shifts: object, powers: Powers) -> Data:
     """The integral over t > 0 of the product of `(t + shift)**-power`: trapezoids in log t."""
     factors = [(x, power) for x, power in zip(shifts, powers) if power]
     stacked = np.array([x for x, _ in factors])

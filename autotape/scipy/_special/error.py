@@ -1,12 +1,12 @@
 """The error function and its relatives."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array, dtype_of
+from autotape._core.shapes import dtype_of
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import cos, exp, imag, real, sin, where
 from autotape.scipy._special.families import derivatives, falling, series, several, special
 
@@ -23,7 +23,7 @@ ndtri = special(sp.ndtri, y=lambda g, out: g * exp(out * out * 0.5) * _ROOT_2PI)
 _ERFCX_TAIL = [(falling(-0.5, k) / _ROOT_PI, -2 * k - 1) for k in range(36)]
 
 
-def _erfcx_derivative(x: Any, order: int) -> Any:
+def _erfcx_derivative(x: Data, order: int) -> Data:
     """The recurrence loses two digits or more per order beyond 6.5, where the series takes over."""
     far = np.abs(x) > 6.5
     # In the left half-plane, the series lacks the term 2 exp(x**2), which obeys the recurrence too.

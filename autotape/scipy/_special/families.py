@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from autotape._core.op import Op, Rule
-from autotape._core.shapes import Array
+from autotape._core import Op
+from autotape._core.types import Array, Data, Rule
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, between, takes
 from autotape._ops.structure import cast
@@ -61,7 +61,7 @@ def behind_wrapper(name: str, implementation: Rule) -> None:
 def in_double(kernel: Rule) -> Rule:
     """Run a kernel on flat double-precision arrays of one length, without warnings."""
 
-    def run(*operands: Any, **params: Any) -> Any:
+    def run(*operands: Data, **params: object) -> Data:
         arrays = np.broadcast_arrays(*operands)
         flat = [x.astype(complex if x.dtype.kind == "c" else float).ravel() for x in arrays]
         with np.errstate(all="ignore"):
@@ -96,7 +96,7 @@ def falling(power: Array, count: int) -> Array:
     return product
 
 
-def series(terms: Iterable[tuple[Array, Array]], x: Any, order: int) -> Any:
+def series(terms: Iterable[tuple[Array, Array]], x: Data, order: int) -> Data:
     """A derivative of the sum of `coefficient * x**power` over `terms`."""
     total = np.zeros_like(x)
     for coefficient, power in terms if x.size else ():

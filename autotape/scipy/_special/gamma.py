@@ -6,26 +6,21 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.errors import ArgumentError
-from autotape._core.shapes import Array
+from autotape._core import ArgumentError
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import cos, floor, real, sin, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, between, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
-from autotape.scipy._special.families import (
-    behind_wrapper,
-    derivatives,
-    falling,
-    in_double,
-    special,
-)
+from autotape.scipy._special import families
+from autotape.scipy._special.families import derivatives, falling, in_double, special
 
 _BERNOULLI = {2 * k: float(b) for k, b in enumerate(sp.bernoulli(16)[2::2], 1)}
 _FAR = 15  # from here on, the asymptotic series in these numbers are exact in double precision
 
 
-def _hurwitz(s: Any, q: Any) -> Any:
+def _hurwitz(s: Any, q: Data) -> Data:
     """Hurwitz's zeta function for complex arguments, by the Euler-Maclaurin formula."""
     reach = np.abs(np.imag(s)) - q.real
     count = _FAR + int(np.max(reach, initial=0, where=np.isfinite(reach)))
@@ -36,7 +31,7 @@ def _hurwitz(s: Any, q: Any) -> Any:
     return tail * end**-s + sum((q + k) ** -s for k in range(count))
 
 
-def _psi_derivative(x: Any, order: int) -> Any:
+def _psi_derivative(x: Data, order: int) -> Data:
     if not order:
         return sp.psi(x)
     return -falling(-1, order) * (_hurwitz if x.dtype.kind == "c" else sp.zeta)(order + 1, x)
@@ -69,7 +64,7 @@ def _rgamma_slope(x: Array) -> Array:
 rgamma = special(sp.rgamma, x=lambda g, x: g * _rgamma_slope(x))
 
 
-def _psi_gap(x: Any, step: Any, order: int) -> Any:
+def _psi_gap(x: Data, step: Any, order: int) -> Data:
     # Poles on both sides cancel if they are a whole number apart.
     mirrored = (x <= 0) & (x + step <= 0) & (step == np.floor(step))
     x, step = np.where(mirrored, 1 - x, x), np.where(mirrored, -step, step)
@@ -77,7 +72,7 @@ def _psi_gap(x: Any, step: Any, order: int) -> Any:
     if (close := np.abs(step) < 0.01 * x).any():
         x, step = x[close], step[close]
 
-        def change(start: Any, power: int, order: int) -> Any:
+        def change(start: Data, power: int, order: int) -> Data:
             growth = np.expm1((power - order) * np.log1p(step / start))
             return falling(power, order) * start ** (power - order) * growth
 
@@ -142,13 +137,13 @@ multigammaln = elementwise(
 
 
 @implements(sp.multigammaln)
-def _multigammaln(a: Any, d: Any) -> Array:
+def _multigammaln(a: Data, d: Data) -> Array:
     if np.ndim(d) or d != int(d):
         raise ArgumentError(f"multigammaln's dimension `d` must be a whole number, not {d}")
     return multigammaln(array(a), d=int(d))
 
 
-def _zeta_derivative(s: Any, q: Any, order: int) -> Any:
+def _zeta_derivative(s: Any, q: Data, order: int) -> Data:
     """By Cauchy's formula. The first term is taken apart: at q = 1 it would swamp the others."""
     radius = np.minimum(np.abs(s - 1) / 4, 1 / np.log(np.abs(q) + 3))
     circle = np.exp(2j * np.pi * np.arange(24) / 24)[:, None]
@@ -183,9 +178,9 @@ zetac = special(sp.zetac, x=lambda g, x: g * zeta_derivative(x, 1, order=1))
 
 
 @implements(sp.zeta)
-def _zeta(x: Any, q: Any = None) -> Array:
+def _zeta(x: Data, q: Data = None) -> Array:
     return zeta(operand(x)) if q is None else hurwitz_zeta(operand(x), operand(q))
 
 
-behind_wrapper("_zeta", hurwitz_zeta)
-behind_wrapper("_riemann_zeta", zeta)
+families.behind_wrapper("_zeta", hurwitz_zeta)
+families.behind_wrapper("_riemann_zeta", zeta)

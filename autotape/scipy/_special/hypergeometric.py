@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import exp, floor, maximum, sin, sqrt, where
 from autotape._ops.families import elementwise
 from autotape._ops.joining import join
@@ -101,7 +101,7 @@ lpmv = special(sp.lpmv, m=None, v=None, x=lambda g, m, v, x: g * _lpmv_slope(m, 
 
 
 @implements(sp.legendre_p)
-def _legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
+def _legendre_p(n: Any, z: Data, *, diff_n: int = 0) -> Array:
     n, z = signed(operand(n)), array(z)
     values = [legendre(n, z), *[_legendre_derivative(n, z, k + 1) for k in range(diff_n)]]
     dtype = sp.legendre_p(0, np.ones(1, z.dtype)).dtype
@@ -116,7 +116,7 @@ def _polar_slope(n: Array, m: Array, theta: Array, phi: Array) -> Array:
 
 
 @implements(sp.sph_harm_y)
-def _sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:
+def _sph_harm_y(n: Any, m: Data, theta: Any, phi: Any) -> Array:
     return sph_harm_y(signed(array(n)), signed(array(m)), operand(theta), operand(phi))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import exp, floor, isinf, log, log1p, sign, where
 from autotape._ops.families import elementwise, zero
 from autotape._ops.parameters import ORDER, POWERS, takes
@@ -25,7 +25,7 @@ _NODES, _WEIGHTS = sp.roots_sh_legendre(20)
 _SMALL_SHAPE = 0.05  # below this, the mode is too far from where the density falls off
 
 
-def _tail_integral(integrand: Callable[[Any], tuple[Any, Any]], scale: Any) -> Any:
+def _tail_integral(integrand: Callable[[Any], tuple[Any, Any]], scale: Data) -> Data:
     """The integral over `s > 0` of a falling density times a weight, on panels that double."""
     total = start = np.zeros_like(scale)
     width = np.where(scale > 0, np.minimum(scale, 1), 1)
@@ -38,12 +38,12 @@ def _tail_integral(integrand: Callable[[Any], tuple[Any, Any]], scale: Any) -> A
     return total
 
 
-def _gamma_moment(a: Any, x: Any, power: int) -> Any:
+def _gamma_moment(a: Data, x: Data, power: int) -> Data:
     """Integrates over the logarithm of the variable, in which the density is log-concave."""
     side = np.where(x < np.maximum(a, _SMALL_SHAPE), -1, 1)
     score = np.log(x) - sp.psi(a)
 
-    def integrand(s: Any) -> tuple[Any, Any]:
+    def integrand(s: object) -> tuple[Any, Any]:
         return np.exp(a * side * s - x * np.expm1(side * s)), (score + side * s) ** power
 
     integral = _tail_integral(integrand, 1 / (np.abs(a - x) + np.sqrt(x)))
@@ -51,7 +51,7 @@ def _gamma_moment(a: Any, x: Any, power: int) -> Any:
     return np.where((x == 0) | (x == np.inf), 0, -side * height * integral)
 
 
-def _beta_moment(a: Any, b: Any, odds: Any, powers: tuple[int, int]) -> Any:
+def _beta_moment(a: Data, b: Data, odds: Any, powers: tuple[int, int]) -> Data:
     """Integrates over the log-odds of the variable, in which the density is log-concave."""
     side = np.where(odds < np.log(np.maximum(a, _SMALL_SHAPE) / np.maximum(b, _SMALL_SHAPE)), -1, 1)
     means = psi_gap(a, b, order=0), psi_gap(b, a, order=0)
@@ -140,7 +140,7 @@ def _per(change: Array, density: Array) -> Array:
     return change / where((change == 0) & (density == 0), 1, density)
 
 
-def _incomplete_gamma(cdf: Any, inverse: Any, side: int) -> Any:
+def _incomplete_gamma(cdf: object, inverse: object, side: int) -> Data:
     return special(
         cdf,
         a=lambda g, a, x: side * g * gamma_moment(a, x, power=1),
@@ -152,7 +152,7 @@ def _incomplete_gamma(cdf: Any, inverse: Any, side: int) -> Any:
     )
 
 
-def _incomplete_beta(cdf: Any, inverse: Any, side: int) -> Any:
+def _incomplete_beta(cdf: object, inverse: object, side: int) -> Data:
     def shift(a: Array, b: Array, x: Array, powers: tuple[int, int]) -> Array:
         return _per(beta_moment(a, b, logit(x), powers=powers), beta_density(a, b, x))
 
@@ -233,7 +233,7 @@ def _binomial_slope(k: Array, n: Array, p: Array) -> Array:
     return where(k < n, beta_density(k + 1, where(k < n, n - k, 1), p), 0)
 
 
-def _counts(poisson: Any, binomial: Any, negative_binomial: Any, side: int) -> Any:
+def _counts(poisson: object, binomial: object, negative_binomial: object, side: int) -> Data:
     return (
         special(poisson, k=zero, m=lambda g, k, m: -side * g * gamma_density(floor(k) + 1, m)),
         special(

@@ -1,12 +1,11 @@
 """Exponential and trigonometric integrals, Lambert's W and other functions of one variable."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import cos, exp, floor, log, real, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import REAL, takes
@@ -48,7 +47,7 @@ lambertw = elementwise(
 
 
 @implements(sp.lambertw)
-def _lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
+def _lambertw(z: Data, k: Data = 0, tol: float = 1e-8) -> Array:
     return lambertw(operand(z), array(k), tol=float(tol))
 
 

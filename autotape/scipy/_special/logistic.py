@@ -1,12 +1,11 @@
 """The logistic function, entropies, robust losses and power transforms."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array, Data
 from autotape._ops.elementwise import log, log1p, nonzero_or_one, power, sign, sin, where
 from autotape._ops.families import elementwise
 from autotape.numpy._conversion import operand
@@ -44,7 +43,7 @@ kl_div = special(
 _EXPREL = [(1 / math.factorial(k + 1), k) for k in range(32)]
 
 
-def _exprel_derivative(x: Any, order: int) -> Any:
+def _exprel_derivative(x: Data, order: int) -> Data:
     value = np.expm1(x) / x
     for n in range(1, order + 1):
         value = (np.exp(x) - n * value) / x

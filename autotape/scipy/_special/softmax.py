@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.op import Op, Rule
-from autotape._core.shapes import Array, Axes, Spec, normalize_axes, reduced_shape
+from autotape._core import Op, Spec
+from autotape._core.shapes import normalize_axes, reduced_shape
+from autotape._core.types import Array, Axes, AxisLike, Data, Rule
 from autotape._ops.elementwise import exp, isfinite, log, log1p, nonzero_or_one, real, sign, where
 from autotape._ops.families import general
 from autotape._ops.linear import shifting_axis
@@ -19,7 +20,7 @@ from autotape.numpy._dispatch import implements
 from autotape.numpy._elementwise import inexact
 
 
-def _below_peak(x: Array, axis: Any) -> tuple[Array, Array, Array]:
+def _below_peak(x: Array, axis: AxisLike) -> tuple[Array, Array, Array]:
     """`x` less its maximum, the sum of the exponentials of that less 1, and the exponentials.
 
     A sole maximum is left out of the arithmetic, so that it does not swamp the other terms, either
@@ -37,18 +38,18 @@ def _below_peak(x: Array, axis: Any) -> tuple[Array, Array, Array]:
 
 
 @implements(sp.softmax)
-def softmax(x: Any, axis: Any = None) -> Array:
+def softmax(x: Data, axis: AxisLike = None) -> Array:
     _, excess, terms = _below_peak(inexact(x), axis)
     return terms / (1 + excess)
 
 
 @implements(sp.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Array:
+def log_softmax(x: Data, axis: AxisLike = None) -> Array:
     shifted, excess, _ = _below_peak(inexact(x), axis)
     return shifted - log1p(excess)
 
 
-def _exponentials(x: Any, axis: Axes) -> tuple[Any, Any]:
+def _exponentials(x: Data, axis: Axes) -> tuple[Any, Any]:
     peak = reduce_max(x, axis=axis, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
     terms = x - peak
@@ -60,7 +61,7 @@ def _total(x: Array, axis: Axes) -> Array:
 
 
 @np.errstate(all="ignore")
-def _log_total(x: Any, axis: Axes) -> Any:
+def _log_total(x: Data, axis: Axes) -> Data:
     peak, terms = _exponentials(x, axis)
     result = peak + np.log(_total(terms, axis))
     if np.any(near := np.abs(result) < 0.5):  # where the rounding of the sum would show
@@ -71,7 +72,7 @@ def _log_total(x: Any, axis: Axes) -> Any:
 
 
 @np.errstate(all="ignore")
-def _shares(x: Any, axis: Axes) -> Any:
+def _shares(x: Data, axis: Axes) -> Data:
     _, terms = _exponentials(x, axis)
     return np.divide(terms, np.maximum(_total(terms, axis), 1), out=terms)
 
@@ -111,7 +112,7 @@ shares = _over_axes(
 )
 
 
-def _weighted_sum(a: Array, b: Array, axis: Any) -> tuple[Array, Array]:
+def _weighted_sum(a: Array, b: Array, axis: AxisLike) -> tuple[Array, Array]:
     """A shift, and the sum of `b * exp(a - shift)`, in which a zero weight silences any term."""
     counted = where(b == 0, -np.inf, real(a))
     shift = stop_gradient(np.max(counted, axis, keepdims=True)) if counted.size else 0.0
@@ -123,7 +124,7 @@ def _weighted_sum(a: Array, b: Array, axis: Any) -> tuple[Array, Array]:
 @implements(sp.logsumexp)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
-) -> Any:
+) -> Data:
     """Where every term is zero, the result is -inf and its derivative 0."""
     a = inexact(a)
     a = a if a.ndim else a[None]

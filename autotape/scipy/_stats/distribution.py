@@ -1,16 +1,17 @@
 """Stand-ins for SciPy's distribution objects, which step in only when a tensor is involved."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial, wraps
 from typing import Any
 
 import scipy.stats
 
-from autotape._core.errors import ArgumentError
+from autotape._core import ArgumentError
+from autotape._core.types import ArrayLike, Func
 from autotape.numpy._conversion import holds_tensor, tensor
 
-Methods = Mapping[str, Callable[..., Any]]
+Methods = Mapping[str, Func]
 
 
 class Distribution:
@@ -23,7 +24,7 @@ class Distribution:
         for key, method in methods.items():
             setattr(self, key, _either(getattr(original, key), method))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+    def __call__(self, *args: object, **kwargs: object) -> "Frozen":
         return Frozen(self, args, kwargs)
 
     freeze = __call__
@@ -58,7 +59,7 @@ class Frozen:
     def _original(self) -> Any:
         return self._family._original(*self._args, **self._kwargs)
 
-    def _call(self, name: str, /, *point: Any, **named: Any) -> Any:
+    def _call(self, name: str, /, *point: object, **named: object) -> Any:
         """The point may come by SciPy's name for it: `x`, `k` or `q`."""
         given = [*point, *named.values()]
         if self._plain and not holds_tensor(given):
@@ -76,5 +77,5 @@ class Frozen:
         return getattr(self._original, name)
 
 
-def _snapshot(x: Any) -> Any:
+def _snapshot(x: ArrayLike) -> Any:
     return tensor(x) if holds_tensor(x) else x

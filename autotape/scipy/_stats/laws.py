@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.shapes import Array
+from autotape._core.types import Array
 from autotape._ops.elementwise import exp, expm1, floor, log, log1p, sqrt, where
 from autotape.scipy._special.incomplete import beta_density, gamma_density, student_log_density
 from autotape.scipy._stats.univariate import Formula, Law

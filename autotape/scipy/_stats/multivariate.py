@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core.errors import NoRuleError, ShapeError
-from autotape._core.shapes import Array
+from autotape._core import NoRuleError, ShapeError
+from autotape._core.types import Array, ArrayLike
 from autotape._ops.elementwise import exp, log, log1p, where
 from autotape._ops.solves import solve_triangular
 from autotape.scipy._stats.distribution import Methods
 from autotape.scipy._stats.univariate import Formula, doubles, nan_unless
 
 
-def _whitened(x: Any, centre: Any, matrix: Any, allow_singular: bool) -> tuple[Array, Array, int]:
+def _whitened(x: Array, centre: Any, matrix: Any, allow_singular: bool) -> tuple[Array, Array, int]:
     """The squared Mahalanobis distances, half the log-determinant, and the dimension."""
     if allow_singular:
         raise NoRuleError(
@@ -39,13 +39,13 @@ def _whitened(x: Any, centre: Any, matrix: Any, allow_singular: bool) -> tuple[A
     return np.squeeze(distance), np.sum(log(np.diagonal(factor))), size
 
 
-def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+def _normal(x: Array, mean: Array = None, cov: Array = 1, allow_singular: bool = False) -> Array:
     distance, spread, size = _whitened(x, mean, cov, allow_singular)
     return distance * -0.5 - (spread + size / 2 * math.log(2 * math.pi))
 
 
 def _student(
-    x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+    x: Array, loc: Array = None, shape: object = 1, df: Array = 1, allow_singular: bool = False
 ) -> Array:
     distance, spread, size = _whitened(x, loc, shape, allow_singular)
     df, half = doubles(1 if df is None else df), size / 2
@@ -56,7 +56,7 @@ def _student(
     return kernel - (spread + half * math.log(2 * math.pi))
 
 
-def _dirichlet(x: Any, alpha: Any) -> Array:
+def _dirichlet(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The components lie along the first axis, and the last may be left out."""
     x, alpha = doubles(x), doubles(alpha)
     if alpha.ndim != 1 or x.ndim not in (1, 2) or len(alpha) - len(x) not in (0, 1):

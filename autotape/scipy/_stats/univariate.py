@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core.shapes import Array
-from autotape._core.tensor import Tensor
+from autotape._core import Tensor
+from autotape._core.types import Array, ArrayLike
 from autotape._ops.elementwise import exp, floor, log, log1p, logical_and, logical_or, where
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import array
@@ -45,12 +45,12 @@ class Law:
     logsf: Formula | None = None
 
 
-def doubles(x: Any) -> Array:
+def doubles(x: ArrayLike) -> Array:
     """SciPy's distributions compute in double precision."""
     return cast(array(x), np.float64)
 
 
-def unless(condition: Array, value: Any, x: Array) -> Array:
+def unless(condition: Array, value: object, x: Array) -> Array:
     """`where`, at no cost for a constant condition that never holds."""
     if not isinstance(condition, Tensor) and not np.any(condition):
         return x
@@ -115,7 +115,7 @@ def univariate_methods(original: Any, law: Law) -> Methods:
         point: inspect.Signature([inspect.Parameter(point, kind), *parameters]) for point in "xkq"
     }
 
-    def method(name: str, /, *args: Any, **kwargs: Any) -> Array:
+    def method(name: str, /, *args: object, **kwargs: object) -> Array:
         quantile = name in ("ppf", "isf")
         bound = signatures["q" if quantile else "x" if law.ppf else "k"].bind(*args, **kwargs)
         bound.apply_defaults()

@@ -3,17 +3,4 @@
 A rule that returns `None` leaves the node to its NumPy kernel.
 """
 
-from autotape._backends.native.rules import (
-    arithmetic,
-    control,
-    indexing,
-    products,
-    reductions,
-    structure,
-)
-
-RULES = {
-    op: rule
-    for module in (arithmetic, control, indexing, products, reductions, structure)
-    for op, rule in module.RULES.items()
-}
+from autotape._backends.native.rules import control, products, structure  # noqa: F401 (the table)

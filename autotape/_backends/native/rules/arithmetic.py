@@ -5,24 +5,16 @@ import functools
 import numpy as np
 
 from autotape._backends.native import vector_math
-from autotape._backends.native.emitter import Emitter, cast, compute
+from autotape._backends.native.emitter import Emitter, cast, compute, lowers
 from autotape._backends.native.functions import FUNCTIONS, function_for, gap
+from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.schedule import Step
-from autotape._backends.native.sources import (
-    Computed,
-    Source,
-    broadcast,
-    constant,
-)
+from autotape._backends.native.sources import Computed, Source, constant
 from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Node
 from autotape._compiler.guards import guard
 from autotape._compiler.tracing import GuardFailed
-from autotape._core.op import Op, Rule
-from autotape._ops.ambiguity import ambiguous
-from autotape._ops.elementwise import power, refuse_where, warn_where, where
-from autotape._ops.structure import astype
-from autotape._ops.transcendental import soft_share
+from autotape._ops import primitives as ops
 
 
 def elementwise(emitter: Emitter, node: Node, *operands: Source) -> Source | None:
@@ -30,17 +22,18 @@ def elementwise(emitter: Emitter, node: Node, *operands: Source) -> Source | Non
     if key is None or node.params:
         return None
     function, out, dtype = FUNCTIONS[key], node.outputs[0], node.outputs[0].dtype
-    if dtype.kind == "b" and key is not where:
+    if dtype.kind == "b" and key is not ops.where:
         dtype = np.result_type(*[x.dtype for x in operands])
         if dtype.kind == "f" and all(x.dtype.kind != "f" for x in operands):
             return None  # NumPy compares int64 with uint64 exactly
     if dtype.kind not in function.kinds:
         return None
-    dtypes = [np.dtype(bool), dtype, dtype] if key is where else [dtype] * len(operands)
+    dtypes = [np.dtype(bool), dtype, dtype] if key is ops.where else [dtype] * len(operands)
     converted = [broadcast(cast(x, d), out.shape) for x, d in zip(operands, dtypes)]
     return Computed(key, converted, out.dtype, function.cost)
 
 
+@lowers(ops.power)
 def _power(emitter: Emitter, node: Node, x: Source, y: Source) -> Source | None:
     exponent, out = node.inputs[1], node.outputs[0]
     if exponent.shape or exponent.data not in (-2, -1, 0.5, 1, 2, 3, 4) or out.dtype.kind != "f":
@@ -54,16 +47,19 @@ def _power(emitter: Emitter, node: Node, x: Source, y: Source) -> Source | None:
     return (x, square, compute(np.multiply, square, x), compute(np.square, square))[int(n) - 1]
 
 
+@lowers(ops.soft_share)
 def _soft_share(emitter: Emitter, node: Node, x: Source, y: Source) -> Source:
     x, y = (broadcast(cast(z, node.outputs[0].dtype), node.outputs[0].shape) for z in (x, y))
     scaled = compute(np.multiply, compute(gap, x, y), node.params["rate"])
     return compute(vector_math.expit, scaled)
 
 
+@lowers(ops.ambiguous)
 def _first_operand(emitter: Emitter, node: Node, x: Source, *others: Source) -> Source:
     return broadcast(x, node.outputs[0].shape)
 
 
+@lowers(ops.warn_where, ops.refuse_where)
 def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Source:
     """Python is called, to warn or to raise, only if there is something to say."""
     condition, speak, end = emitter.stored(condition), Step(), Step()
@@ -80,6 +76,7 @@ def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Sour
     return broadcast(x, node.outputs[0].shape)
 
 
+@lowers(guard)
 def _guard(emitter: Emitter, node: Node, x: Source, expected: Source) -> Source:
     both_nan = compute(
         np.bitwise_and, compute(np.isnan, x, dtype=bool), compute(np.isnan, expected, dtype=bool)
@@ -90,13 +87,5 @@ def _guard(emitter: Emitter, node: Node, x: Source, expected: Source) -> Source:
     return constant(np.True_)
 
 
-RULES: dict[Op, Rule] = {
-    astype: lambda emitter, node, x: cast(x, node.outputs[0].dtype),
-    dimension: lambda emitter, node: constant(np.intp(node.params["size"])),
-    power: _power,
-    soft_share: _soft_share,
-    ambiguous: _first_operand,
-    warn_where: _checked,
-    refuse_where: _checked,
-    guard: _guard,
-}
+lowers(ops.astype)(lambda emitter, node, x: cast(x, node.outputs[0].dtype))
+lowers(dimension)(lambda emitter, node: constant(np.intp(node.params["size"])))

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from autotape._backends.native.emitter import Emitter, compute
+from autotape._backends.native.emitter import Emitter, compute, lowers
 from autotape._backends.native.rules.indexing import at_offsets
 from autotape._backends.native.schedule import Step
 from autotape._backends.native.sources import Source, Strided, constant, fresh
 from autotape._compiler.control_ops import cond, scan, while_loop
 from autotape._compiler.graph import Node
-from autotape._core.op import Op, Rule
 
 
 @contextmanager
@@ -33,6 +32,7 @@ def _advance(emitter: Emitter, state: Sequence[Strided], values: Sequence[Source
         emitter.assign(x, new)
 
 
+@lowers(cond)
 def _cond(emitter: Emitter, node: Node, predicate: Source, *operands: Source) -> Sequence[Source]:
     operands = tuple(map(emitter.stored, operands))
     results = [fresh(value.shape, value.dtype) for value in node.outputs]
@@ -57,6 +57,7 @@ def _repeat(emitter: Emitter, goes_on: Callable[[], Source], body: Callable[[], 
     emitter.schedule.mark(end)
 
 
+@lowers(while_loop)
 def _while_loop(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Source]:
     count = len(node.outputs)
     constants = [emitter.stored(x) for x in operands[count:]]
@@ -69,6 +70,7 @@ def _while_loop(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Sou
     return state
 
 
+@lowers(scan)
 def _scan(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Source]:
     carried, scanned, length = (node.params[name] for name in ("carried", "scanned", "length"))
     others = [emitter.stored(x) for x in operands[carried:]]
@@ -94,10 +96,3 @@ def _scan(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Source]:
 
     _repeat(emitter, lambda: compute(np.not_equal, i, first + step * length, dtype=bool), body)
     return [*state, *stacks]
-
-
-RULES: dict[Op, Rule] = {
-    cond: _cond,
-    while_loop: _while_loop,
-    scan: _scan,
-}

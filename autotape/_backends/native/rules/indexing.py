@@ -6,29 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from autotape._backends.native.emitter import Emitter, cast, compute
-from autotape._backends.native.sources import (
-    Indirect,
-    Patched,
-    Row,
-    Source,
-    Strided,
-    along,
-    broadcast,
-    remap,
-)
+from autotape._backends.native.emitter import Emitter, cast, compute, lowers
+from autotape._backends.native.index_maps import along, broadcast, remap
+from autotape._backends.native.sources import Indirect, Patched, Row, Source, Strided
 from autotape._compiler.graph import Node
-from autotape._core.op import Op, Rule
 from autotape._core.shapes import broadcast_shapes
-from autotape._ops.elementwise import where
-from autotape._ops.indexing import add_at, getitem, setitem, spell_out
+from autotape._ops import primitives as ops
 
 
 def _basic_index(shape: Sequence[int], index: Any) -> tuple[tuple[int, ...], list[Row]]:
     """The shape that a basic index selects, and where each of its elements is."""
     selected: list[int] = []
     rows: list[Row] = []
-    for item in spell_out(index, len(shape)):
+    for item in ops.spell_out(index, len(shape)):
         if item is None:
             selected.append(1)
         elif isinstance(item, slice):
@@ -58,7 +48,11 @@ def _looked_up(emitter: Emitter, x: Strided, arrays: Sequence[Source]) -> Indire
         )
         valid += [below, above]
         wrapped = compute(
-            where, compute(np.less, i, 0, dtype=bool), compute(np.add, i, size), i, dtype=np.int64
+            ops.where,
+            compute(np.less, i, 0, dtype=bool),
+            compute(np.add, i, size),
+            i,
+            dtype=np.int64,
         )
         offsets.append(compute(np.multiply, wrapped, stride))
     emitter.require(_fold(np.bitwise_and, valid), IndexError)
@@ -70,6 +64,7 @@ def _fold(ufunc: np.ufunc, terms: Sequence[Source]) -> Source:
     return terms[0] if len(terms) == 1 else compute(ufunc, _fold(ufunc, terms[:-1]), terms[-1])
 
 
+@lowers(ops.getitem)
 def _getitem(emitter: Emitter, node: Node, x: Source, *arrays: Source) -> Source:
     if arrays:
         return _looked_up(emitter, emitter.stored(x), arrays)
@@ -91,9 +86,10 @@ def _patched(x: Source, value: Source, rows: Sequence[Row], combine: np.ufunc | 
     return Patched(x, inside, ranges) if ranges else inside
 
 
+@lowers(ops.setitem, ops.add_at)
 def _write(emitter: Emitter, node: Node, x: Source, value: Source, *arrays: Source) -> Source:
     add = np.bitwise_or if x.dtype.kind == "b" else np.add
-    combine = add if node.op is add_at else None
+    combine = add if node.op is ops.add_at else None
     value = cast(value, x.dtype)
     if not arrays:
         shape, rows = _basic_index(x.shape, node.params["index"])
@@ -109,10 +105,3 @@ def _write(emitter: Emitter, node: Node, x: Source, value: Source, *arrays: Sour
     target = _looked_up(emitter, out, arrays) if arrays else remap(out, shape, rows)
     emitter.assign(target, value if not arrays or not value.cuts else emitter.dense(value), combine)
     return out
-
-
-RULES: dict[Op, Rule] = {
-    getitem: _getitem,
-    setitem: _write,
-    add_at: _write,
-}

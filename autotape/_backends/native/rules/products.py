@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from autotape._backends.native.emitter import Emitter, cast, compute
+from autotape._backends.native.emitter import Emitter, cast, compute, lowers
+from autotape._backends.native.index_maps import along, broadcast, remap
 from autotape._backends.native.products import SMALL_PRODUCT, blas_layout
 from autotape._backends.native.rules.reductions import reduce
 from autotape._backends.native.schedule import Product
-from autotape._backends.native.sources import (
-    Source,
-    Strided,
-    along,
-    broadcast,
-    fresh,
-    remap,
-)
+from autotape._backends.native.sources import Source, Strided, fresh
 from autotape._compiler.graph import Node
-from autotape._core.op import Op, Rule
-from autotape._ops.products import matmul
+from autotape._ops import primitives as ops
 
 
+@lowers(ops.matmul)
 def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None:
     shape, dtype = node.outputs[0].shape, node.outputs[0].dtype
     if dtype.kind != "f":
@@ -47,8 +41,3 @@ def _as_sum(emitter: Emitter, a: Strided, b: Strided, shape: tuple[int, ...]) ->
     left = remap(broadcast(a, (*stack, m, k)), space, [*leading, row, inner])
     right = remap(broadcast(b, (*stack, k, n)), space, [*leading, inner, column])
     return reduce(emitter, compute(np.multiply, left, right), [len(space) - 1], np.add, shape)
-
-
-RULES: dict[Op, Rule] = {
-    matmul: _matmul,
-}

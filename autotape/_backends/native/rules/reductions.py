@@ -5,26 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape._backends.native.emitter import Emitter, cast, compute
+from autotape._backends.native.emitter import Emitter, cast, compute, lowers
 from autotape._backends.native.functions import binade
+from autotape._backends.native.index_maps import along, broadcast, remap, reshaped
 from autotape._backends.native.loops import neutral
 from autotape._backends.native.schedule import Task
-from autotape._backends.native.sources import (
-    Source,
-    Strided,
-    along,
-    broadcast,
-    constant,
-    fresh,
-    remap,
-    reshaped,
-)
+from autotape._backends.native.sources import Source, Strided, constant, fresh
 from autotape._compiler.graph import Node
-from autotape._core.op import Op, Rule
 from autotape._core.shapes import reduced_shape
-from autotape._ops.elementwise import where
-from autotape._ops.norms import euclidean_norm
-from autotape._ops.reductions import argmax, argmin, reduce_max, reduce_min, reduce_sum
+from autotape._ops import primitives as ops
 
 
 def reduce(
@@ -53,13 +42,14 @@ def _position(combine: np.ufunc) -> Callable[..., Source]:
         numbers = remap(constant(np.arange(x.shape[axis], dtype=np.intp)), x.shape, [along(axis)])
         others = constant(np.intp(x.shape[axis]))
         found = compute(
-            where, compute(np.bitwise_or, is_best, is_nan), numbers, others, dtype=np.intp
+            ops.where, compute(np.bitwise_or, is_best, is_nan), numbers, others, dtype=np.intp
         )
         return reduce(emitter, found, [axis], np.minimum, node.outputs[0].shape)
 
     return rule
 
 
+@lowers(ops.euclidean_norm)
 def _euclidean_norm(emitter: Emitter, node: Node, x: Source) -> Source:
     """Scaled by a power of two near the largest element, which is exact and cannot overflow."""
     axes, shape = node.params["axis"], node.outputs[0].shape
@@ -75,11 +65,8 @@ def _euclidean_norm(emitter: Emitter, node: Node, x: Source) -> Source:
     return reshaped(norm, shape)
 
 
-RULES: dict[Op, Rule] = {
-    reduce_sum: _reduction(np.add),
-    reduce_max: _reduction(np.maximum),
-    reduce_min: _reduction(np.minimum),
-    argmax: _position(np.maximum),
-    argmin: _position(np.minimum),
-    euclidean_norm: _euclidean_norm,
-}
+lowers(ops.reduce_sum)(_reduction(np.add))
+lowers(ops.reduce_max)(_reduction(np.maximum))
+lowers(ops.reduce_min)(_reduction(np.minimum))
+lowers(ops.argmax)(_position(np.maximum))
+lowers(ops.argmin)(_position(np.minimum))

@@ -2,32 +2,20 @@
 
 import numpy as np
 
-from autotape._backends.native.emitter import Emitter, cast
-from autotape._backends.native.sources import (
-    Patched,
-    Source,
-    Strided,
-    along,
-    broadcast,
-    constant,
-    fresh,
-    remap,
-    reshaped,
-    transposed,
-)
+from autotape._backends.native.emitter import Emitter, cast, lowers
+from autotape._backends.native.index_maps import along, broadcast, remap, reshaped, transposed
+from autotape._backends.native.sources import Patched, Source, Strided, constant, fresh
 from autotape._compiler.graph import Node
-from autotape._core.op import Op, Rule
-from autotape._ops.joining import concatenate
-from autotape._ops.linear import broadcast_to, reshape
-from autotape._ops.structure import roll, transpose
-from autotape._ops.windows import overlap_add, windows
+from autotape._ops import primitives as ops
 
 
+@lowers(ops.reshape)
 def _reshape(emitter: Emitter, node: Node, x: Source) -> Source:
     shape = node.outputs[0].shape
     return reshaped(x, shape) or Strided(emitter.dense(x).buffer, shape)
 
 
+@lowers(ops.roll)
 def _roll(emitter: Emitter, node: Node, x: Source) -> Source:
     axis = node.params["axis"]
     size = x.shape[axis]
@@ -39,6 +27,7 @@ def _roll(emitter: Emitter, node: Node, x: Source) -> Source:
     return Patched(moved(-shift), moved(size - shift), {axis: range(shift)}) if shift else x
 
 
+@lowers(ops.concatenate)
 def _concatenate(emitter: Emitter, node: Node, *parts: Source) -> Source:
     out, axis, start = fresh(node.outputs[0].shape, node.outputs[0].dtype), node.params["axis"], 0
     for part in parts:
@@ -48,12 +37,14 @@ def _concatenate(emitter: Emitter, node: Node, *parts: Source) -> Source:
     return out
 
 
+@lowers(ops.windows)
 def _windows(emitter: Emitter, node: Node, x: Source) -> Source:
     axis, rank = node.params["axis"], len(x.shape)
     rows = [(0, ((i, 1), (rank, 1))) if i == axis else along(i) for i in range(rank)]
     return remap(emitter.stored(x), node.outputs[0].shape, rows)
 
 
+@lowers(ops.overlap_add)
 def _overlap_add(emitter: Emitter, node: Node, x: Source) -> Source | None:
     if x.dtype.kind == "b":
         return None
@@ -65,12 +56,5 @@ def _overlap_add(emitter: Emitter, node: Node, x: Source) -> Source | None:
     return out
 
 
-RULES: dict[Op, Rule] = {
-    broadcast_to: lambda emitter, node, x: broadcast(x, node.outputs[0].shape),
-    transpose: lambda emitter, node, x: transposed(x, node.params["axes"]),
-    reshape: _reshape,
-    roll: _roll,
-    concatenate: _concatenate,
-    windows: _windows,
-    overlap_add: _overlap_add,
-}
+lowers(ops.broadcast_to)(lambda emitter, node, x: broadcast(x, node.outputs[0].shape))
+lowers(ops.transpose)(lambda emitter, node, x: transposed(x, node.params["axes"]))

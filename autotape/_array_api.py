@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotape import numpy as _mirror
-from autotape._core.shapes import Array
+from autotape._core.types import Array, ArrayLike
 from autotape.numpy._conversion import tensor
 from autotape.numpy._methods import method
 from autotape.numpy._namespace import map_results
@@ -21,7 +21,7 @@ from autotape.numpy._namespace import map_results
 __array_api_version__ = np.__array_api_version__
 
 
-def _as_tensor(x: Any) -> Any:
+def _as_tensor(x: ArrayLike) -> Any:
     is_numeric = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
     return tensor(x) if is_numeric else x
 
@@ -34,7 +34,7 @@ def _finder(library: ModuleType) -> Callable[[str], Any]:
             return found
 
         @functools.wraps(found, updated=())
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> Any:
             return map_results(_as_tensor, found(*args, **kwargs))
 
         return call
