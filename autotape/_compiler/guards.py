@@ -66,7 +66,7 @@ class GuardedTrace(Trace):
         return tensor
 
     def decide(self, value: Value, kind: Callable[[Any], Any]) -> Any:
-        answer = kind(self._example(value, f"{kind.__name__}()"))
+        answer = kind(self.example(value, f"{kind.__name__}()"))
         dtype = np.dtype(bool if kind is bool else np.int64)
         if abs(answer) >= 2**63:  # so large a float is its own integer part
             dtype = value.dtype
@@ -89,13 +89,13 @@ class GuardedTrace(Trace):
                 "(at.tensor(table)[i]) rather than ndarrays, build arrays after `import "
                 "autotape.numpy as np`, and return what you want to look at."
             )
-        data = self._example(value, action)
+        data = self.example(value, action)
         self.builder.add(guard, value, self._constant(np.asarray(data)))
         if action != ".numpy()":
             self.revealed += captured.values()
         return data
 
-    def _example(self, value: Value, action: str) -> Data:
+    def example(self, value: Value, action: str) -> Data:
         """What `value` is in the call that is being traced."""
         nodes, self._evaluated = self.builder.nodes[self._evaluated :], len(self.builder.nodes)
         if communicates(nodes):

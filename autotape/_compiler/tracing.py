@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant
+from autotape._compiler.held import Held
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
@@ -70,6 +71,11 @@ class Symbol(Foreign):
         if not self.owner.open:
             raise _leaked()
         return self.owner.decide(self.value, kind)
+
+    def shown(self) -> Data:
+        """Text that is made from Python's own state must be what it would be eagerly."""
+        is_state = self.owner.open and self.owner.is_state(self.value)
+        return self.concrete("printing") if is_state else self
 
     def __str__(self) -> str:
         return f"<traced {self.shape}>"
@@ -250,6 +256,12 @@ class Trace(Interpreter, Interceptor):
                 nodes.append(node)
         captured = {x: handle for handle, x in self.captures.values() if x in needed}
         return nodes[::-1], needed.intersection(self.arguments), captured
+
+    def is_state(self, value: Value) -> bool:
+        """Whether `value` comes from `Held` values alone."""
+        _, arguments, captured = self._ancestry(value)
+        kinds = {type(data_of(handle)) for handle in captured.values()}
+        return not arguments and kinds == {Held}
 
     def _ask_outside(self, value: Value, action: str) -> Tensor:
         """In a branch or a loop body: a value that is the same each time, computed outside it."""

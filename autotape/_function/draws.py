@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,20 +24,23 @@ class Draws:
 
     def __init__(self, generators: Sequence[object], may_make_one: bool) -> None:
         seeded = [x for x in generators if not isinstance(x, random.SystemRandom)]
-        self._generators = [np.random.mtrand._rand, random, *seeded]
+        self._generators = [np.random, random, *seeded]
         self._may_make_one = may_make_one
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._states = list(map(_state_of, self._generators))
-        self._listens = self._may_make_one and sys.getprofile() is None
-        # Listening slows the trace down. Where a profiler is in the way, assume the worst.
-        self._took_entropy = self._may_make_one and not self._listens
-        if self._listens:
-            sys.setprofile(self._listen)
+        # Listening slows the trace down. With both a profiler and a debugger, assume the worst.
+        hooks = [(sys.getprofile, sys.setprofile), (sys.gettrace, sys.settrace)]
+        free = [install for get, install in hooks if get() is None]
+        self._installs = free[:1] if self._may_make_one else []
+        self._took_entropy = self._may_make_one and not free
+        for install in self._installs:
+            install(self._listen)
+        return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._listens:
-            sys.setprofile(None)
+        for install in self._installs:
+            install(None)
 
     def warn_of_any(self) -> None:
         if self._took_entropy or self._states != list(map(_state_of, self._generators)):
@@ -55,7 +58,7 @@ class Draws:
 def _state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return repr(generator.bit_generator.state)
-    if not isinstance(generator, np.random.RandomState):
+    if not hasattr(generator, "get_state"):
         return generator.getstate()
     state: Any = generator.get_state(legacy=False)
     return state["has_gauss"], [np.asarray(x).tobytes() for x in state["state"].values()]

@@ -1,133 +1,155 @@
-"""The Python state that a trace may have baked in: globals, closure cells and default arguments."""
+"""The Python state that a trace reads: guarded if it is constant, and an input if it changes.
 
-from collections.abc import Callable, Hashable, Iterable
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+A number or an array that has been seen to change is *live*: the next trace finds a tensor in its
+place, so that the graph serves for all its values.
+"""
+
+import contextlib
+import io
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.closures import Names, names_in, no_names
-from autotape._autodiff.walker import ATOMS, Container, Place, Walker
-from autotape._core.library import is_installed
+from autotape._autodiff.walker import ATOMS, is_a
+from autotape._compiler.graph import Graph
+from autotape._compiler.guards import GuardedTrace
+from autotape._compiler.passes import prune
+from autotape._core import Tensor, warn
+from autotape._core.foreign import owner_of
+from autotape._core.library import is_library_class, is_library_module
+from autotape._core.types import Func
+from autotape._function.checks import Checks, Path
 from autotape._function.draws import GENERATORS, MAKERS, Draws
-
-_INSTALLED_LIMIT = 64  # functions, nearest first; a plotting library has thousands
-_DEPTH = 6  # of the lists, tuples and dicts whose contents are compared
-
-# Whether something is what a value was. With the flag, a container may have been used as a log or
-# a tally since: its length and its integers may differ.
-Check = Callable[[Any, bool], bool]
+from autotape._function.search import Search, search
+from autotape._function.stand_ins import StandIns, can_set, fixed_owners, standing_in
 
 
-class _Guard(NamedTuple):
-    name: str
-    get: Callable[[], Any]
-    fixed: Any  # the value, if being that very object is enough
-    check: Check
-    is_log: bool = False
+class NotLive(Exception):
+    """The function needs the plain value of a live place. Trace it again."""
 
 
-def _unchanged(value: Any, depth: int = _DEPTH) -> Check:
-    kind = type(value)
-    if isinstance(value, ATOMS):  # `repr` tells -0.0 from 0.0, and finds NaN equal to itself
-        return lambda x, is_log: (
-            x is value or (type(x) is kind and ((is_log and kind is int) or repr(x) == repr(value)))
-        )
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        saved = np.array(value)
-        return lambda x, is_log: type(x) is kind and _same_bits(np.asarray(x), saved)
-    if not isinstance(value, list | tuple | dict) or not depth:
-        return lambda x, is_log: x is value
-    checks = [_unchanged(item, depth - 1) for item in _contents(value)]
+class Changes:
+    """What has changed between the calls of one signature."""
 
-    def same_contents(x: Any, is_log: bool) -> bool:
-        if type(x) is not kind or (len(x) != length and not is_log):
+    def __init__(self) -> None:
+        self.counts: Counter[Path] = Counter()
+        self.plain: set[Path] = set()  # places that cannot be live
+        self.can_retry = True  # whether what a trace does to Python's state can be undone
+
+    def is_live(self, path: Path, x: Any) -> bool:
+        if path in self.plain or not self.counts[path]:
             return False
-        return all(check(item, is_log) for check, item in zip(checks, _contents(x)))
-
-    length = len(value)
-    return same_contents
-
-
-def _contents(x: object) -> Any:
-    return [part for item in list(x.items()) for part in item] if isinstance(x, dict) else x
-
-
-def _same_bits(a: Any, b: Any) -> bool:
-    if a.shape != b.shape or a.dtype != b.dtype:
-        return False
-    if a.nbytes < 1 << 16 or a.itemsize not in (1, 2, 4, 8):
-        return a.tobytes() == b.tobytes()
-    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
-
-
-class _Search(Walker):
-    """An object may be passed to any function, so the names that any of them uses are followed."""
-
-    def __init__(self, roots: Iterable[object]) -> None:
-        super().__init__()
-        self.places: dict[Hashable, _Guard] = {}
-        self.counters: dict[Hashable, bool] = {}  # whether all that is done to it is to count
-        self.generators: list[object] = []
-        self.names_a_maker = False
-        self._names, self._installed = no_names(), set[FunctionType]()
-        self.walk(roots, self._names)
-
-    def names_of(self, function: FunctionType) -> Names | None:
-        code = function.__code__
-        if is_installed(code.co_filename) and function not in self._installed:
-            if len(self._installed) >= _INSTALLED_LIMIT:
-                return None
-            self._installed.add(function)
-        self._names.attributes.update(names_in(code).attributes)
-        self.names_a_maker |= not MAKERS.isdisjoint(code.co_names)
-        return self._names
-
-    def keys_of(self, container: Container, names: Names) -> Iterable[Hashable]:
-        items = container.items() if isinstance(container, dict) else enumerate(container)
-        return [key for key, x in list(items) if not isinstance(x, ATOMS)]
-
-    def wrapped_in(self, contents: Iterable[object]) -> Iterable[object]:
-        return [x for x in contents if callable(x) or type(x) is tuple]
-
-    def met(self, x: object) -> None:
-        if isinstance(x, GENERATORS):
-            self.generators.append(x)
-
-    def found(self, place: Place, names: Names) -> bool:
-        owner, name, get, identity = place
-        if isinstance(owner, FunctionType | ModuleType):
-            counts = isinstance(owner, FunctionType) and name in names_in(owner.__code__).counters
-            self.counters[identity] = counts and self.counters.get(identity, True)
-            if identity not in self.places:
-                is_mutable = isinstance(value := get(), np.ndarray | list | tuple | dict)
-                label = f"{owner.__name__}.{name}" if isinstance(owner, ModuleType) else str(name)
-                label = "a default argument" if label.endswith("defaults__") else label
-                fixed = object() if is_mutable else value
-                self.places[identity] = _Guard(label, get, fixed, _unchanged(value))
-        return True
+        if type(x) is int:  # its stand-in only shows whether it is read, which costs a trace
+            return self.counts[path] > 1 and abs(x) < 2**63
+        if type(x) is np.ndarray or is_a(x, np.number):
+            return x.dtype.kind in "iufc"
+        return type(x) in (float, complex) or (type(x) is Tensor and owner_of(x) is None)
 
 
 class Environment:
-    """What some functions, and the functions that they name, read from outside. Make it first."""
+    """What one trace assumes, and where its live inputs come from."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        search = _Search(roots)
-        self._places = [place for key, place in search.places.items() if not search.counters[key]]
-        self.draws = Draws(search.generators, search.names_a_maker)
+    def __init__(self) -> None:
+        self.stand_ins: list[Tensor] = []
+        self.originals: list[Any] = []  # of the stand-ins, for the call that was traced
+        self._tallies: set[int] = set()  # the checks of what the function only counts or logs in
+        self._stale: str | None = None  # what makes the trace good for one call only
 
-    def finish(self) -> None:
-        """Call it after tracing.
+    def trace(
+        self,
+        function: Func,
+        leaves: Sequence[object],
+        changes: Changes,
+        trace: GuardedTrace,
+        record: Callable[[], Graph],
+    ) -> None:
+        """Call `record`, which runs the function in `trace`."""
+        may_be_live = changes.can_retry and bool(changes.counts)
+        with standing_in if may_be_live else contextlib.nullcontext():
+            found = search([function, *[x for x in leaves if not is_a(x, (np.ndarray, Tensor))]])
+            fixed = fixed_owners(found) if may_be_live else set()
+            self._checks = Checks(
+                found,
+                leaves,
+                lambda place, path, x: (
+                    may_be_live and changes.is_live(path, x) and can_set(place, fixed)
+                ),
+            )
+            unimported = [name for name in found.module_names() if name not in sys.modules]
+            generators = [x for x in found.objects if is_a(x, GENERATORS)]
+            with Draws(generators, found.is_named(MAKERS)) as draws:
+                if self._checks.live:
+                    self._record_live(found, changes, trace, record)
+                else:
+                    record()
+        draws.warn_of_any()
+        for name in dict.fromkeys(found.hidden):
+            warn(
+                f"A compiled function reads a {name}, whose state Python cannot see. If that "
+                "changes, later calls will not notice. Read it outside, and pass the values in."
+            )
+        self._note_own_changes(found, leaves, changes)
+        for name in unimported:
+            if name in sys.modules and not is_library_module(sys.modules[name]):
+                self._stale = name
+        if "next" in found.names.variables and any(map(_is_iterator, found.objects)):
+            self._stale = "an iterator"
 
-        What the function itself appended to or counted in is its side effect, not its input.
-        """
-        for i, place in enumerate(self._places):
-            if isinstance(x := place.get(), list | dict) and not place.check(x, False):
-                self._places[i] = place._replace(is_log=True)
+    def _record_live(
+        self, found: Search, changes: Changes, trace: GuardedTrace, record: Callable[[], Graph]
+    ) -> None:
+        live: list[Hashable] = list(self._checks.live)
+        lines = [self._checks.lines_of[identity] for identity in live]
+        stand_ins = StandIns(found, live)
+        ints = [i for i, x in enumerate(stand_ins.originals) if type(x) is int]
+        culprits = ints or list(range(len(live)))
+        try:
+            try:
+                stand_ins.put_in()
+                graph = prune(record())
+            finally:
+                stand_ins.take_out(trace)
+            needed = {*graph.outputs, *[x for node in graph.nodes for x in node.inputs]}
+            captured = {key for key, (_, value) in trace.captures.items() if value in needed}
+            used = [i for i, x in enumerate(stand_ins.tensors) if id(x) in captured]
+            if culprits := [i for i in ints if i in used]:  # a graph's ints are not Python's
+                raise NotLive
+        except Exception:
+            stand_ins.undo()
+            changes.plain.update(self._checks.paths[lines[i]] for i in culprits)
+            raise NotLive from None
+        self.stand_ins, self.originals = stand_ins.tensors, stand_ins.originals
+        for i in used:
+            if stand_ins.was_replaced(i):  # which a compiled call would not do again
+                self._stale = self._checks.labels[lines[i]]
 
-    def changed(self) -> str | None:
+    def _note_own_changes(self, found: Search, leaves: Sequence[object], changes: Changes) -> None:
+        lines, changed = self._checks.lines_of, set(self._checks.run(leaves)[0])
+        self._tallies = changed.intersection(lines.get(identity) for identity in found.tallies)
+        rebound = [
+            lines[identity]
+            for identity, (place, x) in found.places.items()
+            if place.route.set and is_a(x, (*ATOMS, Tensor))
+        ]
+        changes.can_retry = not changed.difference(self._tallies, rebound)
+
+    def read(self, leaves: Sequence[object]) -> list[Any] | None:
+        """The present values of the live places, unless something else has changed."""
+        changed, values = self._checks.run(leaves)
+        return (
+            None if self._stale or (changed and not self._tallies.issuperset(changed)) else values
+        )
+
+    def note_changes(self, leaves: Sequence[object], changes: Changes | None = None) -> str:
         """The name of something that is no longer what it was."""
-        for name, get, fixed, check, is_log in self._places:
-            if (x := get()) is not fixed and not check(x, is_log):
-                return name
-        return None
+        changed = [line for line in self._checks.run(leaves)[0] if line not in self._tallies]
+        if changes:
+            changes.counts.update(self._checks.paths[line] for line in changed)
+        return self._stale or self._checks.labels[changed[0] if changed else -1]
+
+
+def _is_iterator(x: object) -> bool:
+    return is_a(x, Iterator) and is_library_class(type(x)) and not is_a(x, io.IOBase)

@@ -19,6 +19,7 @@ from autotape._core.reading import snapshot
 from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Nest
 from autotape._function import signatures
+from autotape._function.environment import Changes
 from autotape._function.signatures import Arguments, is_traced, leaf_key
 from autotape._function.variants import NeedsPython, Variant, locked, traced
 
@@ -49,6 +50,7 @@ class _Traces:
     def __init__(self, objects: list[Any], forget: Callable[[Any], Any]) -> None:
         self.variants: tuple[Variant, ...] = ()
         self.is_untraceable = False
+        self.changes = Changes()
         # The signature holds the ids of these, so it must not outlive them.
         self._anchors = [
             weakref.ref(x, forget) if type(x).__weakrefoffset__ else x for x in objects
@@ -81,7 +83,7 @@ class Function:
         )
         self._traces: dict[Any, _Traces] = {}
         self._lock = threading.RLock()
-        self._last_key: Any = None
+        self._last_key: list[Any] = []  # a tuple here would be guarded by functions that call this
         self._retraces = self._signatures = 0
         self._has_warned = False
 
@@ -128,12 +130,13 @@ class Function:
         traces, reason = self._traces.get(call.key), None
         tried = traces.variants if traces else ()
         for variant in tried:
-            if name := variant.environment.changed():
-                reason = reason or f"the global or closure variable `{name}`"
+            if (live := variant.environment.read(call.leaves)) is None:
+                name = variant.environment.note_changes(call.leaves)
+                reason = reason or f"`{name}`"
                 counters.guard_failures.add(function=self._name, guard=name)
                 continue
             try:
-                result = variant.run(call.leaves)
+                result = variant.run(call.leaves, live)
             except GuardFailed:
                 reason = "the path that Python takes on a traced value or size"
                 counters.guard_failures.add(function=self._name, guard="<branch>")
@@ -149,7 +152,7 @@ class Function:
             return self._run_compiled(call)
         if new is None:
             raise NeedsPython
-        return new.run(call.leaves)
+        return new.run(call.leaves, new.environment.originals)
 
     def _run_python(self, call: Arguments) -> Nest:
         args, kwargs = call.structure.unflatten(
@@ -165,11 +168,14 @@ class Function:
         if len(traces.variants) >= VARIANT_LIMIT:
             self._warn_once(
                 f"has been traced {VARIANT_LIMIT} times for these shapes, and runs eagerly where "
-                f"no trace fits. What keeps changing is {reason}. Pass it as an argument, or use "
-                "at.cond, at.while_loop or at.scan."
+                f"no trace fits. What keeps changing is {reason}. Pass it as an argument, make it "
+                "a Variable, or use at.cond, at.while_loop or at.scan."
             )
             return None
-        trace = functools.partial(traced, self._python, call, self._backend, self._passes)
+        if traces.variants:
+            traces.variants[0].environment.note_changes(call.leaves, traces.changes)
+        options = self._backend, self._passes, traces.changes
+        trace = functools.partial(traced, self._python, call, *options)
         try:
             first = later = trace()
             if first.made_variables:  # once, such as an optimizer's slots, or at every call?
@@ -192,9 +198,9 @@ class Function:
         return traces
 
     def _note_signature(self, call: Arguments) -> None:
-        last, self._last_key = self._last_key, call.key
+        last, self._last_key = self._last_key, list(call.key)
         self._signatures += 1
-        if last is None:
+        if not last:
             return
         change, is_expected = call.difference(last)
         self._retraces += not is_expected

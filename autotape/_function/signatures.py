@@ -62,7 +62,7 @@ class Arguments(NamedTuple):
 
     def difference(self, old: Sequence[object]) -> tuple[str, bool]:
         """How the key differs from `old`, and whether only by being about another model."""
-        if old[:2] != self.key[:2]:
+        if tuple(old[:2]) != self.key[:2]:
             return f"the structure of the arguments, now {nests.describe(self.structure)}", False
         changes = [
             (

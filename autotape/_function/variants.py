@@ -4,7 +4,7 @@ import contextlib
 import gc
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from autotape._autodiff.boundary import deliver
 from autotape._backends import module_of
 from autotape._compiler.dimensions import Condition, Dim, hold, specialise
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._compiler.guards import DATA_ERRORS, communicates
+from autotape._compiler.guards import DATA_ERRORS, GuardedTrace, communicates
+from autotape._compiler.held import Held
 from autotape._compiler.origins import GraphOrigins
 from autotape._compiler.pipeline import Pipeline
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
@@ -31,7 +32,7 @@ from autotape._core.types import Array, Arrays, Func, Nest
 from autotape._core.views import as_array, is_scalar, update, write
 from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
-from autotape._function.environment import Environment
+from autotape._function.environment import Changes, Environment, NotLive
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
 from autotape._ops.indexing import setitem
@@ -69,6 +70,7 @@ class Variant:
         example: Arguments,
         backend: str,
         passes: Pipeline,
+        changes: Changes,
         local_variables: bool = False,
         fixed_sizes: bool = False,
     ) -> None:
@@ -80,14 +82,31 @@ class Variant:
         self.backend, self.passes, leaves = backend, passes, example.leaves
         self.conditions: list[Condition] = []
         self.dims: list[tuple[int, int, Dim]] = []  # operand, axis, and the dimension that is there
-        self.environment = Environment([function, *leaves])
         self.operands = [i for i, x in enumerate(leaves) if is_traced(x)]
         self.gives_tensors = any(isinstance(x, Variable) for x in leaves)
         counters.traces.add(function=getattr(function, "__name__", "the function"))
         trace, block = new_trace(self._operands(leaves))
-        origins = GraphOrigins(trace)
+        record = partial(self._record, function, example, trace, block, local_variables)
+        self.environment = Environment()
+        self.environment.trace(function, leaves, changes, trace, record)
+        position = {id(x): i for i, x in enumerate(self.captured)}
+        self._revealed = [position[id(x)] for x in trace.revealed]
+        # Pairs of positions: among the captured tensors, and among the live values.
+        stand_ins = enumerate(map(id, self.environment.stand_ins))
+        self._live = [(position[key], i) for i, key in stand_ins if key in position]
+        self.program_for = lru_cache(maxsize=64)(self._program_for)
+
+    def _record(
+        self,
+        function: Func,
+        example: Arguments,
+        trace: GuardedTrace,
+        block: contextlib.AbstractContextManager[object],
+        local_variables: bool,
+    ) -> Graph:
+        leaves, origins = example.leaves, GraphOrigins(trace)
         try:
-            with self.environment.draws, trace.alone(), trace, block, origins:
+            with trace.alone(), trace, block, origins:
                 args, kwargs = example.structure.unflatten(
                     self._argument(trace, x, example.expected.get(i)) if is_traced(x) else x
                     for i, x in enumerate(leaves)
@@ -108,19 +127,17 @@ class Variant:
                 raise Untraceable(
                     f"it returns arrays inside a {type(x).__name__}, not a tuple or a dict"
                 )
-        self.environment.finish()
-        self.environment.draws.warn_of_any()
         self.captured = [handle for handle, _ in trace.captures.values()]
         self.split = split_of(self._operands(leaves) + self.captured)
         if self.split and origins.differentiates_in_a_body:  # where symbols have no device
             raise Untraceable("it takes a gradient in a loop body or a branch on a parallel device")
         self.shared = [i for i, home in zip(self.places, homes) if self.split and home is None]
-        self.revealed, self.made_variables = trace.revealed, bool(trace.made)
+        self.made_variables = bool(trace.made)
         self.assignments: list[Assignment] = []
         for variable, value in trace.assigned.items():
             if local_variables and variable in trace.made:
                 continue
-            patch = None if backend == "xla" else _patch(trace, variable, value)
+            patch = None if self.backend == "xla" else _patch(trace, variable, value)
             start = len(outputs)
             outputs += patch.inputs[1:] if patch else [value]
             index = patch.params["index"] if patch else None
@@ -132,7 +149,7 @@ class Variant:
         self._locks += sorted([v._lock for v in trace.assigned if hasattr(v, "_lock")], key=id)
         self.graph: Graph = trace.graph(outputs)
         self.origins = origins.found
-        self.program_for = lru_cache(maxsize=64)(self._program_for)
+        return self.graph
 
     def _operands(self, leaves: Sequence[Any]) -> list[Array]:
         return [
@@ -158,14 +175,17 @@ class Variant:
         graph = specialise(self.graph, bound) if bound else self.graph
         return Program(graph, self.backend, self.passes, self.origins)
 
-    def run(self, leaves: Sequence[object]) -> Nest:
+    def run(self, leaves: Sequence[object], live: Sequence[Array]) -> Nest:
         """The function's result, or an error such as `GuardFailed` with nothing assigned."""
         held = []
+        captured: list[Array] = self.captured.copy() if self._live else self.captured
+        for place, i in self._live:
+            captured[place] = x if isinstance(x := live[i], Tensor) else np.asarray(x)[()]
         try:
             for lock in self._locks:
                 lock.acquire()
                 held.append(lock)
-            return self._run(leaves)
+            return self._run(leaves, captured)
         except DATA_ERRORS:  # the function may catch them, and if not the traceback shows its line
             if communicates(self.graph.nodes):
                 raise
@@ -174,24 +194,23 @@ class Variant:
             for lock in held:
                 lock.release()
 
-    def _run(self, leaves: Sequence[Any]) -> Any:
+    def _run(self, leaves: Sequence[Any], captured: list[Array]) -> Any:
         given = [leaves[i] for i in self.operands]
         sizes = [given[i].shape[axis] for i, axis, _ in self.dims] if self.dims else ()
         program = self.program_for(*sizes)
         if program is None:
             raise GuardFailed
-        if PARALLEL_DEVICES and split_of(given + self.captured) != self.split:
+        if PARALLEL_DEVICES and split_of(given + captured) != self.split:
             raise GuardFailed
         if self.backend == "xla":
-            module_of("xla").keep_on_device(given + self.captured)
+            module_of("xla").keep_on_device(given + captured)
         results = self.results.copy()
-        arrays = _unseen_data(given + self.captured)
+        arrays = _unseen_data(given + captured)
         if arrays is None:
-            for tensor in self.revealed:
-                check_escape(
-                    node_if_any(read(tensor)), "Taking a plain value in a compiled function"
-                )
-            outputs = execute(call, self._operands(leaves) + self.captured, {"program": program})
+            for x in (captured[i] for i in self._revealed):
+                if isinstance(x, Tensor):
+                    check_escape(node_if_any(read(x)), "Taking a plain value in a compiled call")
+            outputs = execute(call, self._operands(leaves) + captured, {"program": program})
             self._assign(outputs)
             for i, output in zip(self.places, outputs):
                 results[i] = output
@@ -223,15 +242,25 @@ class Variant:
 
 
 def traced(
-    function: Func, example: Arguments, backend: str, passes: Pipeline, **flags: bool
+    function: Func,
+    example: Arguments,
+    backend: str,
+    passes: Pipeline,
+    changes: Changes,
+    **flags: bool,
 ) -> Variant:
     """A variant for all sizes, or for those of `example` if the function needs them as ints."""
+    trace = partial(Variant, function, example, backend, passes, changes, **flags)
     try:
-        return Variant(function, example, backend, passes, **flags)
+        return trace()
+    except NotLive:
+        return traced(function, example, backend, passes, changes, **flags)
     except (TypeError, ValueError, AttributeError, IndexError):
-        if any(None in entry.shape for entry in example.expected.values()):
+        if not flags.get("fixed_sizes") and any(None in x.shape for x in example.expected.values()):
             with contextlib.suppress(Exception):
-                return Variant(function, example, backend, passes, **flags, fixed_sizes=True)
+                return traced(
+                    function, example, backend, passes, changes, **flags, fixed_sizes=True
+                )
         raise
 
 
@@ -256,7 +285,7 @@ def _unseen_data(operands: Arrays) -> list[Any] | None:
 def _hides_symbol(x: object, trace: Trace, depth: int = 4) -> bool:
     """Whether a result that is no nest, such as a dataclass, holds values of the trace."""
     if isinstance(x, Tensor):
-        return owner_of(x) is trace
+        return owner_of(x) is trace or type(data_of(x)) is Held
     if not depth or isinstance(x, type | ModuleType):
         return False
     # A function refers to its globals too, which are not its own.

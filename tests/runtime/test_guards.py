@@ -158,14 +158,6 @@ def test_keeping_a_traced_value_as_state_is_loud():
         step(0.5)
 
 
-def test_attributes_are_frozen():
-    config = types.SimpleNamespace(scale=2.0)
-    compiled = at.function(lambda x: x * config.scale)
-    compiled(X)
-    config.scale = 3.0
-    assert_close(compiled(X), 2 * X)
-
-
 def test_each_path_is_traced_once(function):
     traces = []
 
@@ -197,10 +189,10 @@ def test_a_failed_guard_assigns_nothing(function):
 
 
 def test_past_the_limit_it_runs_eagerly_with_one_warning():
-    rate = 0.0
+    rate = 0
     compiled = at.function(lambda x: x * rate, backend="numpy")
     with pytest.warns(at.AutotapeWarning, match="eagerly.*`rate`") as caught:
-        for rate in np.arange(VARIANT_LIMIT + 5.0):
+        for rate in range(VARIANT_LIMIT + 5):
             result = compiled(X)
             assert type(result) is np.ndarray
             assert_close(result, X * rate)
@@ -301,6 +293,11 @@ def test_a_profiler_is_left_running_and_hides_no_draw():
         before = sys.getprofile()
         at.function(lambda x: x + noise(3), backend="numpy")(X)
         assert sys.getprofile() is before
+
+
+def test_a_profiler_makes_no_seeded_generator_warn():
+    with cProfile.Profile():
+        assert_close(at.function(lambda x: x + noise(3, 7), backend="numpy")(X), X + noise(3, 7))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

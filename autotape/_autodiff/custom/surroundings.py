@@ -7,22 +7,25 @@ reported.
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from autotape._autodiff.boundary import NUMBERS
-from autotape._autodiff.closures import Names, names_in, no_names, rebound
-from autotape._autodiff.walker import Container, Place, Walker
-from autotape._core import StateError, Tensor
+from autotape._autodiff.closures import rebound
+from autotape._autodiff.names import READ, Names, names_in
+from autotape._autodiff.places import VIEW, Place
+from autotape._autodiff.walker import Container, Walker
+from autotape._core import StateError, Tensor, warn
 from autotape._core.library import is_installed
 from autotape._core.reading import snapshot
 from autotape._core.shapes import read_only
 from autotape._core.types import Array
 
-_DEPTH = 3  # of attributes and items that are looked through
-_NO_NAMES = no_names()
+_DEPTH = 6  # of attributes and items that are looked through
+_SHORT = 256  # of a container whose items are all watched
+_NO_NAMES = Names({}, {})
 
 
 class Surroundings(Walker):
@@ -30,7 +33,8 @@ class Surroundings(Walker):
 
     def __init__(self) -> None:
         super().__init__()
-        self._shared: dict[Hashable, tuple[Place, Array]] = {}  # each with its first value
+        # Each with its first value, and whether a change to it is sure to matter.
+        self._shared: dict[Hashable, tuple[Place, Array, bool]] = {}
         self._functions: list[FunctionType] = []  # being rebound, outermost first
         self._names: list[Names] = []  # of all that were rebound
 
@@ -68,50 +72,50 @@ class Surroundings(Walker):
         return copy
 
     def names_of(self, function: FunctionType) -> Names | None:
-        code, names = function.__code__, names_in(function.__code__)
-        has_scratch_space = "[]" in names.stored or "out" in _keywords(code)
         # What installed packages keep is their own business, and changes as they are used.
-        return None if has_scratch_space or is_installed(code.co_filename) else names
+        code = function.__code__
+        return None if is_installed(code.co_filename) else names_in(code)
 
     def keys_of(self, container: Container, names: Names) -> Iterable[Hashable]:
-        """Those that the code may read, and does not itself change."""
-        if "[]" in names.stored or names.attributes & {"append", "extend", "pop", "update"}:
-            return ()
-        if isinstance(container, dict):
-            return [key for key in names.strings if key in container]
-        return range(len(container)) if len(container) <= 16 else ()
+        """Of a long one, only those that the code names."""
+        if not isinstance(container, dict):
+            return range(len(container) if len(container) <= _SHORT else 0)
+        keys = container if len(container) <= _SHORT else names.attributes
+        return [key for key in keys if key in container]
 
-    def met(self, x: object) -> None:
+    def met(self, x: object) -> bool:
         if isinstance(x, Tensor):
             snapshot(x)
+        return True
 
-    def found(self, place: Place, names: Names) -> bool:
-        if place.key in (names.stores if isinstance(place.owner, FunctionType) else names.stored):
-            return False
-        if place.identity not in self._shared and isinstance(value := place.get(), NUMBERS):
+    def found(self, place: Place, value: object, use: int, names: Names) -> bool:
+        if place.route is VIEW or (use != READ and isinstance(value, (*NUMBERS, list, dict))):
+            return False  # the rule's own tally, log or scratch space
+        if place.identity not in self._shared and isinstance(value, NUMBERS):
             first = value.copy() if isinstance(value, np.ndarray) else value
-            self._shared[place.identity] = place, first
+            is_named = place.key in names.attributes or place.key in names.variables
+            is_named |= isinstance(place.owner, list | tuple) and len(place.owner) <= 16
+            self._shared[place.identity] = place, first, is_named and not names.writes
         return True
 
     def check(self, name: str) -> None:
-        for (owner, key, get, _), first in self._shared.values():
+        for place, first, is_certain in self._shared.values():
             try:
-                now = get()
+                now = place.get()
             except LookupError:
                 continue  # the rule fails by itself if it needs this
             if not _is_unchanged(now, first):
-                way = f"of a {type(owner).__name__}"
-                if isinstance(owner, FunctionType):
-                    way = f"through {owner.__name__}"
-                raise StateError(
-                    f"the rule of {name} reads {key!r} {way}, which has changed since the call. "
-                    "Read it into a local variable during the call, and use that in the rule."
+                way = f"of a {type(place.owner).__name__}"
+                if isinstance(place.owner, FunctionType):
+                    way = f"through {place.owner.__name__}"
+                message = (
+                    f"the rule of {name} {'reads' if is_certain else 'may read'} {place.key!r} "
+                    f"{way}, which has changed since the call. Read it into a local variable "
+                    "during the call, and use that in the rule."
                 )
-
-
-def _keywords(code: CodeType) -> list[Any]:
-    """Those of the calls in `code`, among other constants."""
-    return [x for constant in code.co_consts if type(constant) is tuple for x in constant]
+                if is_certain:
+                    raise StateError(message)
+                warn(message)
 
 
 def _is_unchanged(now: Any, before: Any) -> bool:
