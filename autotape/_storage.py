@@ -1,6 +1,7 @@
 """Whole files at a path or at any fsspec URL, replaced in one step or not at all."""
 
 import contextlib
+import errno
 import os
 import stat
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ Location: TypeAlias = str | os.PathLike[str]
 
 # Here an object appears only when its upload is complete, and a rename would be a second copy.
 _OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az"})
+_NAME_KEPT = 48  # characters, of at most 4 bytes each; most file systems allow 255 bytes
 
 
 def _resolve(url: Location, options: dict[str, Any] | None) -> tuple[Any, str]:
@@ -28,7 +30,7 @@ def read_file(url: Location, options: dict[str, Any] | None = None) -> bytes:
 
 
 def write_file(url: Location, data: bytes, options: dict[str, Any] | None = None) -> None:
-    """A failure or a crash at any moment leaves the previous file whole."""
+    """If this returns, the new file is stored. A failure or a crash leaves a whole file."""
     _write(*_resolve(url, options), data)
 
 
@@ -60,27 +62,88 @@ def _defines(system: object, *methods: str) -> bool:
     return any(vars(c).keys() & methods for c in own)
 
 
-def _draft_of(path: str) -> str:
-    return f"{path}.{os.urandom(4).hex()}.partial"
+def _beside(path: str, ending: str) -> str:
+    """A new name in the same folder, which is short even if that of `path` is at the limit."""
+    name = os.path.basename(path)
+    return f"{path.removesuffix(name)}{name[:_NAME_KEPT]}.{os.urandom(4).hex()}.{ending}"
 
 
 def _write_and_move(system: Any, path: str, data: bytes) -> None:
-    draft = _draft_of(path)
+    if _upload(system, path, data):
+        return
+    # Some systems, such as WebHDFS, never move onto a file, and need not say so.
+    previous = _beside(path, "previous")
+    try:
+        if _size(system, path) is not None:
+            _move(system, path, previous)
+        if not _upload(system, path, data):
+            raise OSError(
+                f"{path} was not saved: {type(system).__name__} did not move a file there"
+            )
+    except BaseException as error:
+        _put_back(system, previous, path, error)
+        raise
+    _discard(system, previous)
+
+
+def _upload(system: Any, path: str, data: bytes) -> bool:
+    """Move a draft onto `path`, and say whether `data` is now there."""
+    draft, size = _beside(path, "partial"), _size(system, path)
     try:
         system.pipe_file(draft, data)
-        if _defines(system, "mv"):
-            system.mv(draft, path)
-        else:  # the inherited `mv` would read brackets in a name as a pattern
-            system.cp_file(draft, path)
-            system.rm_file(draft)
     except BaseException:
-        with contextlib.suppress(Exception):
-            system.rm_file(draft)
+        _discard(system, draft)
         raise
+    try:
+        _move(system, draft, path)
+    except BaseException as error:
+        if _size(system, path) != size and _size(system, draft) == len(data):
+            error.add_note(f"{path} may be damaged. The new file is whole, at {draft}.")
+            raise
+        if getattr(error, "errno", None) != errno.EEXIST and type(error) is not FileExistsError:
+            _discard(system, draft)
+            raise
+    _discard(system, draft)
+    return _size(system, path) is not None and system.cat_file(path) == data
+
+
+def _put_back(system: Any, previous: str, path: str, error: BaseException) -> None:
+    with contextlib.suppress(Exception):
+        if _size(system, previous) is not None and _size(system, path) is None:
+            _move(system, previous, path)
+        if _size(system, previous) is None:
+            return
+    error.add_note(f"The file that was at {path} may now be at {previous}.")
+
+
+def _move(system: Any, source: str, target: str) -> None:
+    if _defines(system, "mv"):
+        system.mv(source, target)
+    else:  # the inherited `mv` would read brackets in a name as a pattern
+        system.cp_file(source, target)
+        if _size(system, target) is not None:
+            system.rm_file(source)
+
+
+def _size(system: Any, path: str) -> int | None:
+    """`None` if there is no such file."""
+    system.invalidate_cache(path)
+    try:
+        info = system.info(path)
+    except FileNotFoundError:
+        return None
+    if info["type"] == "directory":
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    return info["size"] or 0
+
+
+def _discard(system: Any, path: str) -> None:
+    with contextlib.suppress(Exception):
+        system.rm_file(path)
 
 
 def _write_local(path: str, data: bytes) -> None:
-    folder, draft = os.path.dirname(path), _draft_of(path)
+    folder, draft = os.path.dirname(path), _beside(path, "partial")
     _make_folder(folder)
     try:
         with open(draft, "xb") as file:
