@@ -1,5 +1,6 @@
 """Named arrays to the bytes of a safetensors file, and back."""
 
+import difflib
 import json
 import zlib
 from typing import Any
@@ -12,6 +13,7 @@ from autotape._core.types import NDArray
 Arrays = dict[str, NDArray]
 
 _VERSION = "1"
+_HEADER_CHECKSUM = "autotape.header_crc32"  # the first release neither writes nor reads it
 _DTYPES = {
     "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
     "U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8",
@@ -44,6 +46,22 @@ def _checksum(arrays: Arrays) -> str:
     return f"{total:08x}"
 
 
+def _header_checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
+    """Of what the header means and not of its bytes, which each writer orders in its own way."""
+    entries = [[name, arrays[name].dtype.name, arrays[name].shape] for name in sorted(arrays)]
+    text = json.dumps([entries, metadata["autotape.structure"], metadata["autotape.complex128"]])
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _verify(arrays: Arrays, metadata: dict[str, str]) -> None:
+    if metadata["autotape.crc32"] != _checksum(arrays):
+        raise ValueError("it is damaged: its data does not match its checksum")
+    # Damage to the key itself must not pass the file off as one that never had it.
+    has_checksum = difflib.get_close_matches(_HEADER_CHECKSUM, metadata, cutoff=0.9)
+    if has_checksum and metadata[_HEADER_CHECKSUM] != _header_checksum(arrays, metadata):
+        raise ValueError("it is damaged: its header does not match its checksum")
+
+
 def encode(arrays: Arrays, structure: object) -> bytes:
     stored, pairs = {}, []
     for name, array in arrays.items():
@@ -60,6 +78,7 @@ def encode(arrays: Arrays, structure: object) -> bytes:
         "autotape.complex128": json.dumps(pairs),
         "autotape.crc32": _checksum(stored),
     }
+    metadata[_HEADER_CHECKSUM] = _header_checksum(stored, metadata)
     return require("safetensors.numpy", "io").save(stored, metadata)
 
 
@@ -91,7 +110,8 @@ def decode(data: bytes) -> tuple[Arrays, str | None]:
         raise ValueError(f"{_diagnosis(data)} ({error})") from None
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     metadata = header.get("__metadata__") or {}
-    version = metadata.get("autotape.version")
+    is_ours = metadata.keys() & {"autotape.version", "autotape.crc32"}
+    version = metadata["autotape.version"] if is_ours else None
     if version not in (None, _VERSION):
         raise ValueError(
             f"it has format version {version}, and this autotape reads version {_VERSION}; "
@@ -100,8 +120,7 @@ def decode(data: bytes) -> tuple[Arrays, str | None]:
     arrays = {name: _array(name, **entry) for name, entry in sorted(entries)}
     if version is None:
         return arrays, None
-    if metadata["autotape.crc32"] != _checksum(arrays):
-        raise ValueError("it is damaged: its data does not match its checksum")
+    _verify(arrays, metadata)
     for name in json.loads(metadata["autotape.complex128"]):
         arrays[name] = arrays[name].view("<c16").reshape(arrays[name].shape[:-1])
     return arrays, metadata["autotape.structure"]

@@ -43,6 +43,16 @@ def test_any_truncation_or_changed_byte_is_refused():
             load(bytes(damaged))
 
 
+def test_every_flipped_bit_is_refused():
+    good = container.pack(*parts(lambda x: x * X, X))
+    assert load(good)(X).tolist() == (X * X).tolist()
+    for bit in range(8 * len(good)):
+        damaged = bytearray(good)
+        damaged[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(GraphFileError):
+            load(bytes(damaged))
+
+
 @pytest.mark.parametrize(
     ("file", "reason"),
     [

@@ -3,6 +3,7 @@ import os
 import signal
 from pathlib import Path
 
+import fsspec
 import ml_dtypes
 import numpy as np
 import pytest
@@ -165,6 +166,26 @@ def test_damaged_and_foreign_files_change_nothing(path):
             with pytest.raises(CheckpointError, match=message):
                 read(path)
     assert not w.any()
+
+
+def test_every_flipped_bit_is_an_error(path):
+    save(path, {"a0": np.ones((1, 2), "i2"), "é": [1j, True], 7: np.zeros((0, 3), "f")})
+    good, store = path.read_bytes(), fsspec.filesystem("memory")
+    for bit in range(8 * len(good)):
+        damaged = bytearray(good)
+        damaged[bit // 8] ^= 1 << bit % 8
+        store.pipe_file("flipped", bytes(damaged))
+        for read in (load, lambda url: restore(url, {}, partial=True)):
+            with pytest.raises(CheckpointError):
+                read("memory://flipped")
+
+
+def test_another_tool_may_write_a_checkpoint_again(path):
+    save(path, nest := {"w": [1.0, 2j], "b": 3})
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata() | {"format": "pt"}
+    path.write_bytes(safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()), metadata))
+    assert load(path) == nest
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
