@@ -11,7 +11,17 @@ import numpy as np
 
 from autotape._core import Op, Spec, StateError
 from autotape._core.op import declare
-from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result, Tangents
+from autotape._core.types import (
+    Array,
+    Arrays,
+    Cotangent,
+    Flags,
+    Func,
+    NDArray,
+    Params,
+    Result,
+    Tangents,
+)
 from autotape._ops.elementwise import where
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import batch_all, zeros
@@ -19,6 +29,8 @@ from autotape._ops.structure import move_axis
 from autotape.distributed._world import agree, rank, size, world
 
 _BUCKET_BYTES = 1 << 20  # above this, a message of its own costs less than packing would
+# Open MPI counts in 32-bit integers, and so refuses 2 GiB. This counts the parts of all ranks.
+_MESSAGE_BYTES = 1 << 28
 _name = cache(str)  # NumPy takes microseconds to name a dtype
 
 
@@ -38,6 +50,18 @@ def _buckets(arrays: Arrays) -> Iterator[list[int]]:
     yield from (members for members, _ in filling.values())
 
 
+def _in_pieces(send: Func, flat: NDArray, params: Params) -> NDArray:
+    step = max(_MESSAGE_BYTES // (size() * flat.itemsize), 1)
+    first = send(flat[:step], **params)
+    if flat.size <= step:
+        return first
+    whole = np.empty((*first.shape[:-1], flat.size), first.dtype)
+    whole[..., :step] = first
+    for start in range(step, flat.size, step):
+        whole[..., start : start + step] = send(flat[start : start + step], **params)
+    return whole
+
+
 def _kernel(send: Func) -> Func:
     """`send` takes a flat array, and returns a new one whose last axis is as long."""
 
@@ -50,7 +74,8 @@ def _kernel(send: Func) -> Func:
         results: list[Any] = [None] * len(arrays)
         for members in _buckets(arrays):
             parts = [arrays[i].ravel() for i in members]
-            got, start = send(np.concatenate(parts) if parts[1:] else parts[0], **params), 0
+            flat = np.concatenate(parts) if parts[1:] else parts[0]
+            got, start = _in_pieces(send, flat, params), 0
             for i, part in zip(members, parts):
                 piece, start = got[..., start : start + part.size], start + part.size
                 results[i] = piece.reshape(got.shape[:-1] + arrays[i].shape)[()]

@@ -5,7 +5,8 @@ import optree
 import pytest
 
 import autotape as at
-from autotape.distributed import all_gather, all_reduce, barrier, broadcast, rank, size
+from autotape.distributed import _ops, all_gather, all_reduce, barrier, broadcast, rank, size
+from autotape.distributed._world import world
 from tests.oracle import assert_close
 
 RANKS = range(size())
@@ -85,6 +86,34 @@ def check_disagreements(run):
         run(lambda: barrier() if rank() else all_gather(1))()
 
 
+class Narrow:
+    """A communicator that refuses a large buffer, as Open MPI does from 2 GiB."""
+
+    limit = 100_001
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            assert all(np.asarray(x).nbytes <= self.limit for x in arguments)
+            return getattr(world(), name)(*arguments)
+
+        return call
+
+
+def check_large_messages():
+    def ramp(r):
+        return np.arange(100_003.0) * (r + 1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_ops, "world", Narrow)
+        patch.setattr(_ops, "_MESSAGE_BYTES", Narrow.limit)
+        check_values(lambda f: f)
+        assert_close(all_reduce(ramp(rank())), sum(map(ramp, RANKS)), 0)
+        assert_close(all_gather(ramp(rank())), np.stack([ramp(r) for r in RANKS]), 0)
+        assert_close(broadcast(ramp(rank()), LAST), ramp(LAST), 0)
+
+
+if size() > 1:
+    check_large_messages()
 for run in (lambda f: f), at.function(backend="numpy"), at.function:
     check_values(run)
     check_derivatives(run)
