@@ -10,6 +10,7 @@ from scipy import stats
 import autotape as at
 from tests.modes import every_mode
 from tests.oracle import assert_close
+from tests.processes import python
 
 
 def one_of_each(source):
@@ -93,6 +94,38 @@ def test_threads_never_get_the_same_draw(run):
             assert len(set(pool.map(lambda _: float(draw()), range(400)))) == 400
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_forked_children_repeat_only_seeded_draws():
+    program = """
+import os, autotape as at
+
+unseeded, seeded, late, restored, released = map(at.random.Generator, [None, 1, None, None, 2])
+late.seed(3)
+restored.state.assign([4, 5])
+released.seed()
+compiled = at.function(at.random.Generator().normal)
+compiled()
+
+def draw():
+    sources = at.random, unseeded, released, seeded, late, restored
+    print(compiled(), *[source.normal().item() for source in sources], flush=True)
+
+def family(depth):
+    for _ in range(2 * (depth > 0)):
+        if not os.fork():
+            family(depth - 1)
+            os._exit(0)
+        os.wait()
+    draw()
+
+with at.GradientTape():
+    family(2)
+"""
+    job = python("-W", "ignore::DeprecationWarning", "-c", program)
+    assert job.stderr == ""
+    columns = zip(*map(str.split, job.stdout.splitlines()))
+    assert [len(set(column)) for column in columns] == [7, 7, 7, 7, 1, 1, 1]
 
 
 def test_a_copy_continues_the_stream():

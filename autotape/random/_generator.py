@@ -1,7 +1,6 @@
 """The generator behind `at.random`."""
 
 import operator
-import os
 import threading
 from typing import Any
 
@@ -15,6 +14,7 @@ from autotape._ops.draws import draw
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, as_tensor, operand
 from autotape.numpy._rearranging import as_shape
+from autotape.random._seeding import first_state, renew_after_fork
 
 _ONE_DRAW = np.array([0, 1], np.int64)
 
@@ -33,13 +33,6 @@ class _State(Variable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _State, super().__reduce__()[1]
-
-
-def _first_state(seed: int | None) -> Any:
-    key = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
-    if not 0 <= key < 2**64:
-        raise ArgumentError(f"a seed must be an integer from 0 to 2**64 - 1, not {seed}")
-    return np.array([key, 0], np.uint64).view(np.int64)
 
 
 def _shape_for(shape: object, *parameters: object) -> Shape:
@@ -64,12 +57,16 @@ class Generator:
     """
 
     def __init__(self, seed: int | None = None) -> None:
-        self.state = _State(_first_state(seed), False, "random state")
+        self.state = _State(first := first_state(seed), False, "random state")
+        if seed is None:
+            renew_after_fork(self.state, first)
 
     def seed(self, seed: int | None = None) -> None:
         """Start the stream again from `seed`, for compiled functions too."""
         with self.state._lock:
-            self.state.assign(_first_state(seed))
+            self.state.assign(first := first_state(seed))
+        if seed is None:
+            renew_after_fork(self.state, first)
 
     def _draw(self, distribution: str, shape: Shape, dtype: DTypeLike, *bounds: int) -> Tensor:
         if any(type(dim) is int and dim < 0 for dim in shape):
