@@ -11,8 +11,10 @@ import numpy as np
 
 from autotape._backends.native import vector_math
 from autotape._backends.native.ir import Val
-from autotape._backends.native.vector_math import by_lane
+from autotape._backends.native.jit import resolves
+from autotape._backends.native.vector_math import by_lane, libm_symbol
 from autotape._core import Op
+from autotape._core.types import DType
 from autotape._ops import primitives as ops
 
 Key: TypeAlias = Op | Callable[..., object]  # an op, its ufunc, or a function that rules share
@@ -24,6 +26,12 @@ class Function(NamedTuple):
     emit: Callable[..., Val]  # from operands that all have one dtype
     kinds: str = "fiub"  # of that dtype
     cost: int = 1
+    libm: str | None = None  # the function of the C library that it may call
+
+    def supports(self, dtype: DType) -> bool:
+        """A C library may have a function only in its headers, as Windows has `hypotf`."""
+        is_linked = self.libm is None or resolves(libm_symbol(self.libm, dtype))
+        return dtype.kind in self.kinds and is_linked
 
 
 def _extreme(relation: str) -> Callable[[Val, Val], Val]:
@@ -75,12 +83,12 @@ def _as_bool(x: Val) -> Val:
 
 def _from_libm(ufunc: np.ufunc) -> Function:
     symbol = ufunc.__name__.replace("arc", "a").replace("power", "pow")
-    return Function(partial(by_lane, symbol), "f", 2 * COSTLY)
+    return Function(partial(by_lane, symbol), "f", 2 * COSTLY, symbol)
 
 
 def _transcendental(ufunc: np.ufunc) -> Function:
     vector = getattr(vector_math, name := ufunc.__name__)
-    return Function(lambda x: vector(x) if x.lanes > 1 else by_lane(name, x), "f", COSTLY)
+    return Function(lambda x: vector(x) if x.lanes > 1 else by_lane(name, x), "f", COSTLY, name)
 
 
 FUNCTIONS: dict[Key, Function] = {

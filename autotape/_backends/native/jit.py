@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 from llvmlite import binding as llvm
 
 from autotape._backends.native.ir import Code
+from autotape._backends.native.symbols import undefined_symbols
+from autotape._core import StateError
 
 _lock = threading.Lock()
 
@@ -46,31 +48,65 @@ def _vector_bytes() -> int:
     return 64 if "+avx512f" in _host()[2] else 32  # on Arm, two registers at a time
 
 
-def compile_module(text: str, names: Iterable[str]) -> list[Compiled]:
+def _machine() -> Any:
     target, cpu, features = _host()
+    return target.create_target_machine(cpu, features, opt=2, jit=True)
+
+
+def _engine(machine: Any) -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+
+
+@cache
+def _open_process() -> None:
+    """LLVM looks for symbols in this process only once an engine has been made."""
     with _lock:
-        module = llvm.parse_assembly(text)
-        module.verify()
-        machine = target.create_target_machine(cpu, features, opt=2, jit=True)
-        engine = llvm.create_mcjit_compiler(module, machine)
+        _engine(_machine())
+
+
+def resolves(symbol: str) -> bool:
+    _open_process()
+    return llvm.address_of_symbol(symbol) is not None
+
+
+def object_file(text: str, machine: Any) -> bytes:
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    return machine.emit_object(module)
+
+
+def compile_module(text: str, names: Iterable[str]) -> list[Compiled]:
+    with _lock:
+        image = object_file(text, machine := _machine())
+    # LLVM would leave a call to nowhere. The IR does not show them all: it adds calls of its own.
+    if missing := sorted(name for name in undefined_symbols(image) if not resolves(name)):
+        raise StateError(
+            f"the native backend needs {', '.join(missing)}, which this system's C library does "
+            'not export. Compile this function with backend="numpy".'
+        )
+    with _lock:
+        engine = _engine(machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
         return [Compiled(engine, name) for name in names]
 
 
-def compile_kernels(kernels: Iterable[Kernel]) -> dict[Kernel, Compiled]:
-    found = {kernel: _compiled.get(kernel) for kernel in kernels}
-    missing = [kernel for kernel, compiled in found.items() if compiled is None]
+def module_text(kernels: Iterable[Kernel], vector_bytes: int) -> str:
+    """The IR of functions called `k0`, `k1` and so on."""
     declarations, lines = set(), []
-    for i, kernel in enumerate(missing):
-        kernel.emit(code := Code(), _vector_bytes())
+    for i, kernel in enumerate(kernels):
+        kernel.emit(code := Code(), vector_bytes)
         declarations |= code.declarations
         header = f"define i32 @k{i}(ptr %bases, ptr %operands, i64 %part) nounwind {{"
         lines += [header, *code.lines, "ret i32 0", "}"]
-    if missing:
-        text, names = (
-            "\n".join([*sorted(declarations), *lines]),
-            [f"k{i}" for i in range(len(missing))],
-        )
+    return "\n".join([*sorted(declarations), *lines])
+
+
+def compile_kernels(kernels: Iterable[Kernel]) -> dict[Kernel, Compiled]:
+    found = {kernel: _compiled.get(kernel) for kernel in kernels}
+    if missing := [kernel for kernel, compiled in found.items() if compiled is None]:
+        text, names = module_text(missing, _vector_bytes()), [f"k{i}" for i in range(len(missing))]
         for kernel, compiled in zip(missing, compile_module(text, names)):
             found[kernel] = _compiled[kernel] = compiled
     return {kernel: compiled for kernel, compiled in found.items() if compiled}

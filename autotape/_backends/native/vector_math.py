@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autotape._backends.native.ir import Val
+from autotape._core.types import DType
 
 _LN2 = Fraction(Decimal("0.693147180559945309417232121458176568075500134360255254120680"))
 _HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472"))
@@ -159,9 +160,13 @@ def log1p(x: Val) -> Val:
     return x.compare("eq", 0).select(x, result)
 
 
+def libm_symbol(name: str, dtype: DType) -> str:
+    return name if dtype == _DOUBLE else f"{name}f"
+
+
 def by_lane(name: str, *operands: Val) -> Val:
     """A function of the C library, on one element at a time."""
-    x, name = operands[0], name + "f" * (not _is_double(operands[0]))
+    x, name = operands[0], libm_symbol(name, operands[0].dtype)
     lanes = [[operand.lane(i) for operand in operands] for i in range(x.lanes)]
     return x.code.vector([first.call(name, *others) for first, *others in lanes])
 

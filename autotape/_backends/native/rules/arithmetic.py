@@ -26,7 +26,7 @@ def elementwise(emitter: Emitter, node: Node, *operands: Source) -> Source | Non
         dtype = np.result_type(*[x.dtype for x in operands])
         if dtype.kind == "f" and all(x.dtype.kind != "f" for x in operands):
             return None  # NumPy compares int64 with uint64 exactly
-    if dtype.kind not in function.kinds:
+    if not function.supports(dtype):
         return None
     dtypes = [np.dtype(bool), dtype, dtype] if key is ops.where else [dtype] * len(operands)
     converted = [broadcast(cast(x, d), out.shape) for x, d in zip(operands, dtypes)]
