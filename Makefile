@@ -1,13 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test lint notebooks wheel bench
+# The two ends of what we support. micromamba fetches an interpreter unless you name one.
+ENVS ?= .envs
+OLDEST_PYTHON ?= $(ENVS)/python-3.11/bin/python
+NEWEST_PYTHON ?= $(ENVS)/python-3.15/bin/python
+
+# What reads frames, bytecode, reference counts or object layouts, or uses threads or pickles.
+INTERPRETER_TESTS := tests/autodiff tests/backends/test_native.py tests/core tests/runtime \
+	$(wildcard tests/test_*.py)
+
+.PHONY: demo test test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
 
 demo: .venv/native.installed
 	$(BIN)/python -m autotape demo
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+test-versions: test-oldest test-newest
+
+test-oldest test-newest: test-%: $(ENVS)/%/installed
+	$(ENVS)/$*/bin/python $(PYTEST)
+
+test-interpreter: $(ENVS)/newest/installed
+	$(ENVS)/newest/bin/python $(PYTEST) $(INTERPRETER_TESTS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -29,4 +47,19 @@ $(BIN)/python:
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(ENVS)/python-%/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath $(ENVS))/python-$* \
+		--channel conda-forge python=$*
+
+$(ENVS)/oldest/installed: pyproject.toml | $(OLDEST_PYTHON)
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python scripts/list_floors.py > $(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet --editable ".[dev]" --constraint $(@D)/floors.txt
+	touch $@
+
+$(ENVS)/newest/installed: pyproject.toml | $(NEWEST_PYTHON)
+	$(NEWEST_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[dev]"
 	touch $@
