@@ -86,11 +86,17 @@ class Walker:
 
     def walk(self, roots: Iterable[object], names: Names, depth: float = math.inf) -> None:
         pending = [(x, names, depth) for x in roots]
-        while batch := [step for step in pending if self._is_new(*step)]:
-            pending = [following for step in batch for following in self._inside(*step)]
-            if not any(self._key(*step) not in self._seen for step in pending):
-                # Only now, as functions that were found since may name more of an object.
-                pending = list(self._all_members())
+        while True:
+            opened, is_settled = 0, True
+            while pending or opened < len(self._holders):
+                batch = [step for step in pending if self._is_new(*step)]
+                pending = [following for step in batch for following in self._inside(*step)]
+                is_settled = is_settled and not (batch and opened)
+                if not pending:
+                    holders, opened = self._holders[opened:], len(self._holders)
+                    pending = [step for holder in holders for step in self._members(*holder)]
+            if is_settled:  # or else the functions found since may name more of an object
+                return
 
     def _key(self, x: object, names: Names, depth: float) -> Hashable:
         return (
@@ -156,10 +162,9 @@ class Walker:
                     yield from self._through(Place(f, name, SLOT), READ, followed, depth - 1)
             yield instance, followed, depth
 
-    def _all_members(self) -> Iterator[Step]:
-        for x, names, depth in self._holders:
-            yield from self._own_members(x, names, depth)
-            yield from self._class_members(x, names, depth)
+    def _members(self, x: object, names: Names, depth: float) -> Iterator[Step]:
+        yield from self._own_members(x, names, depth)
+        yield from self._class_members(x, names, depth)
 
     def _own_members(self, x: object, names: Names, depth: float) -> Iterator[Step]:
         if is_a(x, type) or not has_dict(x):

@@ -91,13 +91,19 @@ class Search(Walker):
 
     def module_names(self) -> list[str]:
         """Of all that the functions could import."""
-        by_text = self.is_named(("modules", "import_module", "__import__"))
-        used = sorted(x for x, use in self.names.attributes.items() if by_text or use & IMPORT)
-        scopes = [f.__globals__ for fs in self._functions.values() for f in fs] if used else []
+        uses = self.names.attributes
+        imported = sorted(name for name, use in uses.items() if use & IMPORT)
+        scopes = [f.__globals__ for functions in self._functions.values() for f in functions]
         paths = [home.split(".") for scope in scopes if (home := scope.get("__package__"))]
         parents = sorted({".".join(path[: i + 1]) for path in paths for i in range(len(path))})
-        own = [scope.get("__name__", "") for scope in scopes if by_text]
-        return [*used, *own, *parents, *[f"{x}.{name}" for x in parents for name in used]]
+        names = [*imported, *[f"{x}.{name}" for x in parents for name in imported]]
+        if "" in uses and imported:  # from . import x
+            names += parents
+        if self.is_named(("modules", "import_module", "__import__")):
+            names += sorted(uses)
+            if "__name__" in self.names.variables:
+                names += [scope.get("__name__", "") for scope in scopes]
+        return names
 
     def holders(self) -> list[Any]:
         """The modules, classes and objects whose attributes are followed."""
