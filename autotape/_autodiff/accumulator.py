@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from autotape._autodiff.batching import Batch
+from autotape._autodiff.hazards import audit, hazards_of, in_rule, nonzero
+from autotape._autodiff.motion import push_elementwise, routed
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import tensors_in, wants_zeros
 from autotape._autodiff.transposing import jvp_from_vjp
 from autotape._core import ArgumentError, Op, ShapeError, Spec, Tensor, Variable, nests, warn
-from autotape._core.context import BoundRule, Recorder, current, using
+from autotape._core.context import BoundRule, Context, Recorder, current, using
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
 from autotape._core.indexed_slices import IndexedSlices
@@ -27,16 +29,26 @@ from autotape.numpy._conversion import array, as_tensor, tensor
 
 
 class Tangent(Link):
-    __slots__ = ("ambiguous", "stopped", "value")
+    __slots__ = ("ambiguous", "hazards", "moves", "stopped", "value")
     value: Array  # None for zero
     stopped: bool  # part of the tangent was lost in an assignment to a variable
     ambiguous: Array  # a mask of the elements that warn when they are used, or None
+    moves: Array  # a mask of the elements that depend on the primals, or None for all
+    hazards: int  # of the ops that it has come through; see `hazards.py`
 
-    def __init__(self, value: Array, stopped: bool = False, ambiguous: Array = None) -> None:
+    def __init__(
+        self,
+        value: Array,
+        stopped: bool = False,
+        ambiguous: Array = None,
+        moves: Array = None,
+        hazards: int = 0,
+    ) -> None:
         self.value, self.stopped, self.ambiguous = value, stopped, ambiguous
+        self.moves, self.hazards = moves, hazards
 
     def release(self) -> None:
-        self.value = None
+        self.value = self.moves = None
 
 
 class Accumulation(Recorder):
@@ -54,8 +66,15 @@ class Accumulation(Recorder):
             raise ArgumentError(
                 "a primal appears twice; give it once, with the sum of its tangents"
             )
-        attach(node, Tangent(tangent), self)
+        moves = None
+        if not in_rule.get():  # a zero in a user's tangent, such as a Jacobian's, is exact
+            with using(self._batched(current())):
+                moves = nonzero(tangent if is_foreign(tangent) else data_of(tangent))
+        attach(node, Tangent(tangent, moves=moves), self)
         self.remember(node)
+
+    def _batched(self, context: Context) -> Context:
+        return context if self.batch is None else context.with_scope(self.batch)
 
     def assign(self, variable: Tensor, value: Tensor) -> bool:
         link = find(node_if_any(value), self)
@@ -77,25 +96,41 @@ class Accumulation(Recorder):
             return
         stopped = any(link and link.stopped for link in links)
         results: Arrays = [None] * len(outputs)
-        mask = None
+        mask = moves = None
+        hazards = 0
         if any(link and link.value is not None for link in links):
-            context = current().before(self)
-            if self.batch is not None:
-                context = context.with_scope(self.batch)
+            context = self._batched(current().before(self))
+            for link in filter(None, links):
+                hazards |= link.hazards
+            if op.hazards:
+                hazards |= hazards_of(op, values, result)
             with using(context), np.errstate(all="ignore"):
                 raw = not context.active and self.plain
                 if raw:
                     data = tuple(map(data_of, outputs))
                     operands, result = values, data if type(result) is tuple else data[0]
-                results, mask = self._push(op, links, operands, params, result, raw)
+                token = in_rule.set(True)
+                try:
+                    results, mask, moves = self._push(
+                        op, links, operands, params, result, raw, hazards
+                    )
+                finally:
+                    in_rule.reset(token)
         for output, tangent in zip(outputs, results):
             if tangent is not None or stopped:
-                self.link_new(node_of(output), Tangent(tangent, stopped, mask))
+                self.link_new(node_of(output), Tangent(tangent, stopped, mask, moves, hazards))
 
     def _push(
-        self, op: Op, links: list[Any], operands: Sequence[Any], params: Params, out: Any, raw: bool
-    ) -> tuple[list[Array], Array]:
-        """The tangent of each output, and the ambiguous elements."""
+        self,
+        op: Op,
+        links: list[Any],
+        operands: Sequence[Any],
+        params: Params,
+        out: Any,
+        raw: bool,
+        hazards: int,
+    ) -> tuple[list[Array], Array, Array]:
+        """The tangent of each output, the ambiguous elements, and those that move."""
         # A write that reused its buffer has used up the old value, and so the old tangent too.
         reuses = (
             raw
@@ -107,21 +142,34 @@ class Accumulation(Recorder):
         tangents = [link and link.value for link in links]
         if raw:
             tangents = list(map(data_of, tangents))
-        mask = None
+        mask = moves = None
         if self.has_ambiguity or op.ambiguous:
             self.has_ambiguity, masks = True, [link and link.ambiguous for link in links]
             tangents, mask = ops.pass_ambiguity(op, tangents, masks, operands, params)
         elif reuses and op.in_place:
+            if tangents[1] is None or links[0].moves is not None or links[1].moves is not None:
+                moves = _written_mask(op, links[0], links[1], operands, params)
             links[0].release()
             written = 0 if tangents[1] is None else tangents[1]
-            return [op.in_place(tangents[0], written, *operands[2:], **params)], None
-        pushed = outputs_of(
-            (op_jvp if raw else _monitored_jvp)(op, tangents, out, operands, params)
+            return [op.in_place(tangents[0], written, *operands[2:], **params)], None, moves
+        movers = [link and link.moves for link in links]
+        jvp = partial(
+            op_jvp if raw else _monitored_jvp, op, out=out, inputs=operands, params=params
         )
-        return [
-            None if t is None or y.dtype.kind not in "fc" else _kept(ops.fit(t, y))
-            for t, y in zip(pushed, outputs_of(out))
-        ], mask
+        if op.elementwise:
+            *pushed, moves = push_elementwise(op, jvp, tangents, movers, hazards, out, operands)
+        else:
+            pushed = list(outputs_of(jvp(tangents)))
+            if op.passes_masks:
+                moves = routed(op, tangents, movers, out, operands, params)
+        return (
+            [
+                None if t is None or y.dtype.kind not in "fc" else _kept(ops.fit(t, y))
+                for t, y in zip(pushed, outputs_of(out))
+            ],
+            mask,
+            moves,
+        )
 
     def tangent_of(self, x: Tensor) -> Array:
         node = identity_of(x) if isinstance(x, Variable) else node_if_any(snapshot(x))
@@ -136,12 +184,22 @@ class Accumulation(Recorder):
         if link is None or link.ambiguous is None or link.value is None:
             return link and link.value
         context = current().keeping(lambda scope: scope is not self)
-        with using(context if self.batch is None else context.with_scope(self.batch)):
+        with using(self._batched(context)):
             return ops.warn_if_ambiguous(link.value, link.ambiguous)
 
     def discard(self) -> None:
         self.discarded = True
         self.release()
+
+
+def _written_mask(op: Op, old: Tangent, new: Any, operands: Arrays, params: Params) -> Array:
+    """The elements that move after a write, in the old mask's buffer if it is free."""
+    assert op.in_place
+    moves, shape = new is not None and new.value is not None, old.value.shape
+    if not owns_buffer(old, "moves") or old.moves.shape != shape:
+        old.moves = np.array(np.broadcast_to(old.moves is None or old.moves, shape))
+    written = data_of(new.moves) if moves and new.moves is not None else moves
+    return op.in_place(old.moves, written, *operands[2:], **params)
 
 
 def op_jvp(op: Op, tangents: Tangents, out: Result, inputs: Arrays, params: Params) -> Result:
@@ -196,6 +254,7 @@ class ForwardAccumulator:
         self._primals, structure = tensors_in(primals, "primals")
         given = [array(t) for t in nests.flatten_like(structure, tangents, "tangents")]
         likes: list[Any] = self._primals
+        self._inputs = list(map(twin, likes))
         if given and all(t.ndim == x.ndim + 1 for t, x in zip(given, likes)):
             accumulation.batch = Batch(given[0].shape[0])
             likes = [Spec((given[0].shape[0], *x.shape), x.dtype) for x in likes]
@@ -234,6 +293,7 @@ class ForwardAccumulator:
                 return None
             tangent = ops.zeros(x) if tangent is None else tangent
             tangent = tangent if batch is None else batch.whole(tangent)
+            audit([tangent], [x], self._inputs)
             return snapshot(tangent) if isinstance(tangent, Tensor) else tensor(tangent)
 
         leaves, structure = nests.flatten_until(primals, lambda x: isinstance(x, IndexedSlices))

@@ -1,6 +1,6 @@
-"""Elements that `where`, an index or a write discards contribute exactly 0.
+"""The elements of a sweep that contribute exactly 0; `hazards.py` has the principle.
 
-A zero cotangent would not silence an infinite slope behind them; a mask does. It travels back
+A zero cotangent would not silence an infinite slope behind it; a mask does. It travels back
 through ops that work on elements or move them, as far as there are such slopes (`needs_mask`).
 """
 
@@ -8,17 +8,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from autotape._autodiff.hazards import nonzero
 from autotape._core import Op, Spec
 from autotape._core.shapes import same_shape, shape_of
 from autotape._core.types import Array, Cotangent, Shaped
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
-
-
-def unmasked(term: Cotangent) -> Cotangent:
-    if type(term) is not Masked:
-        return term
-    return term.value if term.is_zeroed else ops.where(term.mask, term.value, 0)
+from autotape._ops.elementwise import unmasked
 
 
 def flags_like(x: Shaped) -> Spec:
@@ -43,18 +39,29 @@ def pull_back_masked(
 ) -> Sequence[Cotangent]:
     if not op.elementwise:  # the mask goes where the elements go
         pairs = zip(vjp(unmasked(g)), vjp(spread_mask(g)))
-        return [x if x is None else Masked(unmasked(x), _as_flags(used), True) for x, used in pairs]
+        return [
+            x if x is None else Masked(unmasked(x), _as_flags(used), True, g.is_soft)
+            for x, used in pairs
+        ]
     if isinstance(g.mask, np.ndarray | np.generic) and g.mask.all():
         return vjp(g.value)
     is_zeroed = g.is_zeroed and op.saves(wanted) == (0, False)
-    return [x if x is None else _narrowed(x, g.mask, is_zeroed) for x in vjp(g.value)]
+    return [x if x is None else narrowed(x, g.mask, is_zeroed, g.is_soft) for x in vjp(g.value)]
 
 
 def _as_flags(used: Cotangent) -> Cotangent:
     return used.value & used.mask if type(used) is Masked else used
 
 
-def _narrowed(term: Cotangent, mask: Array, is_zeroed: bool) -> Masked:
-    if type(term) is Masked:
-        return Masked(term.value, term.mask & mask)
-    return Masked(term, mask, is_zeroed)
+def narrowed(term: Cotangent, mask: Array, is_zeroed: bool, is_soft: bool) -> Masked:
+    if type(term) is not Masked:
+        return Masked(term, mask, is_zeroed, is_soft)
+    is_soft = is_soft or term.is_soft
+    return Masked(unmasked(term) if is_soft else term.value, term.mask & mask, False, is_soft)
+
+
+def masked_seed(seed: Cotangent) -> Cotangent:
+    """A zero in a user's seed, such as a Jacobian's, leaves that element out."""
+    if type(seed) is Masked or not seed.shape or (mask := nonzero(seed)) is None:
+        return seed
+    return Masked(seed, mask, True, True)

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape._autodiff.hazards import hazards_of
 from autotape._core import Op, StateError, Tensor, Variable
 from autotape._core.context import Recorder, Scope, current, set_context
 from autotape._core.execute import NO_PARAMS
@@ -43,12 +44,23 @@ class Reach(Link):
     reach: int
     wanted = 0
     needs_mask = False
+    hazards = 0
 
 
 class Step(Reach):
     """How a value was computed, with what the op's VJP will need."""
 
-    __slots__ = ("inputs", "needs_mask", "nodes", "op", "out", "params", "siblings", "wanted")
+    __slots__ = (
+        "hazards",
+        "inputs",
+        "needs_mask",
+        "nodes",
+        "op",
+        "out",
+        "params",
+        "siblings",
+        "wanted",
+    )
     op: Op
     params: Params
     nodes: Sequence[Any]  # a `TapeTensor` for each input, or `None` for a constant
@@ -57,6 +69,7 @@ class Step(Reach):
     out: Result  # the saved data of the output or outputs
     siblings: Sequence[TapeTensor]  # the nodes of all the outputs, if there are several
     needs_mask: bool  # an element of it may have an infinite slope; see `masks.py`
+    hazards: int  # of the ops that its elements have come through; see `hazards.py`
 
     def release(self) -> None:
         self.nodes = self.inputs = self.siblings = ()
@@ -191,7 +204,7 @@ class Recording(Recorder):
     def record(
         self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: Result
     ) -> None:
-        reach = wanted = 0
+        reach = wanted = hazards = 0
         bit, needs_mask = 1, False
         for node in nodes:
             if node is not None and (link := node._link) is not None:
@@ -203,6 +216,7 @@ class Recording(Recorder):
                     if link.reach & self.source_bits:
                         wanted |= bit
                         needs_mask = needs_mask or link.needs_mask
+                        hazards |= link.hazards
             bit <<= 1
         if not reach or self.spent:
             return
@@ -228,8 +242,10 @@ class Recording(Recorder):
             step.inputs = tuple(inputs)
         if op.elementwise:
             step.needs_mask = needs_mask or slope_varies
+            step.hazards = hazards | hazards_of(op, values, result) if op.hazards else hazards
         else:
             step.needs_mask = op.takes_masks or (needs_mask and op.passes_masks)
+            step.hazards = hazards and hazards * op.passes_masks
         if is_single:
             step.out, step.siblings = data_of(result) if saves_out else None, ()
             self.link_new(node_of(result), step)

@@ -16,8 +16,10 @@ from heapq import heappop, heappush
 import numpy as np
 
 from autotape._autodiff import totals
-from autotape._autodiff.masks import pull_back_masked, unmasked, with_mask
+from autotape._autodiff.hazards import in_rule
+from autotape._autodiff.masks import masked_seed, pull_back_masked, with_mask
 from autotape._autodiff.recording import Recording, Step
+from autotape._autodiff.safeguards import Safeguards
 from autotape._autodiff.totals import UNFINISHED, Total, dense, finished, fitted
 from autotape._autodiff.transposing import is_plain, vjp_from_jvp
 from autotape._core import Op, Tensor
@@ -27,6 +29,7 @@ from autotape._core.links import Nodes, TapeTensor, find
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, Arrays, Cotangent, Data, Params, Result
 from autotape._ops.cotangents import Masked
+from autotape._ops.elementwise import unmasked
 from autotape._ops.reductions import fit
 from autotape.numpy._conversion import constant
 
@@ -50,22 +53,27 @@ def sweep(tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False) -
         and all(is_plain(seed) for _, seed in seeds)
         and not any(other.open and other is not tape for other in tape.companions)
     )
+    is_nested, token = in_rule.get(), in_rule.set(True)
     try:
         with using(context), np.errstate(all="ignore"):
             seeds = [(node, data_of(seed) if raw else _as_tensor(seed)) for node, seed in seeds]
-            run: BoundRule = _Sweep(tape, sources, raw, sparse).run
+            run: BoundRule = _Sweep(tape, sources, raw, sparse, is_nested).run
             for monitor in context.monitors:
                 run = monitor.sweep(run)
             found = run(seeds)
     finally:
+        in_rule.reset(token)
         if not tape.persistent:
             tape.finish()
     return [None if node is None else found.get(node.id) for node in sources]
 
 
 class _Sweep:
-    def __init__(self, tape: Recording, sources: Nodes, raw: bool, sparse: bool) -> None:
-        self.tape, self.raw, self.sparse = tape, raw, sparse
+    def __init__(
+        self, tape: Recording, sources: Nodes, raw: bool, sparse: bool, is_nested: bool
+    ) -> None:
+        self.tape, self.raw, self.sparse, self.is_nested = tape, raw, sparse, is_nested
+        self.safeguards = Safeguards(tape, is_nested)
         self.monitors = current().monitors
         self.source_ids: set[int] = set()
         self.needed, has_steps = 0, False  # the bits of `reach` that stand for these sources
@@ -86,7 +94,11 @@ class _Sweep:
         tape, raw, sums, nodes, heap = self.tape, self.raw, self.sums, self.nodes, self.heap
         for target, seed in seeds:
             if target is not None and (link := find(target, tape)):
-                self._add(target, seed if link.needs_mask else unmasked(seed))
+                if not link.needs_mask:
+                    seed = unmasked(seed)
+                elif not self.is_nested:
+                    seed = masked_seed(seed)
+                self._add(target, seed)
         while heap:
             key = -heappop(heap)
             node = nodes.pop(key, None)
@@ -137,14 +149,19 @@ class _Sweep:
         if siblings:
             gs = [g if sibling.id == node.id else self._take(sibling) for sibling in siblings]
             g = tuple(gs if op.takes_masks else map(unmasked, gs))
+        safeguards = self.safeguards
+        is_guarded = (step.hazards or safeguards.is_alert) and op.elementwise
         if self.raw:
-            return pull_back(op, wanted, out, inputs, step.params, g)
+            terms = pull_back(op, wanted, out, inputs, step.params, g)
+            return safeguards.applied(step, out, inputs, g, terms) if is_guarded else terms
         inputs = tuple(map(_restore, inputs, step.nodes))
         if out is not None and siblings:
             out = tuple(map(wrap, out, [node if x.id == node.id else x for x in siblings]))
         elif out is not None:
             out = wrap(out, node)
         rule: BoundRule = partial(pull_back, op, wanted, out, inputs, step.params)
+        if is_guarded:
+            rule = partial(lambda vjp, g: safeguards.applied(step, out, inputs, g, vjp(g)), rule)
         for monitor in self.monitors:
             rule = monitor.backward(op, node, rule)
         return rule(g)

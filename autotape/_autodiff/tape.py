@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from autotape._autodiff import explanations
 from autotape._autodiff.batching import standard_basis, vmap
+from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording, Step
 from autotape._autodiff.sweep import pull_back, sweep
 from autotape._autodiff.totals import add, dense, fitted
@@ -202,6 +203,8 @@ class GradientTape:
         ends = {node for node, _ in seeds}
         missed = [node not in ends and explanations.missed_by_others(tape, node) for node in nodes]
         found = sweep(tape, seeds, nodes, sparse)
+        values = [g.values if isinstance(g, IndexedSlices) else g for g in found]
+        audit(values, leaves, targets, [seed for _, seed in seeds])
         if any(is_missed and g is not None for is_missed, g in zip(missed, found)):
             explanations.warn_of_partial_view()
         return structure.unflatten(

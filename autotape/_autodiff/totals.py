@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autotape._autodiff.masks import flags_like, spread_mask, unmasked
+from autotape._autodiff.masks import flags_like, spread_mask
 from autotape._core import Tensor
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.shapes import is_known, same_shape, shape_of
@@ -12,6 +12,7 @@ from autotape._core.types import Array, Cotangent, Shaped
 from autotape._core.views import owns_buffer
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
+from autotape._ops.elementwise import unmasked
 
 UNFINISHED = frozenset({Masked, Scattered, Cleared})
 
@@ -26,7 +27,7 @@ def _are_raw(*values: Array) -> bool:
 class Total:
     """A sum with a dense part, and scattered parts that are still to be added into it."""
 
-    __slots__ = ("array", "is_masked", "like", "parts", "pending", "used")
+    __slots__ = ("array", "is_masked", "is_soft", "like", "parts", "pending", "used")
 
     def __init__(self, like: Shaped) -> None:
         self.like = like
@@ -34,6 +35,7 @@ class Total:
         self.parts: list[Scattered] = []
         self.pending = 0  # elements in `parts`
         self.is_masked = True  # every term has had a mask
+        self.is_soft = False
         self.used: Total | None = None  # the union of those masks
 
     def add(self, term: Cotangent, keep_sparse: bool = False) -> None:
@@ -42,6 +44,7 @@ class Total:
         elif self.is_masked:
             self.used = self.used or Total(flags_like(self.like))
             self.used.add(spread_mask(term))
+            self.is_soft |= term.is_soft
         term = unmasked(term)
         if type(term) is not Scattered:
             self.array = term if self.array is None else self.array + term
@@ -64,7 +67,9 @@ class Total:
         return self.array
 
     def finished(self) -> Cotangent:
-        return self.dense() if self.used is None else Masked(self.dense(), self.used.dense(), True)
+        if self.used is None:
+            return self.dense()
+        return Masked(self.dense(), self.used.dense(), True, self.is_soft)
 
     def sparse(self) -> IndexedSlices | None:
         """The sum as rows, if all its terms are rows."""
@@ -107,11 +112,12 @@ def fitted(term: Cotangent, like: Shaped) -> Cotangent:
         return write(term.value, like.dtype.type(0), *term.arrays, index=term.index)
     if kind is not Masked:
         return term if kind is Scattered else ops.fit(term, like)
+    flags, is_soft = flags_like(like), term.is_soft
     if type(term.value) in UNFINISHED:
-        return Masked(fitted(term.value, like), fitted(term.mask, flags_like(like)), True)
+        return Masked(fitted(term.value, like), fitted(term.mask, flags), True, is_soft)
     if same_shape(term.value.shape, like.shape):
-        return Masked(ops.fit(term.value, like), term.mask, term.is_zeroed)
-    return Masked(ops.fit(unmasked(term), like), ops.fit(spread_mask(term), flags_like(like)), True)
+        return Masked(ops.fit(term.value, like), term.mask, term.is_zeroed, is_soft)
+    return Masked(ops.fit(unmasked(term), like), ops.fit(spread_mask(term), flags), True, is_soft)
 
 
 def add(total: Cotangent, term: Cotangent, like: Shaped, keep_sparse: bool = False) -> Cotangent:
@@ -119,7 +125,8 @@ def add(total: Cotangent, term: Cotangent, like: Shaped, keep_sparse: bool = Fal
     if type(total) is not Total:
         if type(term.value if type(term) is Masked else term) is not Scattered:
             if type(total) is type(term) is Masked:
-                return Masked(unmasked(total) + unmasked(term), total.mask | term.mask, True)
+                mask, is_soft = total.mask | term.mask, total.is_soft or term.is_soft
+                return Masked(unmasked(total) + unmasked(term), mask, True, is_soft)
             return term if total is None else unmasked(total) + unmasked(term)
         first, total = total, Total(like)
         if first is not None:

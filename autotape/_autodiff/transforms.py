@@ -17,6 +17,7 @@ from autotape._autodiff.accumulator import Accumulation, checked_tangent
 from autotape._autodiff.batching import standard_basis, vmap
 from autotape._autodiff.boundary import as_result, deliver, differentiable, fresh
 from autotape._autodiff.explanations import warn_of_assignments
+from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
@@ -108,8 +109,8 @@ class Pullback:
     def __init__(
         self, fun: Func, nest: Nest, name: str, has_aux: bool = False, persistent: bool = False
     ) -> None:
-        leaves, self.in_structure = nests.flatten(nest)
-        inputs = [differentiable(x, name) for x in leaves]
+        self.leaves, self.in_structure = nests.flatten(nest)
+        inputs = [differentiable(x, name) for x in self.leaves]
         self.tape = tape = Recording(persistent)
         if persistent:
             weakref.finalize(self, tape.discard)
@@ -143,9 +144,9 @@ class Pullback:
                 self.tape.discard()
 
     def gradients(self, seeds: Arrays) -> Nest:
-        found = zip(self.transpose(seeds), self.sources)
+        audit(found := self.transpose(seeds), self.leaves, self.outputs, seeds)
         return self.in_structure.unflatten(
-            ops.zeros(x) if g is None else ops.conj(g) for g, x in found
+            ops.zeros(x) if g is None else ops.conj(g) for g, x in zip(found, self.sources)
         )
 
     def value(self) -> Nest:
@@ -272,6 +273,7 @@ def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> 
     outputs, pushed, structure, aux = push_forward(
         lambda inputs: fun(*in_structure.unflatten(inputs)), leaves, given, has_aux
     )
+    audit(pushed, leaves, given, outputs)
     pushed = [ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
     results = [structure.unflatten(outputs), structure.unflatten(pushed), aux]
     del outputs, pushed
@@ -343,6 +345,7 @@ def jacfwd(
                 vector(i),
                 has_aux,
             )
+            audit(pushed, inputs, outputs)
             return structure.unflatten(
                 ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)
             )

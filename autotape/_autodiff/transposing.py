@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotape._autodiff.masks import unmasked
 from autotape._autodiff.recording import Recording
 from autotape._core import Op, Tensor, warn
 from autotape._core.context import current
@@ -19,6 +18,7 @@ from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Array, Arrays, Cotangent, Params, Result, Rule, Shaped, Tangents
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
+from autotape._ops.elementwise import unmasked
 from autotape.numpy._conversion import constant
 
 

@@ -66,6 +66,10 @@ class Op:
     effect: bool = False  # never pruned, folded, merged or reordered
     transfers: bool = False  # copies between devices; to the parameter `target`, or the host
     takes_masks: bool = False  # its `vjp` takes `Masked` cotangents as they are
+    # For elementwise ops: where zero times infinity is zero; see `hazards.py`.
+    hazards: Callable[..., int] | None = None  # (*operands) -> how its slope may be infinite
+    flat: Rule | None = None  # (i, wanted, out, *operands) -> zero where operand i has no effect
+    turns: Rule | None = None  # (*operands) -> zero at a point about which it is symmetric
     # (*operands) -> a mask of the result's elements whose derivative warns if it is used
     ambiguous: Rule | None = None
     # A name that it has in older files -> its parameters, from (*specs, **the older parameters)

@@ -18,6 +18,7 @@ from autotape._core import Op, counters
 from autotape._core.op import declare
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result
+from autotape._function.audits import audited
 from autotape._ops.cotangents import Masked
 
 _DERIVED_LIMIT = 32
@@ -30,7 +31,10 @@ class Program:
         backend: str,
         passes: Pipeline,
         origins: dict[Value, Origin] | None = None,
+        returned: int | None = None,
     ) -> None:
+        """The first `returned` outputs go to the caller, and the rest to variables."""
+        self.returned = returned
         self.graph, self.backend = graph, backend  # as traced, and so still differentiable
         self.passes = passes
         self.origins = origins or {}
@@ -45,7 +49,7 @@ class Program:
         compile_graph, start = compiler(self.backend), time.perf_counter()
         run = compile_graph(self.optimised)
         counters.compile_seconds.add(time.perf_counter() - start, backend=self.backend)
-        return run
+        return audited(run, self.graph, self.returned)
 
     @cached_property
     def has_effect(self) -> bool:
@@ -77,13 +81,14 @@ def _vjp(g: Cotangent, wanted: int, out: Result, inputs: Arrays, params: Params)
     flags = [bool(wanted >> i & 1) for i in range(n)]
 
     def backward(*xs: Array) -> list[Array]:
-        pairs = zip(xs[n : n + m], xs[n + m :])
-        seeds = [value if mask is None else Masked(value, mask) for value, mask in pairs]
+        parts = zip(xs[n : n + m], xs[n + m :], soft)
+        seeds = [x if mask is None else Masked(x, mask, False, how) for x, mask, how in parts]
         return pull_back(program.replay_unguarded, xs[:n], flags, seeds)
 
     values = [x.value if type(x) is Masked else x for x in g]
     masks = [x.mask if type(x) is Masked else None for x in g]
-    return program.call_derived(("vjp", wanted), backward, [*inputs, *values, *masks])
+    soft = tuple([type(x) is Masked and x.is_soft for x in g])
+    return program.call_derived(("vjp", wanted, soft), backward, [*inputs, *values, *masks])
 
 
 def _jvp(tangents: Arrays, out: Result, inputs: Arrays, params: Params) -> Result:

@@ -112,6 +112,13 @@ def share(x: Data, y: Data) -> Data:
     return (wins + ties * dtype.type(0.5) if ties.any() else wins).astype(dtype)
 
 
+def spared(x: Data, counts: Data) -> Data:
+    is_nan = np.isnan(x)
+    if is_nan.any() or np.broadcast(x, counts).shape != is_nan.shape:
+        return np.where(is_nan & np.logical_not(counts), 0, x)[()]
+    return x
+
+
 def gated(x: Data, weight: Data) -> Data:
     result = np.multiply(x, weight)
     # `where` is several times as slow as a product, and is needed only if that made a NaN.

@@ -12,6 +12,7 @@ class Masked:
     value: Cotangent
     mask: Cotangent
     is_zeroed: bool = False  # `value` is already zero outside the mask
+    is_soft: bool = False  # outside it `value` is zero or NaN, and a zero may have a derivative
 
 
 @dataclass(slots=True)

@@ -8,30 +8,58 @@ import numpy as np
 
 from autotape._core import ArgumentError, Op, Spec, Tensor, warn
 from autotape._core.shapes import broadcast_shapes, dtype_of, shape_of
-from autotape._core.types import Array, Arrays, Data, Kernel, Params, Rule, Tangents
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, Arrays, Cotangent, Data, Kernel, Params, Rule, Tangents
 from autotape._kernels import elementwise as kernels
 from autotape._ops.cotangents import Masked
-from autotape._ops.families import Rules, elementwise, zero
+from autotape._ops.families import (
+    OVERFLOW,
+    POLE,
+    STEEP,
+    Rules,
+    elementwise,
+    overflow,
+    pole,
+    steep,
+    zero,
+)
 from autotape._ops.parameters import TEXT, keeps_shape, takes
 from autotape._ops.structure import cast
 
+_NUMBERS = int | float | np.integer | np.floating
 
-def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule) -> Op:
+
+def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule, **traits: Rule) -> Op:
     """On NumPy scalars, Python's operator is ten times as fast as the ufunc."""
     tuned = partial(kernels.for_pairs_of_rows, ufunc)
-    return elementwise(ufunc, kernel, x=x, y=y, tuned=tuned, keeps_weak=True)
+    return elementwise(ufunc, kernel, x=x, y=y, tuned=tuned, keeps_weak=True, **traits)
 
 
 add = _arithmetic(np.add, operator.add, x=lambda g: g, y=lambda g: g)
 subtract = _arithmetic(np.subtract, operator.sub, x=lambda g: g, y=lambda g: -g)
-multiply = _arithmetic(np.multiply, operator.mul, x=lambda g, y: g * y, y=lambda g, x: g * x)
+multiply = _arithmetic(
+    np.multiply,
+    operator.mul,
+    x=lambda g, y: g * y,
+    y=lambda g, x: g * x,
+    flat=lambda i, wanted, out, *factors: None if wanted == 3 else factors[1 - i],
+    turns=lambda x, y: x if data_of(x) is data_of(y) else None,
+)
 divide = _arithmetic(
-    np.divide, operator.truediv, x=lambda g, y: g / y, y=lambda g, out, y: -(g / y * out)
+    np.divide,
+    operator.truediv,
+    x=lambda g, y: g / y,
+    y=lambda g, out, y: -(g / y * out),
+    hazards=lambda x, y: 0 if isinstance(y, _NUMBERS) and y else POLE,
+    flat=lambda i, wanted, out, x, y: not_equal(out, 0) | isinf(y) if wanted == 2 else None,
 )
 negative = elementwise(np.negative, operator.neg, x=lambda g: -g, keeps_weak=True)
 # `g` is often a broadcast, and so cheap to double; but a scaled loss is near the top of float16.
 square = elementwise(
-    np.square, x=lambda g, x: g * x * 2 if x.dtype.char == "e" else g * 2 * x, keeps_weak=True
+    np.square,
+    x=lambda g, x: g * x * 2 if x.dtype.char == "e" else g * 2 * x,
+    turns=lambda x: x,
+    keeps_weak=True,
 )
 
 
@@ -44,19 +72,27 @@ def _power_base(g: Array, x: Array, y: Array) -> Array:
     return g * y * x ** where(is_flat, 1, y - 1)
 
 
+def _power_hazards(x: Array, y: Array) -> int:
+    if not isinstance(y, _NUMBERS):
+        return STEEP | POLE | OVERFLOW
+    return POLE if y < 0 else STEEP if y % 1 else 0
+
+
 power = elementwise(
     np.power,
     kernels.power,
     x=_power_base,
     y=lambda g, out, x: g * out * log(cast(nonzero_or_one(x), out.dtype)),
     tuned=lambda x, y: None if shape_of(y) else kernels.power,
+    hazards=_power_hazards,
+    turns=lambda x, y: x if isinstance(y, _NUMBERS) and y % 2 == 0 and y >= 0 else None,
     keeps_weak=True,
 )
 
-exp = elementwise(np.exp, x=lambda g, out: g * out)
-expm1 = elementwise(np.expm1, x=lambda g, x: g * exp(x))
-log = elementwise(np.log, x=lambda g, x: g / x)
-log1p = elementwise(np.log1p, x=lambda g, x: g / (1 + x))
+exp = elementwise(np.exp, x=lambda g, out: g * out, hazards=overflow)
+expm1 = elementwise(np.expm1, x=lambda g, x: g * exp(x), hazards=overflow)
+log = elementwise(np.log, x=lambda g, x: g / x, hazards=pole)
+log1p = elementwise(np.log1p, x=lambda g, x: g / (1 + x), hazards=pole)
 sin = elementwise(np.sin, x=lambda g, x: g * cos(x))
 cos = elementwise(np.cos, x=lambda g, x: -(g * sin(x)))
 
@@ -95,8 +131,31 @@ where = elementwise(
     jvp=lambda tangents, out, inputs, params: where(
         inputs[0], *[0 if tangent is None else tangent for tangent in tangents[1:]]
     ),
+    flat=lambda i, wanted, out, condition, x, y: condition if i == 1 else logical_not(condition),
     allocates=True,
 )
+
+
+def _spared_rule(g: Array, x: Array, counts: Array) -> Masked:
+    return Masked(g, equal(x, x) | counts)
+
+
+# `x`, with 0 for each NaN outside the mask `counts`. Other elements keep their derivatives.
+spared = elementwise(
+    "spared",
+    kernels.spared,
+    x=_spared_rule,
+    counts=zero,
+    jvp=lambda tangents, out, inputs, params: unmasked(_spared_rule(tangents[0], *inputs)),
+)
+
+
+def unmasked(term: Cotangent) -> Cotangent:
+    if type(term) is not Masked:
+        return term
+    if term.is_zeroed:
+        return term.value
+    return spared(term.value, term.mask) if term.is_soft else where(term.mask, term.value, 0)
 
 
 def nonzero_or_one(x: Array) -> Array:
@@ -157,7 +216,7 @@ def with_edge(ufunc: np.ufunc, is_edge: Callable[[Array], Array], x: Rule) -> Op
         rests = is_edge(x) & (t == 0)
         return kinked(where(rests, 0, moving(tangents, out, inputs, params)), where(rests, t, 1))
 
-    return elementwise(ufunc, x=x, jvp=jvp)
+    return elementwise(ufunc, x=x, jvp=jvp, hazards=steep)
 
 
 sqrt = with_edge(np.sqrt, lambda x: x == 0, x=lambda g, out: g / out * 0.5)
@@ -190,7 +249,9 @@ def sign(x: Array) -> Array:
     return _complex_sign(x) if dtype_of(x).kind == "c" else real_sign(x)
 
 
-absolute = elementwise(np.absolute, x=lambda g, x: g * kinked(conj(sign(x)), x), keeps_weak=True)
+absolute = elementwise(
+    np.absolute, x=lambda g, x: g * kinked(conj(sign(x)), x), turns=lambda x: x, keeps_weak=True
+)
 
 
 # 1 where x > y, a half where they tie, otherwise 0.
@@ -198,8 +259,14 @@ share = elementwise("share", kernels.share, takes(0, 0))
 # `x * weight` for a piecewise constant `weight`, whose zeros silence even an infinite `x`.
 gated = elementwise("gated", kernels.gated, x=lambda g, weight: gated(g, weight), weight=zero)
 maximum = elementwise(
-    np.maximum, x=lambda g, x, y: gated(g, share(x, y)), y=lambda g, x, y: gated(g, share(y, x))
+    np.maximum,
+    x=lambda g, x, y: gated(g, share(x, y)),
+    y=lambda g, x, y: gated(g, share(y, x)),
+    flat=lambda i, wanted, out, *xs: logical_not(less(xs[i], xs[1 - i])),
 )
 minimum = elementwise(
-    np.minimum, x=lambda g, x, y: gated(g, share(y, x)), y=lambda g, x, y: gated(g, share(x, y))
+    np.minimum,
+    x=lambda g, x, y: gated(g, share(y, x)),
+    y=lambda g, x, y: gated(g, share(x, y)),
+    flat=lambda i, wanted, out, *xs: logical_not(greater(xs[i], xs[1 - i])),
 )

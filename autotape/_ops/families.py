@@ -26,6 +26,10 @@ from autotape._ops.parameters import takes
 
 _FIELDS = frozenset(field.name for field in dataclasses.fields(Op))
 
+# Hazards: a slope may be infinite where the value is finite, at a pole, or by an overflow.
+STEEP, POLE, OVERFLOW = 1, 2, 4
+steep, pole, overflow = (lambda *inputs, bit=bit: bit for bit in (STEEP, POLE, OVERFLOW))
+
 
 def zero(g: Array) -> None:
     """The rule for an input on which the op is piecewise constant."""

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from autotape._ops.ambiguity import *
+from autotape._ops.audits import *
 from autotape._ops.convolution import *
 from autotape._ops.determinants import *
 from autotape._ops.draws import *

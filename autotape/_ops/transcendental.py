@@ -11,18 +11,18 @@ import numpy as np
 
 from autotape._core.types import Array, Data
 from autotape._ops.elementwise import kinked, nonzero_or_one, sech_squared, sqrt, with_edge
-from autotape._ops.families import elementwise, zero
+from autotape._ops.families import elementwise, overflow, pole, steep, zero
 from autotape._ops.parameters import ORDER, REAL, takes
 
 _LOG_2 = math.log(2)
 
-reciprocal = elementwise(np.reciprocal, x=lambda g, out: -(g * out * out))
-cbrt = elementwise(np.cbrt, x=lambda g, out: g / (3 * out * out))
-exp2 = elementwise(np.exp2, x=lambda g, out: g * out * _LOG_2)
-log2 = elementwise(np.log2, x=lambda g, x: g / x / _LOG_2)
-log10 = elementwise(np.log10, x=lambda g, x: g / x / math.log(10))
-sinh = elementwise(np.sinh, x=lambda g, x: g * cosh(x))
-cosh = elementwise(np.cosh, x=lambda g, x: g * sinh(x))
+reciprocal = elementwise(np.reciprocal, x=lambda g, out: -(g * out * out), hazards=pole)
+cbrt = elementwise(np.cbrt, x=lambda g, out: g / (3 * out * out), hazards=steep)
+exp2 = elementwise(np.exp2, x=lambda g, out: g * out * _LOG_2, hazards=overflow)
+log2 = elementwise(np.log2, x=lambda g, x: g / x / _LOG_2, hazards=pole)
+log10 = elementwise(np.log10, x=lambda g, x: g / x / math.log(10), hazards=pole)
+sinh = elementwise(np.sinh, x=lambda g, x: g * cosh(x), hazards=overflow)
+cosh = elementwise(np.cosh, x=lambda g, x: g * sinh(x), hazards=overflow)
 
 
 def _is_complex(x: Array) -> bool:
@@ -69,7 +69,9 @@ def _arcsin_slope(x: Data) -> Data:
     return 1 / (np.sqrt(-(x - 1) if np.iscomplexobj(x) else 1 - x) * np.sqrt(x - -1))
 
 
-arcsin_slope = elementwise("arcsin_slope", _arcsin_slope, x=lambda g, out, x: g * out * x * out**2)
+arcsin_slope = elementwise(
+    "arcsin_slope", _arcsin_slope, x=lambda g, out, x: g * out * x * out**2, hazards=pole
+)
 
 
 def _arctan_rule(g: Array, x: Array) -> Array:
@@ -83,10 +85,12 @@ arcsin = with_edge(np.arcsin, lambda x: (x == 1) | (x == -1), x=lambda g, x: g *
 arccos = with_edge(np.arccos, lambda x: (x == 1) | (x == -1), x=lambda g, x: -(g * arcsin_slope(x)))
 arctan = elementwise(np.arctan, x=_arctan_rule)
 arcsinh = elementwise(
-    np.arcsinh, x=lambda g, x: g * arcsin_slope(x * 1j) if _is_complex(x) else g / hypot(x, 1)
+    np.arcsinh,
+    x=lambda g, x: g * arcsin_slope(x * 1j) if _is_complex(x) else g / hypot(x, 1),
+    hazards=pole,  # at infinity, where it grows like a logarithm
 )
-arccosh = elementwise(np.arccosh, x=lambda g, x: g / (sqrt(x - 1) * sqrt(x - -1)))
-arctanh = elementwise(np.arctanh, x=lambda g, x: g * arcsin_slope(x) ** 2)
+arccosh = elementwise(np.arccosh, x=lambda g, x: g / (sqrt(x - 1) * sqrt(x - -1)), hazards=steep)
+arctanh = elementwise(np.arctanh, x=lambda g, x: g * arcsin_slope(x) ** 2, hazards=pole)
 
 
 def _soft_share(x: Data, y: Data, rate: float) -> Data:

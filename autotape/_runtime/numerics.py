@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._autodiff.batching import Batched
-from autotape._autodiff.masks import unmasked
 from autotape._autodiff.totals import dense
 from autotape._compiler.control_ops import with_length
 from autotape._compiler.graph import Graph, Node, Value, evaluate
@@ -32,6 +31,7 @@ from autotape._core.types import Arrays, Data, Params, Result, Values
 from autotape._devices.device import Placed
 from autotape._function.program import Program, call
 from autotape._ops.cotangents import Cleared, Masked, Scattered
+from autotape._ops.elementwise import unmasked
 
 
 class NumericsError(AutotapeError, FloatingPointError):

@@ -36,6 +36,17 @@ def _write_one_slot_twice(x):
     return np.sum(y * np.array([2.0, 3.0, 5.0]))
 
 
+def _kernel_with_zero_distances(x):
+    points = np.array([0.0, 1.0])
+    r = np.sqrt(((points[:, None] - points) / x[0]) ** 2)
+    return np.sum((1 + r) * np.exp(-r))
+
+
+def _masked_after_the_loss(x):
+    y = np.array([1.0, np.nan, 4.0])
+    return np.sum(((x[0] * np.array([1.0, 2.0, 3.0]) + x[1] - y) ** 2)[~np.isnan(y)])
+
+
 CASES = [
     case(
         "broadcast_to_adds_leading_axis",
@@ -168,4 +179,24 @@ CASES = [
     ),
     case("write_after_double_use", _write_after_double_use, [1, 2, 3], [20, 16, 30]),
     case("write_one_slot_twice", _write_one_slot_twice, [1, 2, 3, 4, 5], [2, 0, 5, 0, 3]),
+    case(
+        "handwritten_sigmoid_far_negative",
+        lambda x: np.sum(1 / (1 + np.exp(-x))),
+        [-800, 0, 800],
+        [0, 0.25, 0],
+    ),
+    case(
+        "kernel_lengthscale_through_zero_distance",
+        _kernel_with_zero_distances,
+        [2],
+        [np.exp(-0.5) / 4],
+    ),
+    case("missing_targets_masked_after_the_loss", _masked_after_the_loss, [2, 1], [22, 10]),
+    case(
+        "float16_max_over_many_ties",
+        lambda x: np.max(x[0] * np.ones(131072, "float16")),
+        [1],
+        [1],
+        dtype="float16",
+    ),
 ]

@@ -105,6 +105,9 @@ FUNCTIONS: dict[Key, Function] = {
     np.minimum: Function(_extreme("lt"), cost=2),
     ops.share: Function(_share, "f", 2),
     ops.gated: Function(lambda x, weight: weight.compare("eq", 0).select(0, x * weight), "f", 2),
+    ops.spared: Function(
+        lambda x, counts: (x.compare("ne", x) & counts.compare("eq", 0)).select(0, x), "f", 2
+    ),
     ops.where: Function(Val.select),
     np.isnan: Function(lambda x: x.compare("ne", x)),
     np.isinf: Function(lambda x: _absolute(x).compare("eq", math.inf), "f"),

@@ -1,0 +1,83 @@
+"""When zero times infinity is zero: when the zero holds for all nearby inputs.
+
+An element contributes nothing if the result does not use it, or if it does not move with the
+inputs. Each mode sees one of those coming, and carries a mask for it: `masks.py` for unused
+elements in a sweep, and `motion.py` for unmoving ones in forward mode. Each meets the other only
+after the NaN is made, and takes it back. Ops say where with `hazards`, `flat` and `turns`.
+
+Data that is at hand is looked at, so that ordinary numbers cost little. Traced data is not.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+import numpy as np
+
+from autotape._core import Op, Tensor
+from autotape._core.foreign import Foreign
+from autotape._core.tensor import data_of
+from autotape._core.types import Array, Arrays, Data, Values
+from autotape._ops import primitives as ops
+from autotape._ops.families import OVERFLOW
+
+# In a rule, a seed is a derivative: its zeros may be accidents, and its NaNs may yet be discarded.
+in_rule = ContextVar("autotape.in_rule", default=False)
+
+_NUMERIC = (Tensor, np.ndarray, np.generic, float, complex)
+
+
+def may_be(test: Callable[[Data], Data], x: Array) -> bool:
+    return isinstance(data := data_of(x), Foreign) or bool(np.count_nonzero(test(data)))
+
+
+def is_not_finite(x: Data) -> Data:
+    return ~np.isfinite(x)
+
+
+def _has_no_zero(x: Data) -> bool:
+    return (
+        bool(x.all())
+        if type(x) is np.ndarray and x.size > 256
+        else np.count_nonzero(x) == np.size(x)
+    )
+
+
+def hazards_of(op: Op, values: Values, out: Array) -> int:
+    """Those that an op adds to its operands'."""
+    assert op.hazards
+    hazards: int = op.hazards(*values)
+    return hazards & ~OVERFLOW if hazards & OVERFLOW and not may_be(np.isinf, out) else hazards
+
+
+def nonzero(witness: Array) -> Array:
+    """A mask of its elements that are not zero, or `None` if none is known to be zero."""
+    if witness is None or (type(witness) in (int, float) and witness):
+        return None
+    if not isinstance(data := data_of(witness), Foreign) and _has_no_zero(data):
+        return None
+    return witness if getattr(witness, "dtype", None) == np.bool_ else ops.not_equal(witness, 0)
+
+
+def spared(term: Array, counts: Array) -> Array:
+    """`term` without the NaNs outside the mask `counts`."""
+    return term if counts is None or not may_be(np.isnan, term) else ops.spared(term, counts)
+
+
+def off_poles(op: Op, inputs: Arrays) -> Array:
+    """Where an infinite slope can only be an overflow: a mask, `True`, or `None` for nowhere."""
+    hazards = op.hazards(*inputs) if op.hazards else 0
+    if not hazards & OVERFLOW and not op.turns:
+        return None
+    return ops.not_equal(inputs[0], 0) if hazards & ~OVERFLOW else np.True_
+
+
+def audit(derivatives: Arrays, *givens: Arrays) -> None:
+    """Warn of a NaN in `derivatives`, if the inputs and values in `givens` are finite."""
+    suspects = [
+        x
+        for x in derivatives
+        if x is not None and (isinstance(data := data_of(x), Foreign) or ops.may_hold_nan(data))
+    ]
+    if suspects and not in_rule.get():
+        given = [x for arrays in givens for x in arrays if isinstance(x, _NUMERIC)]
+        ops.audit(*suspects, *given, count=len(suspects), batched=0)
