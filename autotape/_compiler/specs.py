@@ -12,6 +12,7 @@ from autotape._core.execute import shape_error
 from autotape._core.foreign import is_weak
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, DType, Params, Result, Values
+from autotape._ops.elementwise import where
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
@@ -48,7 +49,8 @@ def number_for(op: Op, x: Any, dtype: DType) -> Result:
         if op.compares and dtype.kind in "iu":
             return np.array(math.inf if x > 0 else -math.inf)
         if op.ufunc is None and np.array(x).dtype.kind in "iu":
-            return np.array(x)
+            # np.where wraps it around
+            return np.array(x).astype(dtype) if op is where else np.array(x)
         raise
 
 

@@ -17,6 +17,8 @@ def sparing_passes(vjp: Vjp, saves: Callable[[int], Saves], ufunc: np.ufunc) -> 
     def summed(g: NDArray, i: int, inputs: Arrays, params: Params) -> Array:
         """The cotangent of an operand that was broadcast, if there is a short way to it."""
         axis = stretched_axes(g.shape, inputs[i].shape)
+        if g.dtype.char == "e":  # the long way adds in float32
+            return None
         if saves(1 << i) == (0, False):  # the slope is a constant
             return vjp(total(g, axis, True), 1 << i, None, inputs, params)[i]
         other = inputs[1 - i]

@@ -50,10 +50,15 @@ def _infer_extreme(x: Spec, axis: Axes, keepdims: bool) -> Spec:
     return Spec(reduced_shape(x.shape, axis, keepdims), x.dtype)
 
 
+def _widened(x: Array) -> Array:
+    """For a sum: in float16 a count stalls at 2,048, or overflows."""
+    return cast(x, np.float32) if x.dtype.char == "e" else x
+
+
 def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
     """Which elements are the extreme, and how many share it."""
     chosen = cast(x == keep_dims(out, x.shape, axis, keepdims), x.dtype)
-    return chosen, reduce_sum(chosen, axis=axis, keepdims=keepdims)
+    return chosen, reduce_sum(_widened(chosen), axis=axis, keepdims=keepdims)
 
 
 def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
@@ -70,7 +75,7 @@ def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keep
 def _extreme_jvp(tangents: Tangents, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     chosen, count = _weights(out, x, axis, keepdims)
     picked = where(chosen != 0, tangents[0], 0)
-    return reduce_sum(picked, axis=axis, keepdims=keepdims) / count
+    return reduce_sum(_widened(picked), axis=axis, keepdims=keepdims) / count
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Op:
@@ -125,7 +130,7 @@ def fit(value: Array, like: Shaped) -> Array:
     plan = _known_fitting if is_known(value.shape + target) else _fitting
     axis, keepdims, shape, expands = plan(value.shape, target)
     if axis:
-        value = reduce_sum(value, axis=axis, keepdims=keepdims)
+        value = reduce_sum(_widened(value), axis=axis, keepdims=keepdims)
     if shape is not None:
         value = reshape(value, shape=shape)
     if value.dtype is not dtype:

@@ -114,6 +114,21 @@ def _between(low: Array, high: Array, part: Array) -> Array:
     return ops.where(from_high, high, low) + part * ops.where(is_idle, 0, rise)
 
 
+def _on_segment(x: Array, start: Array, end: Array, low: Array, high: Array) -> Array:
+    gap = end - start
+    return _between(low, high, ops.where(gap == 0, 1, (x - start) / ops.nonzero_or_one(gap)))
+
+
+def _on_any_segment(x: Array, start: Array, end: Array, low: Array, high: Array) -> Array:
+    """As in NumPy, a segment with an infinite knot is level with its other end."""
+    is_endless = ops.isinf(start) | ops.isinf(end)
+    is_at_end = (x == end) | (ops.isinf(start) & (x > start))
+    is_undefined = ops.isnan(x) | ((start < x) & (x < end) & (start == -end) & (low != high))
+    level = ops.where(is_undefined, np.nan, ops.where(is_at_end, high, low))
+    x, start, end = (ops.where(is_endless, 0, each) for each in (x, start, end))
+    return ops.where(is_endless, level, _on_segment(x, start, end, low, high))
+
+
 @implements(np.interp)
 def interp(
     x: Array, xp: Array, fp: Array, left: object = None, right: object = None, period: Any = None
@@ -129,9 +144,11 @@ def interp(
     inside = fp[0]
     if len(xp) > 1:
         i = np.searchsorted(ops.stop_gradient(xp[1:-1]), x, "right")
-        start, gap = take(xp, i), take(diff(xp), i)
-        part = (ops.where(below | above, start, x) - start) / ops.nonzero_or_one(gap)
-        inside = _between(take(fp, i), take(fp[1:], i), ops.where(gap == 0, 1, part))
+        start, end = take(xp, i), take(xp[1:], i)
+        x = ops.where(below | above, start, x)
+        is_bounded = type(xp) is np.ndarray and np.isfinite(xp).all()
+        on_segment = _on_segment if is_bounded else _on_any_segment
+        inside = on_segment(x, start, end, take(fp, i), take(fp[1:], i))
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
     return ops.cast(
         ops.where(below, operand(left), ops.where(above, operand(right), inside)), fp.dtype

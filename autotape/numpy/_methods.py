@@ -113,4 +113,6 @@ def __array_function__(self: Tensor, function: Any, types: object, args: Any, kw
 def __pow__(self: Tensor, other: object) -> Array:
     if type(other) in (int, float) and other == 2 and self.dtype.kind in "fc":
         return execute(ops.square, (self,))
+    if type(other) is int and other == 2 and self.dtype == bool and not is_scalar(self):
+        return execute(ops.square, (self,))  # as an ndarray does, which gives int8
     return NotImplemented if _defers(other) else execute(ops.power, (self, other))

@@ -75,7 +75,8 @@ def _median(skips_nan: bool) -> Array:
         rows = sorted_rows(_rows(inexact(a), axis, keepdims))
         n = _size(rows, skips_nan)
         middle = _at(rows, (n - np.arange(2)) // 2)
-        return np.mean(middle if skips_nan else _poisoned(middle, rows), axis=-1)
+        distinct = np.arange(2) <= 1 - n % 2  # adding a value to itself could overflow
+        return np.mean(middle if skips_nan else _poisoned(middle, rows), axis=-1, where=distinct)
 
     return median
 
@@ -88,7 +89,9 @@ def _unweighted(rows: Array, q: Array, n: Array, method: str, dtype: DTypeLike) 
     below = np.minimum(np.floor(position), np.maximum(n - 2, 0))  # so that q = 1 has a slope
     rows, part = ops.cast(rows, dtype), ops.cast(position - below, dtype)
     low, high = _at(rows, below), _at(rows, np.minimum(below + 1, n - 1))
-    return ops.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    rise = high - low
+    rise = ops.where((part == 1) & ops.isinf(rise) & ops.isfinite(high), 0, rise)
+    return ops.where(part < 0.5, low + rise * part, high - rise * (1 - part))
 
 
 def _weighted(rows: Array, q: Array, weights: Array) -> Array:

@@ -42,14 +42,30 @@ def cumulative_trapezoid(
     return ops.move_axis(areas, -1, axis)
 
 
+def _ratio(top: Array, bottom: Array) -> Array:
+    """0 where a point is repeated, as in SciPy."""
+    return ops.where(bottom == 0, 0, top / ops.nonzero_or_one(bottom))
+
+
 @implements(integrate.simpson)
 def simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> Array:
-    """Trapezoids, less the bend of a parabola over each pair of them and over an odd last one."""
-    y, widths = _samples(y, x, dx, axis)
-    area = np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, -1)
+    """The area under a parabola over each pair of intervals, and over an odd last one."""
+    y, widths = _samples(y, x, 1.0, axis)
+    scale = operand(dx) if x is None else 1
     if y.shape[-1] < 3:
-        return area
-    bends = diff(diff(y) / widths) / (widths[..., 1:] + widths[..., :-1])
-    cubes = widths**3 / 6
-    area = area - np.sum(bends[..., ::2] * (cubes[..., :-1:2] + cubes[..., 1::2]), -1)
-    return area if y.shape[-1] % 2 else area - bends[..., -1] * cubes[..., -1]
+        return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, -1) * scale
+    a, b = widths[..., :-1:2], widths[..., 1::2]
+    heights = (
+        y[..., :-2:2] * (2 - _ratio(b, a))
+        + y[..., 1:-1:2] * (_ratio(a + b, a) * _ratio(a + b, b))
+        + y[..., 2::2] * (2 - _ratio(a, b))
+    )
+    area = np.sum((a + b) / 6 * heights, -1)
+    if not y.shape[-1] % 2:
+        a, b = widths[..., -2], widths[..., -1]
+        area = area + b / 6 * (
+            y[..., -1] * _ratio(2 * b + 3 * a, a + b)
+            + y[..., -2] * _ratio(b + 3 * a, a)
+            - y[..., -3] * (_ratio(b, a) * _ratio(b, a + b))
+        )
+    return area * scale
