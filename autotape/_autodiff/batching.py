@@ -13,11 +13,13 @@ from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, n
 from autotape._core.context import Interpreter
 from autotape._core.execute import shape_error
 from autotape._core.foreign import Foreign, home_of, owner_of
+from autotape._core.layouts import imitate
 from autotape._core.op import outputs_of
 from autotape._core.reading import snapshot
-from autotape._core.shapes import spec_of
+from autotape._core.shapes import is_known, spec_of
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, Arrays, DType, Flags, Func, Nest, Params, Result, Shape
+from autotape._core.views import layout
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import as_tensor
 
@@ -151,7 +153,7 @@ def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | No
         def run(parts: dict[int, Tensor]) -> tuple[list[Any], Any, list[int | None]]:
             with Batch(next(iter(parts.values())).shape[0]) as batch:
                 args, kwargs = structure.unflatten(
-                    batch.example(parts[i]) if i in parts else _shared(x)
+                    _example(batch, parts[i], leaves[i], axes[i]) if i in parts else _shared(x)
                     for i, x in enumerate(leaves)
                 )
                 result = fun(*args, **kwargs)
@@ -181,6 +183,17 @@ def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | No
         return shape.unflatten(deliver(outputs, leaves))
 
     return mapped
+
+
+def _example(batch: Batch, part: Tensor, given: Array, axis: Any) -> Tensor:
+    """An example of `part`, laid out as those of the argument `given` are."""
+    example = batch.example(part)
+    if not example.ndim or not is_known(part.shape) or not part.size:
+        return example
+    whole = layout(given)
+    return imitate(
+        example, None if whole is None else whole[*[slice(None)] * (axis % part.ndim), 0]
+    )
 
 
 def _shared(x: Any) -> Any:

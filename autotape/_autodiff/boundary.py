@@ -9,11 +9,12 @@ from autotape._core import ArgumentError, Tensor
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, is_followed_elsewhere
 from autotape._core.foreign import is_foreign, is_weak
+from autotape._core.layouts import imitate
 from autotape._core.links import TapeTensor
 from autotape._core.reading import snapshot
 from autotape._core.tensor import data_of, node_if_any, wrap
 from autotape._core.types import Data, Nest
-from autotape._core.views import owns_buffer
+from autotape._core.views import layout, owns_buffer, view_of
 from autotape._ops.structure import identity
 from autotape.numpy._conversion import as_mutable, constant, tensor
 
@@ -29,10 +30,12 @@ def is_writable(x: object) -> bool:
 def fresh(x: Any) -> Tensor:
     """A tensor with the value of `x`, and a handle and an identity of its own."""
     if isinstance(x, Tensor):
-        return execute(identity, (x,))
+        copy = execute(identity, (x,))
+        return copy if view_of(x) is None or not x.ndim else imitate(copy, layout(x))
     if isinstance(x, np.generic | int | float | complex):
         return constant(np.array(x))
-    return as_mutable(tensor(x))
+    copy = as_mutable(tensor(x))
+    return imitate(copy, x) if type(x) is np.ndarray and not x.flags.forc else copy
 
 
 def differentiable(x: object, transform: str) -> Tensor:

@@ -14,6 +14,8 @@ from autotape._compiler import control_ops as ops
 from autotape._compiler.tracing import Trace, is_tracing
 from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.foreign import is_weak, owner_of
+from autotape._core.orders import UNKNOWN, set_order
+from autotape._core.reading import snapshot
 from autotape._core.shapes import UnknownDimension, dtype_of
 from autotape._core.types import Array, DType, Nest
 from autotape._ops.indexing import getitem
@@ -45,6 +47,11 @@ def _own(x: object) -> Any:
     return fresh(x) if is_writable(x) else x
 
 
+def _unordered(results: Sequence[Array]) -> list[Array]:
+    """The memory order of a result depends on the branch, or on the number of iterations."""
+    return [set_order(snapshot(x), UNKNOWN) if isinstance(x, Tensor) else x for x in results]
+
+
 def cond(pred: object, true_fun: Function, false_fun: Function, *operands: object) -> Any:
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`.
 
@@ -74,7 +81,7 @@ def cond(pred: object, true_fun: Function, false_fun: Function, *operands: objec
 
     if _is_undecided(predicate) or (is_tracing() and isinstance(predicate, Tensor)):
         branches = partial(flat, true_fun), partial(flat, false_fun)
-        results = ops.settled(lambda: ops.branch(predicate, *branches))
+        results = _unordered(ops.settled(lambda: ops.branch(predicate, *branches)))
     else:
         results = flat(true_fun if predicate else false_fun)
     return structures[0].unflatten(deliver(results, [pred, *nests.flatten(operands)[0]]))
@@ -154,7 +161,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     values: list[Array] = list(state.start)
     while True:
         if is_tracing() or _is_undecided(goes_on := test(*values)):
-            values = ops.repeat(test, step, values)
+            values = _unordered(ops.repeat(test, step, values))
             break
         if not goes_on:
             break
@@ -164,7 +171,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
 
 def _loop(body: ops.Body, carry: Any, xs: Any, length: Any, reverse: bool) -> Any:
     if is_tracing() or not length:
-        return ops.loop(body, carry, xs, length, reverse)
+        return tuple(map(_unordered, ops.loop(body, carry, xs, length, reverse)))
     rows: list[Any] = []
     for i in range(length)[:: -1 if reverse else 1]:
         carry, ys = body(carry, [getitem(x, index=(i,)) for x in xs])

@@ -11,6 +11,7 @@ from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
 from autotape._core.foreign import Foreign, is_weak
+from autotape._core.orders import order_of, set_order
 from autotape._core.reading import plain_data
 from autotape._core.shapes import unstretched
 from autotape._core.tensor import data_of, node_if_any, wrap
@@ -113,7 +114,7 @@ class Trace(Interpreter, Interceptor):
 
     def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         self.arguments.append(Value(spec.shape, spec.dtype))
-        return wrap(Symbol(self.arguments[-1], self, weak))
+        return set_order(wrap(Symbol(self.arguments[-1], self, weak)), order_of(spec))
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         inputs = self.arguments + [value for _, value in self.captures.values()]
@@ -137,7 +138,8 @@ class Trace(Interpreter, Interceptor):
         value = self.captured(tensor)
         if isinstance(tensor, Variable) and tensor in self.assigned:
             value = self.latest(tensor)
-        return wrap(Symbol(value, self, getattr(data, "weak", False)), node_if_any(tensor))
+        seen = wrap(Symbol(value, self, getattr(data, "weak", False)), node_if_any(tensor))
+        return set_order(seen, order_of(tensor))
 
     def latest(self, variable: Variable) -> Value:
         if variable not in self._reread:

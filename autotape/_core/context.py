@@ -23,6 +23,9 @@ class Scope:
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
     open = False
+    # Whether code inside it asked for the memory order of foreign data, and whether it did
+    # something by which an order could show in its results.
+    used_order = showed_order = False
 
     def __enter__(self) -> Self:
         if self.open:

@@ -13,6 +13,7 @@ from autotape._core.foreign import Foreign, home_of
 from autotape._core.hooks import hooks
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op, outputs_of
+from autotape._core.orders import pass_order
 from autotape._core.reading import read
 from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor, node_of, wrap
@@ -37,11 +38,13 @@ def execute(
         operands = [_as_read(x) for x in operands]
     values: list[Data] = []
     nodes: list[TapeTensor | None] = []
-    linked = shared = is_large = False
+    linked = shared = is_large = has_order = False
     for x in operands:
         if type(x) is Tensor:
             if x._view is not None:
                 x._view.refresh(x)
+            if x._order is not None:
+                has_order = True
             data, node = x._data, x._node
             if type(data) is _ndarray:
                 is_large = is_large or data.size >= _TUNED_FROM
@@ -83,6 +86,8 @@ def execute(
         raise shape_error(op, values, error) from None
 
     result = tuple(map(_handle, data)) if type(data) is tuple else wrap(data)
+    if has_order or not routine:
+        pass_order(op, operands, params, outputs_of(result))
     if marks or not routine:
         for recorder in recorders:
             recorder.plain = False

@@ -60,6 +60,7 @@ class Op:
     routes: bool = False  # each element of the result is a plain sum of the operands' elements
     marker: bool = False  # returns its first operands; matters only to derivatives or layout
     allocates: bool = False  # its result never shares memory with an operand
+    reorders: bool = False  # its result may be out of C order although its operands are in it
     jumps: bool = False  # its floating-point result is not continuous
     compares: bool = False  # so a Python integer need not fit the other operand's dtype
     keeps_weak: bool = False  # on Python numbers, Python's own operator gives a Python number
@@ -70,6 +71,8 @@ class Op:
     hazards: Callable[..., int] | None = None  # (*operands) -> how its slope may be infinite
     flat: Rule | None = None  # (i, wanted, out, *operands) -> zero where operand i has no effect
     turns: Rule | None = None  # (*operands) -> zero at a point about which it is symmetric
+    # (*models, **params) -> an array in the memory order of the result; see `orders.py`
+    layout: Rule | None = None
     # (*operands) -> a mask of the result's elements whose derivative warns if it is used
     ambiguous: Rule | None = None
     # A name that it has in older files -> its parameters, from (*specs, **the older parameters)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from autotape._core.errors import ArgumentError
 from autotape._core.links import TapeTensor
-from autotape._core.types import Array, Data, DType, NDArray
+from autotape._core.types import Array, Data, DType, NDArray, Order
 
 
 class Tensor:
@@ -22,9 +22,10 @@ class Tensor:
     ndarray, and NumPy's functions accept it.
     """
 
-    __slots__ = ("__weakref__", "_data", "_history", "_node", "_view")
+    __slots__ = ("__weakref__", "_data", "_history", "_node", "_order", "_view")
     _data: Data  # never changes while anything but this handle refers to it
     _node: TapeTensor | None  # made when a recorder first takes an interest
+    _order: Order | None  # its memory order in NumPy, if the data does not show it
     _view: Any  # a `views.View`, if it is one
     _history: Any  # a `views.History`, once it has views or has been written
     _execute: ClassVar[Callable[..., Any]]  # an op asks its operands to run it, as a ufunc does
@@ -109,7 +110,7 @@ def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
     tensor = _new(Tensor)
     tensor._data = data
     tensor._node = node
-    tensor._view = tensor._history = None
+    tensor._view = tensor._history = tensor._order = None
     return tensor
 
 
@@ -137,4 +138,6 @@ def node_of(tensor: Tensor) -> TapeTensor:
 
 def twin(tensor: Tensor) -> Tensor:
     """Another handle on the value that `tensor` last had, unseen by any scope."""
-    return wrap(tensor._data, tensor._node)
+    other = wrap(tensor._data, tensor._node)
+    other._order = tensor._order
+    return other

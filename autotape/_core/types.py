@@ -20,6 +20,7 @@ NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = tuple[int, ...]
+Order: TypeAlias = tuple[int, ...]  # for each axis, the rank of its stride from 1, or 0 for none
 AxisLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None  # as users give them
 Index: TypeAlias = tuple[Any, ...]  # a basic one: ints, slices, `None` and `...`
 

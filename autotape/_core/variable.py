@@ -40,7 +40,7 @@ class Variable(Tensor):
         if self.dtype.kind not in "biufc":
             raise ArgumentError(f"a Variable holds numbers, not values of dtype {self.dtype}")
         self._node = TapeTensor(self.shape, self.dtype)
-        self._view, self._history = None, History()
+        self._view, self._order, self._history = None, None, History()
         self.trainable = trainable
         self.name = name
         for scope in current().active:

@@ -8,6 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,10 +16,13 @@ from autotape._core.context import Context, Recorder, current, using
 from autotape._core.errors import WriteError, warn
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, links_of
+from autotape._core.foreign import Foreign
 from autotape._core.op import Op
+from autotape._core.orders import UNKNOWN, blank, order_of, set_order, two_wide
 from autotape._core.reading import refreshed, snapshot
+from autotape._core.shapes import is_known
 from autotape._core.tensor import Tensor, twin
-from autotape._core.types import Array, Arrays, Params
+from autotape._core.types import Array, Arrays, NDArray, Params
 
 Read = Callable[[Array], Array]  # parent -> view
 Write = Callable[[Array, Array], Array]  # parent, new view -> new parent
@@ -31,12 +35,20 @@ _WATCHED_BASE = (
     "A tensor was written while a view of it is a source. What was read from the tensor itself, as "
     "in `x *= 2`, does not count towards the view's derivative. Watch the whole tensor instead."
 )
+_SPOILED = (
+    "this array may share memory with one that was written: NumPy's reshape or ravel is a view or "
+    "a copy by the memory order, which is not known here. Take x = x.copy() before reshaping to "
+    "get a view, or use x.flatten() to get a copy."
+)
 
 
 class History:
     """What the views of a root need to know about it."""
 
-    __slots__ = ("context", "last_slice", "lock", "swap", "version", "watched_views", "writes")
+    __slots__ = (
+        "context", "doubtful", "last_slice", "lock", "original", "swap", "version",
+        "watched_views", "writes",
+    )  # fmt: skip
 
     def __init__(self, lock: str | None = None) -> None:
         self.lock = lock  # why it cannot be written
@@ -44,6 +56,8 @@ class History:
         self.context: Context | None = None  # where it last changed
         self.last_slice: object = None  # these two are for `numpy/_swaps.py`
         self.swap: object = None
+        self.original: NDArray | None = None  # these two are for `layouts.py`
+        self.doubtful: list[weakref.ref[Tensor]] | None = None
         self.watched_views: list[weakref.ref[Tensor]] = []
 
 
@@ -106,7 +120,13 @@ def view(
     if result is None:
         result = read(parent)
     if type(parent) is Tensor:
+        if not parent._data.shape and is_scalar(parent):  # NumPy copies it into an array first
+            if write:
+                return result if index is None else as_array(result)
+            parent = snapshot(parent)
         result._view = View(parent, read, write, index)
+        if result._order is UNKNOWN and (strided := layout(result)) is not None:
+            set_order(result, order_of(strided))
     elif isinstance(parent, Tensor):
         as_array(result, _VARIABLE_VIEW)
     return result
@@ -168,6 +188,26 @@ def as_view(tensor: Tensor, root: Array) -> Array:
     return root
 
 
+def layout(x: Array) -> NDArray | None:
+    """An ndarray with the strides that `x` would have in NumPy, or `None` if they are unknown."""
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    root = x if x._view is None else lineage(x)[-1]
+    whole, history = root._data, root._history
+    if history is not None and history.original is not None:
+        whole = history.original
+    elif root._order is not None or type(whole) is not np.ndarray or not whole.flags.forc:
+        if isinstance(whole, Foreign):
+            for scope in current().entered:
+                scope.used_order = True
+        if (order := order_of(root)) is UNKNOWN:
+            return None
+        if not is_known(root.shape):
+            return blank(two_wide(root.shape), root.dtype, order) if root is x else None
+        whole = blank(root.shape, root.dtype, order)
+    return whole if root is x else np.asarray(as_view(x, whole))
+
+
 def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     """Replace the value of `target`, and so of its aliases, by `change(target)`."""
     history = history_of(target)
@@ -179,6 +219,11 @@ def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     context = current()
     for interceptor in context.interceptors:
         interceptor.before_write(chain[-1])
+    if not context.routine and type(chain[-1]) is Tensor:
+        for scope in context.entered:
+            scope.showed_order = True
+    if history.doubtful:
+        _spoil_others(history.doubtful, chain[-1], context)
     if history.watched_views:
         _merge_watched_views(history, target)
     value = change(target)
@@ -191,6 +236,28 @@ def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     history.version += 1
     history.writes += 1
     history.context = context
+
+
+def _refuse_spoiled(parent: Array) -> NoReturn:
+    raise WriteError(_SPOILED)
+
+
+def _spoil_others(group: list[weakref.ref[Tensor]], written: Tensor, context: Context) -> None:
+    """Each root that may be an alias of `written` becomes a view that cannot be read."""
+    others = [x for ref in group if (x := ref()) is not None and x is not written]
+    for other in others:
+        if lock := history_of(other).lock:
+            raise WriteError(lock)
+        for interceptor in context.interceptors:
+            interceptor.before_write(other)
+    group[:] = [weakref.ref(written)]
+    for other in others:
+        history, parent = history_of(other), twin(other)
+        parent._history = history
+        other._view = View(parent, _refuse_spoiled, None, None)
+        history.lock, history.doubtful = _SPOILED, None
+        history.version += 1
+        history.writes += 1
 
 
 def _is_laid_out_otherwise(new: Tensor, old: Tensor) -> bool:

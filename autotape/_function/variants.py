@@ -25,6 +25,7 @@ from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import check_escape, unseen_by
 from autotape._core.foreign import concrete, home_of, owner_of
 from autotape._core.library import line_of
+from autotape._core.orders import order_of, set_order
 from autotape._core.reading import read, refreshed
 from autotape._core.shapes import spec_of
 from autotape._core.tensor import data_of, node_if_any, set_data, wrap
@@ -128,6 +129,10 @@ class Variant:
                     f"it returns arrays inside a {type(x).__name__}, not a tuple or a dict"
                 )
         self.captured = [handle for handle, _ in trace.captures.values()]
+        arrays = [leaves[i] for i in self.operands] + self.captured
+        self.orders = (
+            list(map(order_of, arrays)) if trace.used_order and trace.showed_order else None
+        )
         self.split = split_of(self._operands(leaves) + self.captured)
         if self.split and origins.differentiates_in_a_body:  # where symbols have no device
             raise Untraceable("it takes a gradient in a loop body or a branch on a parallel device")
@@ -166,7 +171,8 @@ class Variant:
                 (len(trace.arguments), i, n) for i, n in enumerate(shape) if type(n) is Dim
             ]
             shape = tuple(map(int, shape)) if self._fixed_sizes else shape
-        return locked(trace.argument(Spec(shape, dtype), weak=type(x) is float), x)
+        argument = trace.argument(Spec(shape, dtype), weak=type(x) is float)
+        return locked(set_order(argument, order_of(x)), x)
 
     def _program_for(self, *sizes: int) -> Program | None:
         bound = {id(dim): size for (_, _, dim), size in zip(self.dims, sizes)}
@@ -199,6 +205,8 @@ class Variant:
         sizes = [given[i].shape[axis] for i, axis, _ in self.dims] if self.dims else ()
         program = self.program_for(*sizes)
         if program is None:
+            raise GuardFailed
+        if self.orders and self.orders != list(map(order_of, given + captured)):
             raise GuardFailed
         if PARALLEL_DEVICES and split_of(given + captured) != self.split:
             raise GuardFailed

@@ -44,6 +44,7 @@ concatenate = declare(
     vjp=_concatenate_vjp,
     jvp=_concatenate_jvp,
     saves=save_nothing,
+    layout=lambda *parts, axis, sizes: np.concatenate(parts, axis),
     routes=True,
     allocates=True,
 )

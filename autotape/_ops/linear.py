@@ -8,6 +8,7 @@ import numpy as np
 from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.execute import execute
 from autotape._core.op import Takes, declare, save_nothing
+from autotape._core.orders import two_wide
 from autotape._core.shapes import broadcast_shapes, is_known, is_one, shape_of
 from autotape._core.types import Array, Arrays, Axes, Flags, Kernel, Result, Rule, Shape, Shaped
 from autotape._ops.parameters import SHAPE, takes
@@ -70,7 +71,9 @@ broadcast_to = linear(
     transpose=lambda g, x, shape: g,
     infer=_infer_broadcast,
     batch=lambda op, mapped, x, shape: op(with_rank(x, len(shape)), shape=(x.shape[0], *shape)),
+    layout=lambda x, shape: _broadcast_to(x, two_wide(shape)),
     elementwise=True,
+    reorders=True,
 )
 
 

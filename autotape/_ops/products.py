@@ -118,5 +118,6 @@ matmul = bilinear(
     x=_left_transpose,
     y=_right_transpose,
     apply=product,
+    layout=np.matmul,
     allocates=True,
 )

@@ -39,6 +39,7 @@ reduce_sum = linear(
     transpose=lambda g, x, axis, keepdims: expand(keep_dims(g, x.shape, axis, keepdims), x.shape),
     infer=_infer_sum,
     batch=shifting_axis,
+    layout=np.any,
     routes=True,
     allocates=True,
 )
@@ -87,6 +88,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Op:
         jvp=_extreme_jvp,
         vjp=_extreme_vjp,
         batch=shifting_axis,
+        layout=np.any,
         allocates=True,
     )
 

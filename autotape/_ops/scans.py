@@ -27,6 +27,7 @@ cumsum = linear(
     transpose=lambda g, x, axis: flip(cumsum(flip(g, axis), axis=axis), axis),
     infer=lambda x, axis: Spec(x.shape, x.dtype),
     batch=shifting_axis,
+    layout=np.cumsum,
 )
 
 

@@ -19,7 +19,15 @@ def _copy(x: Data, order: object) -> Data:
     return x if fits else x.copy(order)
 
 
-copy = elementwise("copy", _copy, takes(0, order=among(*"ACFK")), x=lambda g, order: g, marker=True)
+copy = elementwise(
+    "copy",
+    _copy,
+    takes(0, order=among(*"ACFK")),
+    x=lambda g, order: g,
+    layout=_copy,
+    marker=True,
+    reorders=True,
+)
 identity = elementwise("identity", lambda x: x, x=lambda g: g, marker=True)
 stop_gradient = elementwise("stop_gradient", lambda x: x, marker=True, jumps=False)
 
@@ -28,7 +36,13 @@ def _astype(x: Data, dtype: DType) -> Data:
     return x.astype(dtype) if hasattr(x, "astype") else dtype.type(x)
 
 
-astype = elementwise("astype", _astype, takes(0, dtype=DTYPE), x=lambda g, dtype: g)
+astype = elementwise(
+    "astype",
+    _astype,
+    takes(0, dtype=DTYPE),
+    x=lambda g, dtype: g,
+    layout=lambda x, dtype: np.empty_like(x),
+)
 
 
 def cast(x: Array, dtype: DTypeLike) -> Array:
@@ -55,7 +69,9 @@ transpose = linear(
     transpose=lambda g, x, axes: transpose(g, axes=inverse_permutation(axes)),
     infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     batch=lambda op, mapped, x, axes: op(x, axes=(0, *[axis + 1 for axis in axes])),
+    layout=np.transpose,
     rearranges=True,
+    reorders=True,
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from autotape._core import ArgumentError, ShapeError, Tensor
 from autotape._core.foreign import home_of
@@ -11,7 +12,7 @@ from autotape._core.hooks import hooks
 from autotape._core.reading import plain_data
 from autotape._core.shapes import read_only
 from autotape._core.types import Array, ArrayLike, DTypeLike
-from autotape._core.views import is_read_only, is_scalar, view, view_of
+from autotape._core.views import is_read_only, is_scalar, layout, view, view_of
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import Deferred, check_cast, tensor
 from autotape.numpy._creation import asarray
@@ -20,7 +21,7 @@ from autotape.numpy._indexing import get_item, set_item
 from autotape.numpy._inspecting import root_of
 from autotape.numpy._joining import stack
 from autotape.numpy._methods import define, method
-from autotape.numpy._rearranging import as_order, layout, ravel, reshape, transpose
+from autotape.numpy._rearranging import as_order, ravel, reshape, transpose
 from autotape.numpy._writing import set_flat
 
 
@@ -194,7 +195,10 @@ for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
 
 
 def _flags(self: Tensor) -> Any:
-    strided = layout(self).view()
+    """If the order is unknown, they promise neither C's nor Fortran's."""
+    if (strided := layout(self)) is None:
+        strided = np.empty(3)[::2]
+    strided = as_strided(np.empty(1, strided.dtype), strided.shape, strided.strides)  # never read
     return (read_only(strided) if is_read_only(self) else strided).flags
 
 

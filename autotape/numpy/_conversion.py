@@ -11,11 +11,13 @@ from autotape._core.foreign import is_weak
 from autotape._core.hooks import hooks
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.nests import map_leaves
+from autotape._core.orders import C_ORDER
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._core.views import as_array
 from autotape._ops import primitives as ops
+from autotape.numpy._result_orders import in_order
 
 
 class Deferred:
@@ -71,7 +73,7 @@ def _stacked(parts: list[Array]) -> Array:
     if any(part.shape != parts[0].shape for part in parts):
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ShapeError(f"a list of tensors must be rectangular, but its shapes are {shapes}")
-    return ops.join([ops.reshape(part, shape=(1, *part.shape)) for part in parts], 0)
+    return in_order(ops.join([ops.reshape(x, shape=(1, *x.shape)) for x in parts], 0), C_ORDER)
 
 
 def constant(data: Any) -> Tensor:
@@ -102,9 +104,9 @@ def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     return as_mutable(result)
 
 
-def as_mutable(result: Tensor) -> Tensor:
+def as_mutable(result: Array) -> Array:
     """Make a 0-d tensor act as a 0-d array, whose aliases see `+=`, rather than as a scalar."""
-    return result if result.shape else as_array(result)
+    return result if result.shape or type(result) is not Tensor else as_array(result)
 
 
 def stop_gradient(x: ArrayLike) -> Array:

@@ -8,14 +8,24 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, Tensor
+from autotape._core.orders import UNKNOWN
 from autotape._core.shapes import dtype_of
 from autotape._core.types import Array, ArrayLike, DType, DTypeLike
-from autotape._core.views import view
+from autotape._core.views import is_scalar, view
 from autotape._ops import primitives as ops
 from autotape.numpy import _conversion
 from autotape.numpy._conversion import as_mutable, as_tensor, holds_tensor, operand, tensor
 from autotape.numpy._dispatch import implements, without_rule
-from autotape.numpy._rearranging import as_order, as_shape, at_least, has_order, is_fortran, reshape
+from autotape.numpy._rearranging import (
+    as_order,
+    as_shape,
+    at_least,
+    copied_for_order,
+    has_order,
+    is_fortran,
+    reshape,
+)
+from autotape.numpy._result_orders import in_order, kept_order
 
 
 @implements(np.array)
@@ -31,10 +41,14 @@ def array(
     x, order = _conversion.array(object), as_order(order, "K")
     if copy and isinstance(object, list | tuple) and isinstance(x, Tensor):
         copy = None  # stacking has made one
-    if copy or (dtype is not None and x.dtype != dtype) or not has_order(x, order):
+    is_new = copy or (dtype is not None and x.dtype != dtype)
+    if not x.shape and type(x) is Tensor and is_scalar(x) and not is_new:
+        return at_least(tensor(x), ndmin)  # an array, whose writes leave the scalar alone
+    if is_new or not has_order(x, order):
         if copy is False:
             raise ArgumentError("unable to avoid a copy while creating an array as requested")
-        x = tensor(ops.copy(x, order=order) if order != "K" else x, dtype)
+        new = tensor(ops.copy(x, order=order) if order != "K" else x, dtype)
+        x = new if is_new else copied_for_order(new, x)
     return at_least(x, ndmin)
 
 
@@ -100,8 +114,13 @@ def full_like(
 ) -> Array:
     a = _conversion.array(a)
     shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
-    fortran = is_fortran(a, as_order(order, "K").replace("K", "A"))
-    return full(shape, fill_value, dtype, "F" if fortran else "C")
+    if as_order(order, "K") != "K":
+        return full(shape, fill_value, dtype, "F" if is_fortran(a, order) else "C")
+    order_of_a = kept_order(a)
+    if order_of_a and shape is not a.shape and as_shape(shape) != a.shape:
+        order_of_a = UNKNOWN
+    is_reversed = order_of_a == tuple(range(1, a.ndim + 1))
+    return in_order(full(shape, fill_value, dtype, "F" if is_reversed else "C"), order_of_a)
 
 
 def _register_filled(fresh: list[Any], like: list[Any]) -> None:

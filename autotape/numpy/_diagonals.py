@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core import ShapeError, Spec
+from autotape._core.orders import C_ORDER
 from autotape._core.types import Array, ArrayLike
 from autotape._core.views import view
 from autotape._ops import primitives as ops
@@ -13,6 +14,7 @@ from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import permute
 from autotape.numpy._rearranging import ravel
+from autotape.numpy._result_orders import in_order
 
 
 def _diagonal_indices(rows: int, columns: int, k: int) -> tuple[Array, Array]:
@@ -27,6 +29,8 @@ def diagonal_view(a: Array, offset: int, axis1: int, axis2: int, writable: bool)
     indices = _diagonal_indices(a.shape[axis1], a.shape[axis2], offset)
 
     def read(parent: Array) -> Array:
+        if isinstance(parent, np.ndarray):  # with its strides
+            return parent.diagonal(offset, axis1, axis2)
         return ops.move_axis(ops.getitem(permute(parent, axes), *indices, index=()), 0, -1)
 
     def write(parent: Array, new: Array) -> Array:
@@ -58,7 +62,8 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     if v.ndim != 1:
         raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}")
     n = len(v) + abs(k)
-    return ops.add_at(ops.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
+    matrix = ops.add_at(ops.zeros(Spec((n, n), v.dtype)), v, *_diagonal_indices(n, n, k), index=())
+    return in_order(matrix, C_ORDER)
 
 
 @implements(np.diagflat)

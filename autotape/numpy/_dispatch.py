@@ -24,6 +24,7 @@ from autotape._core.types import Array, DTypeLike, Func
 from autotape._core.views import view_of, write
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import operand
+from autotape.numpy._result_orders import ordered, policy_of
 
 F = TypeVar("F", bound=Func)
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -33,7 +34,7 @@ def implements(*functions: object) -> Callable[[F], F]:
     """Register the implementation of functions, ufuncs or `(ufunc, "method")` pairs."""
 
     def register(implementation: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        FUNCTIONS.update({f: ordered(implementation, policy_of(f)) for f in functions})
         return implementation
 
     return register

@@ -8,14 +8,15 @@ import math
 import operator
 import string
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from autotape._core import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.orders import UNKNOWN, order_by, set_order
 from autotape._core.shapes import broadcast_shapes
-from autotape._core.types import Array, DTypeLike
+from autotape._core.types import Array, DTypeLike, Func
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast
 from autotape.numpy._diagonals import diagonal_view
@@ -195,4 +196,15 @@ def einsum(
     terms = [(ops.cast(check_cast(x, dtype, casting), dtype), labels) for x, labels in terms]
     result, labels = _contract_all(_without_stretched(terms), output)
     result = permute(result, tuple(labels.index(label) for label in output))
-    return ops.copy(result, order=order) if order in ("C", "F") else result
+    if order in ("C", "F"):
+        return ops.copy(result, order=order)
+    if result.ndim < 2 or not isinstance(result, Tensor):
+        return result
+    # A copy into NumPy's order would cost a pass over the result, and few programs can tell.
+    theirs = UNKNOWN if optimize else order_by(_on_booleans(subscripts, order), arrays, {})
+    return set_order(result, theirs)
+
+
+@lru_cache(1024)
+def _on_booleans(subscripts: str, order: Any) -> Func:
+    return partial(np.einsum, subscripts, order=order)

@@ -9,7 +9,7 @@ from autotape._core import ArgumentError, EscapeError, Tensor
 from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._core.views import is_scalar, view
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import array, operand
+from autotape.numpy._conversion import array, as_mutable, operand
 from autotape.numpy._dispatch import implements, promoted, store
 from autotape.numpy._indexing import changed_at, get_item, nonzero
 
@@ -158,7 +158,7 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
         raise ArgumentError("either both or neither of x and y should be given")
     if isinstance(x, str) or isinstance(y, str):  # a tensor cannot hold the result
         return np.where(np.asarray(condition), x, y)
-    return ops.where(condition, operand(x), operand(y))
+    return as_mutable(ops.where(condition, operand(x), operand(y)))
 
 
 @implements(np.select)

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape._core.layouts import deciding_layout
 from autotape._core.types import Array, ArrayLike
 from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._dispatch import without_rule
-from autotape.numpy._rearranging import layout
 
 _ELEMENT_BY_ELEMENT = {"multi_index", "c_index", "f_index", "zerosize_ok", "refs_ok", "reduce_ok"}
 _ABOUT_THE_WALK = {
@@ -24,9 +24,11 @@ def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
     return ((i, arr[i]) for i in np.ndindex(arr.shape))
 
 
-def _positions(x: Array) -> Any:
+def _positions(x: Array, order: Any) -> Any:
     """The flat index of each element, laid out in memory as `x` is."""
-    strided = layout(x)
+    if order in ("C", "F"):
+        return np.arange(x.size).reshape(x.shape)
+    strided = deciding_layout(x)
     steps = [slice(None, None, -1 if stride < 0 else 1) for stride in strided.strides]
     positions: Any = np.empty_like(strided, np.intp)
     positions = positions[*steps, ...]
@@ -41,7 +43,7 @@ class _Walk:
 
     def __init__(self, operands: list[Array], flags: Any, order: Any) -> None:
         self.operands = tuple(operands)
-        self._walk = np.nditer([_positions(x) for x in operands], flags, order=order)
+        self._walk = np.nditer([_positions(x, order) for x in operands], flags, order=order)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _ABOUT_THE_WALK:

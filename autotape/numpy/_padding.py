@@ -10,7 +10,7 @@ import numpy as np
 from autotape._core import ArgumentError, ShapeError
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import array
+from autotape.numpy._conversion import array, as_mutable
 from autotape.numpy._dispatch import implements
 from autotape.numpy._rearranging import along, broadcast_to, moveaxis
 from autotape.numpy._selecting import take
@@ -126,7 +126,7 @@ def pad(x: ArrayLike, pad_width: object, mode: object = "constant", **options: o
                 shape = (*x.shape[:axis], len(offsets), *x.shape[axis + 1 :])
                 parts.insert(2 * side, ops.expand(values, shape))
         x = ops.join(parts, axis)
-    return ops.copy(x, order="A")
+    return as_mutable(ops.copy(x, order="A"))
 
 
 implements(np.pad)(lambda array, *args, **kwargs: pad(array, *args, **kwargs))

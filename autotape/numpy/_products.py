@@ -7,13 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core import ArgumentError, ShapeError
+from autotape._core.orders import C_ORDER
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import array
+from autotape.numpy._conversion import array, as_mutable
 from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._einsum import contract, einsum
 from autotape.numpy._joining import stack, unstack
 from autotape.numpy._rearranging import at_least, expand_dims, moveaxis, ravel
+from autotape.numpy._result_orders import c_if_all_are, in_order
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -30,7 +32,6 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ops.product(a, b)
 
 
-@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = array(a), array(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -43,12 +44,17 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return contract((a, tuple(range(a.ndim))), (b, labels), keep)[0]
 
 
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot_as_array(a: Array, b: Array, axes: Any = 2) -> Array:
+    return as_mutable(tensordot(a, b, axes))
+
+
 @implements(np.dot)
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = array(a), array(b)
     if not a.ndim or not b.ndim:
-        return a * b
-    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+        return in_order(a * b, c_if_all_are([a, b]))
+    return matmul(a, b) if b.ndim <= 2 else in_order(tensordot(a, b, (-1, -2)), C_ORDER)
 
 
 @implements(np.inner)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,24 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from autotape._core import ArgumentError, ShapeError, Tensor
-from autotape._core.foreign import is_foreign
+from autotape._core.layouts import deciding_layout, in_doubt
+from autotape._core.orders import C_ORDER, set_order
 from autotape._core.shapes import (
     UnknownDimension,
     broadcast_shapes,
     is_known,
+    is_one,
     normalize_axes,
     same_shape,
 )
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, ArrayLike, AxisLike, Func, Shape
-from autotape._core.views import as_view, lineage, view, was_written
+from autotape._core.views import layout, view
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import get_item
+from autotape.numpy._result_orders import in_order, kept_order
 
 _ORDERS = {letter: letter.upper() for letter in "CFAKcfak"}
 
@@ -35,19 +39,6 @@ def as_shape(shape: Any) -> Shape:
         raise ArgumentError(f"a shape must be an integer or a tuple of them, not {shape}")
     dims = (shape,) if is_one_number or isinstance(shape, int) else shape
     return tuple([d if isinstance(d, UnknownDimension) else operator.index(d) for d in dims])
-
-
-def layout(x: Array) -> Any:
-    """An ndarray with the strides that `x` would have in NumPy, or `None` if they are unknown."""
-    if not isinstance(x, Tensor):
-        return np.asarray(x)
-    if not is_foreign(x) and not was_written(x):
-        return np.asarray(data_of(x))
-    root = lineage(x)[-1]
-    if not is_known(root.shape):
-        return np.empty(0) if root is x else None
-    whole = np.empty(root.shape, root.dtype) if is_foreign(root) else data_of(root)
-    return np.asarray(as_view(x, whole))
 
 
 def _reshaped_view(a: Array, shape: Shape, result: Array = None) -> Array:
@@ -68,11 +59,11 @@ def _resolve(shape: Shape, old: Shape) -> Shape:
 
 
 def has_order(a: Array, order: str) -> bool:
-    """Whether `a` is laid out as `order` asks; any layout satisfies "A" and "K"."""
+    """Whether `a` is known to be laid out as `order` asks; any layout satisfies "A" and "K"."""
     if order not in ("C", "F"):
         return True
     strided = layout(a)
-    return order == "C" if strided is None else bool(strided.flags[order])
+    return strided is not None and strided.flags[order]
 
 
 def as_order(order: str | None, default: str = "C") -> str:
@@ -84,7 +75,7 @@ def as_order(order: str | None, default: str = "C") -> str:
 
 def is_fortran(a: Array, order: str | None) -> bool:
     if (order := as_order(order)) == "A":
-        return a.ndim > 1 and not has_order(a, "C") and has_order(a, "F")
+        return a.ndim > 1 and deciding_layout(a).flags.fnc
     return order == "F"
 
 
@@ -98,29 +89,46 @@ def reshape(a: ArrayLike, /, shape: object, order: str = "C", *, copy: bool | No
     if copy:
         return ops.copy(result, order="C")
     strided = layout(a)
-    if strided is None:
-        return view(a, lambda x: ops.reshape(x, shape=shape), None, result)
-    if not strided.flags.c_contiguous:
-        computed = (
-            isinstance(a, Tensor) and strided is data_of(a) and hasattr(data_of(result), "base")
-        )
-        if not np.may_share_memory(
-            strided, data_of(result) if computed else strided.reshape(shape)
-        ):
-            if copy is False:
-                raise ArgumentError("unable to avoid a copy while reshaping")
-            return result
-    return _reshaped_view(a, shape, result)
+    if strided is not None and strided.flags.c_contiguous:
+        return _reshaped_view(a, shape, result)
+    if strided is None or not is_known(a.shape + shape):
+        if copy is False or _only_splits(a.shape, shape):
+            return _reshaped_view(a, shape, result)
+        return in_doubt(result, a) if type(a) is Tensor else result
+    old, new = data_of(a), data_of(result)
+    if not type(old) is type(new) is np.ndarray or old.strides != strided.strides:
+        old, new = strided, strided.reshape(shape)
+    if np.may_share_memory(old, new):
+        return _reshaped_view(a, shape, result)
+    if copy is False:
+        raise ArgumentError("unable to avoid a copy while reshaping")
+    return set_order(result, C_ORDER) if isinstance(result, Tensor) else result
+
+
+def _only_splits(old: Shape, new: Shape) -> bool:
+    """Whether a reshape joins no axes, so that it is a view in any memory order."""
+    old, new = (tuple(n for n in shape if not is_one(n)) for shape in (old, new))
+    if not is_known(old + new):
+        return len(old) < 2 or list(map(id, old)) == list(map(id, new))
+    return {*accumulate(old, operator.mul)} <= {*accumulate(new, operator.mul)}
+
+
+def copied_for_order(copy: Array, a: Array) -> Array:
+    """`copy`, which was made because `a` may not have the order that was asked for."""
+    return in_doubt(copy, a) if type(a) is Tensor and layout(a) is None else copy
 
 
 @implements(np.ravel)
 def ravel(a: Array, order: str = "C") -> Array:
     a = array(a)
-    if order in ("K", "k") and (strided := layout(a)) is not None and strided.size:
-        a = transpose(a, sorted(range(a.ndim), key=lambda i: -abs(strided.strides[i])))
+    if order in ("K", "k") and a.ndim > 1:
+        strides = deciding_layout(a).strides
+        a = transpose(a, sorted(range(a.ndim), key=lambda i: -abs(strides[i])))
     elif is_fortran(a, order):
         a = transpose(a)
-    return reshape(a, -1, copy=None if has_order(a, "C") else True)
+    if has_order(a, "C"):
+        return reshape(a, -1)
+    return copied_for_order(reshape(a, -1, copy=True), a)
 
 
 @implements(np.transpose)
@@ -190,9 +198,10 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return ops.reshape(roll(ravel(a), shift, 0), shape=a.shape)
     pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(shift, axis)
+    rolled = a
     for step, along in pairs:
-        a = ops.roll(a, shift=int(step), axis=normalize_axis_index(int(along), a.ndim))
-    return a
+        rolled = ops.roll(rolled, shift=int(step), axis=normalize_axis_index(int(along), a.ndim))
+    return in_order(np.copy(a) if rolled is a else rolled, kept_order(a))
 
 
 @implements(np.rollaxis)

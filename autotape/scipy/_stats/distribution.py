@@ -10,6 +10,7 @@ import scipy.stats
 from autotape._core import ArgumentError
 from autotape._core.types import ArrayLike, Func
 from autotape.numpy._conversion import holds_tensor, tensor
+from autotape.numpy._result_orders import c_if_all_are, ordered
 
 Methods = Mapping[str, Func]
 
@@ -19,6 +20,7 @@ class Distribution:
 
     def __init__(self, name: str, methods: Methods) -> None:
         original = getattr(scipy.stats, name)
+        methods = {key: ordered(method, c_if_all_are) for key, method in methods.items()}
         self._name, self._original, self._methods = name, original, methods
         self.__doc__ = original.__doc__
         for key, method in methods.items():
