@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from autotape._autodiff.batching import Batch
-from autotape._autodiff.hazards import audit, hazards_of, in_rule, nonzero
+from autotape._autodiff.hazards import audit, hazards_after, in_rule, nonzero
 from autotape._autodiff.motion import push_elementwise, routed
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import tensors_in, wants_zeros
@@ -22,9 +22,10 @@ from autotape._core.op import outputs_of
 from autotape._core.reading import identity_of, refreshed, snapshot
 from autotape._core.shapes import same_shape
 from autotape._core.tensor import data_of, node_if_any, node_of, twin
-from autotape._core.types import Array, Arrays, Nest, Params, Result, Tangents, Values
+from autotape._core.types import Array, Arrays, Cotangent, Nest, Params, Result, Tangents, Values
 from autotape._core.views import note_watched, owns_buffer
 from autotape._ops import primitives as ops
+from autotape._ops.cotangents import Masked
 from autotape.numpy._conversion import array, as_tensor, tensor
 
 
@@ -60,17 +61,16 @@ class Accumulation(Recorder):
     def follows(self, link: Tangent) -> bool:
         return link.value is not None
 
-    def watch(self, primal: Tensor, tangent: Array) -> None:
+    def watch(self, primal: Tensor, tangent: Array, moves: Array = None, hazards: int = 0) -> None:
         node = identity_of(refreshed(primal))
         if find(node, self):
             raise ArgumentError(
                 "a primal appears twice; give it once, with the sum of its tangents"
             )
-        moves = None
         if not in_rule.get():  # a zero in a user's tangent, such as a Jacobian's, is exact
             with using(self._batched(current())):
                 moves = nonzero(tangent if is_foreign(tangent) else data_of(tangent))
-        attach(node, Tangent(tangent, moves=moves), self)
+        attach(node, Tangent(tangent, moves=moves, hazards=hazards), self)
         self.remember(node)
 
     def _batched(self, context: Context) -> Context:
@@ -96,14 +96,13 @@ class Accumulation(Recorder):
             return
         stopped = any(link and link.stopped for link in links)
         results: Arrays = [None] * len(outputs)
-        mask = moves = None
-        hazards = 0
+        mask, hazards = None, 0
         if any(link and link.value is not None for link in links):
             context = self._batched(current().before(self))
             for link in filter(None, links):
                 hazards |= link.hazards
-            if op.hazards:
-                hazards |= hazards_of(op, values, result)
+            if hazards or op.hazards:
+                hazards = hazards_after(op, hazards, values, params, result)
             with using(context), np.errstate(all="ignore"):
                 raw = not context.active and self.plain
                 if raw:
@@ -111,12 +110,13 @@ class Accumulation(Recorder):
                     operands, result = values, data if type(result) is tuple else data[0]
                 token = in_rule.set(True)
                 try:
-                    results, mask, moves = self._push(
-                        op, links, operands, params, result, raw, hazards
-                    )
+                    results, mask = self._push(op, links, operands, params, result, raw, hazards)
                 finally:
                     in_rule.reset(token)
         for output, tangent in zip(outputs, results):
+            moves = None
+            if type(tangent) is Masked:
+                tangent, moves = tangent.value, tangent.mask
             if tangent is not None or stopped:
                 self.link_new(node_of(output), Tangent(tangent, stopped, mask, moves, hazards))
 
@@ -129,8 +129,8 @@ class Accumulation(Recorder):
         out: Any,
         raw: bool,
         hazards: int,
-    ) -> tuple[list[Array], Array, Array]:
-        """The tangent of each output, the ambiguous elements, and those that move."""
+    ) -> tuple[list[Cotangent], Array]:
+        """The tangent of each output, masked by what moves, and the ambiguous elements."""
         # A write that reused its buffer has used up the old value, and so the old tangent too.
         reuses = (
             raw
@@ -151,8 +151,12 @@ class Accumulation(Recorder):
                 moves = _written_mask(op, links[0], links[1], operands, params)
             links[0].release()
             written = 0 if tangents[1] is None else tangents[1]
-            return [op.in_place(tangents[0], written, *operands[2:], **params)], None, moves
+            return [
+                _masked(op.in_place(tangents[0], written, *operands[2:], **params), moves)
+            ], None
         movers = [link and link.moves for link in links]
+        if op.takes_masks and op.hazards:
+            tangents, params = list(map(_masked, tangents, movers)), {**params, "hazards": hazards}
         jvp = partial(
             op_jvp if raw else _monitored_jvp, op, out=out, inputs=operands, params=params
         )
@@ -162,16 +166,9 @@ class Accumulation(Recorder):
             pushed = list(outputs_of(jvp(tangents)))
             if op.passes_masks:
                 moves = routed(op, tangents, movers, out, operands, params)
-        return (
-            [
-                None if t is None or y.dtype.kind not in "fc" else _kept(ops.fit(t, y))
-                for t, y in zip(pushed, outputs_of(out))
-            ],
-            mask,
-            moves,
-        )
+        return [_fitted(t, y, moves) for t, y in zip(pushed, outputs_of(out))], mask
 
-    def tangent_of(self, x: Tensor) -> Array:
+    def tangent_of(self, x: Tensor, with_mask: bool = False) -> Cotangent:
         node = identity_of(x) if isinstance(x, Variable) else node_if_any(snapshot(x))
         reject_unseen(node, self)
         link = find(node, self)
@@ -182,7 +179,7 @@ class Accumulation(Recorder):
                 "path, or assign at.stop_gradient(x) to leave it out on purpose."
             )
         if link is None or link.ambiguous is None or link.value is None:
-            return link and link.value
+            return link and _masked(link.value, link.moves if with_mask else None)
         context = current().keeping(lambda scope: scope is not self)
         with using(self._batched(context)):
             return ops.warn_if_ambiguous(link.value, link.ambiguous)
@@ -190,6 +187,18 @@ class Accumulation(Recorder):
     def discard(self) -> None:
         self.discarded = True
         self.release()
+
+
+def _masked(tangent: Array, moves: Array) -> Cotangent:
+    return tangent if tangent is None or moves is None else Masked(tangent, moves, True, True)
+
+
+def _fitted(tangent: Cotangent, like: Array, moves: Array) -> Cotangent:
+    if type(tangent) is Masked:
+        tangent, moves = tangent.value, tangent.mask
+    if tangent is None or like.dtype.kind not in "fc":
+        return None
+    return _masked(_kept(ops.fit(tangent, like)), moves)
 
 
 def _written_mask(op: Op, old: Tangent, new: Any, operands: Arrays, params: Params) -> Array:

@@ -15,10 +15,11 @@ import numpy as np
 
 from autotape._core import Op, Tensor
 from autotape._core.foreign import Foreign
+from autotape._core.op import outputs_of
 from autotape._core.tensor import data_of
-from autotape._core.types import Array, Arrays, Data, Values
+from autotape._core.types import Array, Arrays, Data, Params, Result, Values
 from autotape._ops import primitives as ops
-from autotape._ops.families import OVERFLOW
+from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW
 
 # In a rule, a seed is a derivative: its zeros may be accidents, and its NaNs may yet be discarded.
 in_rule = ContextVar("autotape.in_rule", default=False)
@@ -42,11 +43,15 @@ def _has_no_zero(x: Data) -> bool:
     )
 
 
-def hazards_of(op: Op, values: Values, out: Array) -> int:
-    """Those that an op adds to its operands'."""
-    assert op.hazards
-    hazards: int = op.hazards(*values)
-    return hazards & ~OVERFLOW if hazards & OVERFLOW and not may_be(np.isinf, out) else hazards
+def hazards_after(op: Op, behind: int, values: Values, params: Params, out: Result) -> int:
+    """Those of an op's result, given those of its operands."""
+    if not op.hazards:
+        is_mixed = behind & (OVERFLOW | MIXED_OVERFLOW)
+        return behind if op.passes_masks else is_mixed and MIXED_OVERFLOW
+    own = op.hazards(*values, **params)
+    if own & OVERFLOW and not any(may_be(np.isinf, y) for y in outputs_of(out)):
+        own &= ~OVERFLOW
+    return behind | own
 
 
 def nonzero(witness: Array) -> Array:

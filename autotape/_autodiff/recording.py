@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape._autodiff.hazards import hazards_of
+from autotape._autodiff.hazards import hazards_after
 from autotape._core import Op, StateError, Tensor, Variable
 from autotape._core.context import Recorder, Scope, current, set_context
 from autotape._core.execute import NO_PARAMS
@@ -45,6 +45,16 @@ class Reach(Link):
     wanted = 0
     needs_mask = False
     hazards = 0
+
+
+class Exposed(Reach):
+    """A source that stands for a value with hazards behind it, and so wants a mask."""
+
+    __slots__ = ("hazards",)
+    needs_mask = True
+
+    def __init__(self, hazards: int) -> None:
+        self.hazards = hazards
 
 
 class Step(Reach):
@@ -120,10 +130,10 @@ class Recording(Recorder):
         self._bits_used += 1
         return 1 << self._bits_used - 1
 
-    def _reach_link(self, node: TapeTensor) -> Reach:
+    def _reach_link(self, node: TapeTensor, hazards: int = 0) -> Reach:
         link = find(node, self)
         if link is None:
-            link = Reach()
+            link = Exposed(hazards) if hazards else Reach()
             link.reach = 0
             attach(node, link, self)
         return link
@@ -151,9 +161,9 @@ class Recording(Recorder):
             elif type(tensor) is Tensor:
                 self._watched_early.append(tensor)
 
-    def add_source(self, node: TapeTensor) -> None:
+    def add_source(self, node: TapeTensor, hazards: int = 0) -> None:
         """All that `watch` has to do for a new floating tensor, which nobody will name again."""
-        link = self._reach_link(node)
+        link = self._reach_link(node, hazards)
         if not link.reach & self.source_bits:
             if self._bits_used < _DISTINCT_BITS or not self._last_source_bit:
                 self._last_source_bit = self._new_bit()
@@ -242,10 +252,13 @@ class Recording(Recorder):
             step.inputs = tuple(inputs)
         if op.elementwise:
             step.needs_mask = needs_mask or slope_varies
-            step.hazards = hazards | hazards_of(op, values, result) if op.hazards else hazards
         else:
             step.needs_mask = op.takes_masks or (needs_mask and op.passes_masks)
-            step.hazards = hazards and hazards * op.passes_masks
+        if hazards or op.hazards:
+            hazards = hazards_after(op, hazards, values, params, result)
+            if op.takes_masks and op.hazards:
+                step.params = {**params, "hazards": hazards}
+        step.hazards = hazards
         if is_single:
             step.out, step.siblings = data_of(result) if saves_out else None, ()
             self.link_new(node_of(result), step)

@@ -13,7 +13,7 @@ from autotape._core.links import find
 from autotape._core.types import Array, Arrays, Cotangent
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
-from autotape._ops.families import OVERFLOW, POLE, STEEP
+from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW, POLE, STEEP
 
 
 class Safeguards:
@@ -31,7 +31,7 @@ class Safeguards:
         for i, term in enumerate(terms):
             if term is None or op is ops.where:  # whose rule gives a mask already
                 continue
-            if step.hazards & OVERFLOW and op.saves(1 << i) != (0, False):
+            if step.hazards & (OVERFLOW | MIXED_OVERFLOW) and op.saves(1 << i) != (0, False):
                 term = _changed(term, _past_overflow(step, _value(term), _value(g), out, xs))
             has_nan = self.is_alert and may_be(np.isnan, _value(term))
             if has_nan and op.turns:
@@ -69,12 +69,13 @@ def _past_turn(term: Array, witness: Array) -> Array:
 
 def _past_overflow(step: Step, term: Array, g: Array, out: Array, xs: Arrays) -> Array:
     """An overflow contributes 0 if a later op has made it finite again, and not otherwise."""
-    op, is_used = step.op, ops.not_equal(g, 0)
+    op = step.op
     hazards = op.hazards(*xs) if op.hazards else 0
-    if (is_regular := off_poles(op, xs)) is not None:
+    if step.hazards & OVERFLOW and (is_regular := off_poles(op, xs)) is not None:
+        is_used = ops.not_equal(g, 0)
         term = spared(term, is_used if is_regular is np.True_ else is_used | ~is_regular)
     if hazards & (STEEP | POLE) and (op.turns or len(xs) == 1):
         # The zero slope of log at infinity must not pass for that of an op with a finite result.
         is_infinite = ops.isinf(op(*xs) if out is None else out)
-        term = ops.where(is_infinite & is_used & ops.equal(term, 0), np.nan, term)
+        term = ops.where(is_infinite & ops.not_equal(g, 0) & ops.equal(term, 0), np.nan, term)
     return term

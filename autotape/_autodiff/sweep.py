@@ -18,7 +18,7 @@ import numpy as np
 from autotape._autodiff import totals
 from autotape._autodiff.hazards import in_rule
 from autotape._autodiff.masks import masked_seed, pull_back_masked, with_mask
-from autotape._autodiff.recording import Recording, Step
+from autotape._autodiff.recording import Exposed, Recording, Step
 from autotape._autodiff.safeguards import Safeguards
 from autotape._autodiff.totals import UNFINISHED, Total, dense, finished, fitted
 from autotape._autodiff.transposing import is_plain, vjp_from_jvp
@@ -76,11 +76,14 @@ class _Sweep:
         self.safeguards = Safeguards(tape, is_nested)
         self.monitors = current().monitors
         self.source_ids: set[int] = set()
+        self.exposed: set[int] = set()
         self.needed, has_steps = 0, False  # the bits of `reach` that stand for these sources
         for node in sources:
             if node and (link := find(node, tape)):
                 self.source_ids.add(node.id)
                 self.needed |= link.reach & tape.source_bits
+                if type(link) is Exposed:
+                    self.exposed.add(node.id)
                 has_steps |= type(link) is Step
         self.oldest = min(self.source_ids, default=0)  # nothing older can lead to a source
         self.prunes = has_steps or self.needed != tape.source_bits
@@ -182,7 +185,7 @@ class _Sweep:
     def _keep(self, key: int) -> None:
         g = self.sums[key]
         rows = g.sparse() if self.sparse and type(g) is Total else None
-        self.found[key] = dense(g) if rows is None else rows
+        self.found[key] = (finished if key in self.exposed else dense)(g) if rows is None else rows
 
     def _take(self, sibling: TapeTensor) -> Cotangent:
         if self.nodes.pop(sibling.id, None) is None:

@@ -28,8 +28,9 @@ from autotape._core.hooks import on_device_of
 from autotape._core.reading import snapshot
 from autotape._core.shapes import spec_of
 from autotape._core.tensor import node_if_any, node_of
-from autotape._core.types import Array, Arrays, Flags, Func, Nest, Tangents
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents
 from autotape._ops import primitives as ops
+from autotape._ops.cotangents import Masked
 from autotape.numpy._conversion import tensor
 
 Argnums = int | Sequence[int]
@@ -107,7 +108,13 @@ class Pullback:
     """One recorded call of `fun(nest)`, which can pull cotangents back to `nest`."""
 
     def __init__(
-        self, fun: Func, nest: Nest, name: str, has_aux: bool = False, persistent: bool = False
+        self,
+        fun: Func,
+        nest: Nest,
+        name: str,
+        has_aux: bool = False,
+        persistent: bool = False,
+        hazards: int = 0,
     ) -> None:
         self.leaves, self.in_structure = nests.flatten(nest)
         inputs = [differentiable(x, name) for x in self.leaves]
@@ -118,7 +125,7 @@ class Pullback:
             with tape:
                 self.sources: list[Any] = list(map(node_of, inputs))
                 for node in self.sources:
-                    tape.add_source(node)
+                    tape.add_source(node, hazards)
                 result = fun(self.in_structure.unflatten(inputs))
                 self.outputs, self.out_structure, self.aux = _split_result(result, has_aux)
         except BaseException as error:
@@ -153,15 +160,21 @@ class Pullback:
         return self.out_structure.unflatten(self.outputs)
 
 
-def pull_back(fun: Func, inputs: Arrays, wanted: Flags, seeds: Arrays) -> list[Array]:
-    """The plain transpose of `fun`, from arrays to a list of them; `None` stands for zero."""
+def pull_back(
+    fun: Func, inputs: Arrays, wanted: Flags, seeds: Arrays, hazards: int = 0
+) -> list[Cotangent]:
+    """The plain transpose of `fun`, from arrays to a list of them; `None` stands for zero.
+
+    The results may be `Masked` if there are `hazards` behind the inputs.
+    """
     places = [i for i, want in enumerate(wanted) if want]
 
     def of_wanted(sources: list[Tensor]) -> Nest:
         given = dict(zip(places, sources))
         return fun(*[given.get(i, x) for i, x in enumerate(inputs)])
 
-    found = iter(Pullback(of_wanted, [inputs[i] for i in places], "vjp").transpose(seeds))
+    call = Pullback(of_wanted, [inputs[i] for i in places], "vjp", hazards=hazards)
+    found = iter(call.transpose(seeds))
     return [next(found) if want else None for want in wanted]
 
 
@@ -236,27 +249,38 @@ def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def push_forward(
-    fun: Callable[[list[Any]], Any], primals: Sequence[Any], tangents: Tangents, has_aux: bool
+    fun: Callable[[list[Any]], Any],
+    primals: Sequence[Any],
+    tangents: Tangents,
+    has_aux: bool,
+    hazards: int | None = None,
 ) -> tuple[list[Tensor], list[Array], nests.Structure, Any]:
-    """The leaves of `fun(primals)`, their tangents, their structure and `aux`. `None` is zero."""
+    """The leaves of `fun(primals)`, their tangents, their structure and `aux`. `None` is zero.
+
+    With the `hazards` behind the primals, tangents may be `Masked` on both sides.
+    """
     accumulation, inputs = Accumulation(), list(primals)
     try:
         for i, tangent in enumerate(tangents):
             if tangent is not None:
                 inputs[i] = differentiable(primals[i], "jvp")
-                tangent = checked_tangent(tangent, inputs[i])
+                moves = tangent.mask if type(tangent) is Masked else None
+                tangent = checked_tangent(ops.unmasked(tangent), inputs[i])
                 accumulation.plain &= not is_foreign(tangent)
-                accumulation.watch(inputs[i], tangent)
+                accumulation.watch(inputs[i], tangent, moves, hazards or 0)
         with accumulation:
             outputs, structure, aux = _split_result(fun(inputs), has_aux)
-        return outputs, [accumulation.tangent_of(y) for y in outputs], structure, aux
+        pushed = [accumulation.tangent_of(y, hazards is not None) for y in outputs]
+        return outputs, pushed, structure, aux
     finally:
         accumulation.discard()
 
 
-def push_tangents(fun: Func, inputs: Arrays, tangents: Arrays) -> tuple[list[Tensor], list[Array]]:
+def push_tangents(
+    fun: Func, inputs: Arrays, tangents: Arrays, hazards: int
+) -> tuple[list[Tensor], list[Array]]:
     """The results of `fun`, from arrays to a list of them, and their tangents."""
-    return push_forward(lambda xs: fun(*xs), inputs, tangents, has_aux=False)[:2]
+    return push_forward(lambda xs: fun(*xs), inputs, tangents, False, hazards)[:2]
 
 
 def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> tuple[Any, ...]:

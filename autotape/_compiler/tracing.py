@@ -299,10 +299,8 @@ def is_tracing() -> bool:
     return any(isinstance(scope, Trace) for scope in current().active)
 
 
-def trace_flat(
-    function: Callable[..., Arrays], specs: Sequence[object]
-) -> tuple[Graph, list[bool]]:
-    """The graph of a function that captures nothing, and which of its results are not `None`."""
+def trace_flat(function: Callable[..., Arrays], specs: Sequence[object]) -> Graph:
+    """The graph of a function that captures nothing, without its results that are `None`."""
     trace = Trace()
     with trace.alone(), trace:
         results = function(*[trace.argument(spec) for spec in specs])
@@ -312,4 +310,4 @@ def trace_flat(
             "a custom rule inside a compiled function or a loop body reads a tensor or variable "
             "through another function or object. Pass it to the function as an argument."
         )
-    return trace.graph(outputs), [x is not None for x in results]
+    return trace.graph(outputs)

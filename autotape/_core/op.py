@@ -67,8 +67,9 @@ class Op:
     effect: bool = False  # never pruned, folded, merged or reordered
     transfers: bool = False  # copies between devices; to the parameter `target`, or the host
     takes_masks: bool = False  # its `vjp` takes `Masked` cotangents as they are
-    # For elementwise ops: where zero times infinity is zero; see `hazards.py`.
-    hazards: Callable[..., int] | None = None  # (*operands) -> how its slope may be infinite
+    # Where zero times infinity is zero; see `hazards.py`. An op that carries graphs has their
+    # hazards; both its rules take masks, and all the hazards so far as the parameter `hazards`.
+    hazards: Callable[..., int] | None = None  # (*operands, **params) -> how a slope is infinite
     flat: Rule | None = None  # (i, wanted, out, *operands) -> zero where operand i has no effect
     turns: Rule | None = None  # (*operands) -> zero at a point about which it is symmetric
     # (*models, **params) -> an array in the memory order of the result; see `orders.py`

@@ -8,7 +8,7 @@ from typing import Any
 from autotape._autodiff.batching import Shared
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._backends import Runner, compiler
-from autotape._compiler.control_ops import Mapping, spread
+from autotape._compiler.control_ops import Mapping, Packing, Terms, hazards_in
 from autotape._compiler.graph import Graph, Value
 from autotape._compiler.guards import guard
 from autotape._compiler.origins import Origin
@@ -19,7 +19,6 @@ from autotape._core.op import declare
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result
 from autotape._function.audits import audited
-from autotape._ops.cotangents import Masked
 
 _DERIVED_LIMIT = 32
 
@@ -38,7 +37,7 @@ class Program:
         self.graph, self.backend = graph, backend  # as traced, and so still differentiable
         self.passes = passes
         self.origins = origins or {}
-        self._derived: dict[Hashable, tuple[Program, list[bool]]] = {}
+        self._derived: dict[Hashable, tuple[Program, Packing]] = {}
 
     @cached_property
     def optimised(self) -> Graph:
@@ -60,44 +59,48 @@ class Program:
         nodes = [node for node in self.graph.nodes if node.op is not guard]
         return Graph(self.graph.inputs, nodes, self.graph.outputs).replay(*operands)
 
-    def call_derived(self, key: Hashable, function: Func, operands: Arrays) -> Any:
-        """`function(*operands)`, compiled once for each `key`. Both sides may hold `None`."""
-        present = [x is not None for x in operands]
-        operands = [x for x in operands if x is not None]
-        specs = tuple(map(spec_of, operands))
-        key = key, tuple(present), specs
+    def call_derived(self, key: Hashable, function: Func, operands: Terms) -> Any:
+        """`function(*operands)`, compiled once for each `key`. Both sides may be derivatives."""
+        given = Packing(operands)
+        specs = tuple(map(spec_of, arrays := given.pack(operands)))
+        key = key, tuple(given.values), tuple(given.masks), specs
         derived = self._derived.get(key)
         if derived is None:
-            graph, found = trace_flat(lambda *xs: function(*spread(present, xs)), specs)
+            packings = []
+
+            def packed(*xs: Array) -> list[Array]:
+                packings.append(Packing(results := function(*given.unpack(xs))))
+                return packings[-1].pack(results)
+
+            graph = trace_flat(packed, specs)
             if len(self._derived) >= _DERIVED_LIMIT:
                 self._derived.clear()
-            derived = self._derived[key] = Program(graph, self.backend, self.passes), found
-        return spread(derived[1], call(*operands, program=derived[0]))
+            derived = self._derived[key] = Program(graph, self.backend, self.passes), packings[-1]
+        return derived[1].unpack(call(*arrays, program=derived[0]))
+
+    @cached_property
+    def hazards(self) -> int:
+        return hazards_in(graph=self.graph)
 
 
 def _vjp(g: Cotangent, wanted: int, out: Result, inputs: Arrays, params: Params) -> Result:
     """The backward graph computes again what it needs of the forward one."""
-    program, n, m = params["program"], len(inputs), len(g)
+    program, hazards, n = params["program"], params["hazards"], len(inputs)
     flags = [bool(wanted >> i & 1) for i in range(n)]
 
     def backward(*xs: Array) -> list[Array]:
-        parts = zip(xs[n : n + m], xs[n + m :], soft)
-        seeds = [x if mask is None else Masked(x, mask, False, how) for x, mask, how in parts]
-        return pull_back(program.replay_unguarded, xs[:n], flags, seeds)
+        return pull_back(program.replay_unguarded, xs[:n], flags, xs[n:], hazards)
 
-    values = [x.value if type(x) is Masked else x for x in g]
-    masks = [x.mask if type(x) is Masked else None for x in g]
-    soft = tuple([type(x) is Masked and x.is_soft for x in g])
-    return program.call_derived(("vjp", wanted, soft), backward, [*inputs, *values, *masks])
+    return program.call_derived(("vjp", wanted, hazards), backward, [*inputs, *g])
 
 
 def _jvp(tangents: Arrays, out: Result, inputs: Arrays, params: Params) -> Result:
-    program, n = params["program"], len(inputs)
+    program, hazards, n = params["program"], params["hazards"], len(inputs)
 
     def forward(*xs: Array) -> list[Array]:
-        return push_tangents(program.replay_unguarded, xs[:n], xs[n:])[1]
+        return push_tangents(program.replay_unguarded, xs[:n], xs[n:], hazards)[1]
 
-    return tuple(program.call_derived("jvp", forward, [*inputs, *tangents]))
+    return tuple(program.call_derived(("jvp", hazards), forward, [*inputs, *tangents]))
 
 
 def _batch(op: Op, mapped: Flags, *operands: Array, program: Program) -> Result:
@@ -124,4 +127,5 @@ call = declare(
     jvp=_jvp,
     saves=lambda wanted: (-1, False),
     takes_masks=True,
+    hazards=lambda *operands, program: program.hazards,
 )

@@ -10,8 +10,8 @@ from autotape._core.shapes import is_known, reduced_shape, same_shape, stretched
 from autotape._core.types import Array, Axes, Flags, Shape, Shaped, Tangents
 from autotape._kernels import reductions as kernels
 from autotape._kernels.elementwise import LARGE
-from autotape._ops.cotangents import Scattered
-from autotape._ops.elementwise import real, where
+from autotape._ops.cotangents import Masked, Scattered
+from autotape._ops.elementwise import isnan, real, where
 from autotape._ops.families import general
 from autotape._ops.linear import expand, linear, reshape, shifting_axis
 from autotape._ops.parameters import AXES, AXIS, FLAG, takes
@@ -58,8 +58,8 @@ def _widened(x: Array) -> Array:
 
 def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
     """Which elements are the extreme, and how many share it."""
-    chosen = cast(x == keep_dims(out, x.shape, axis, keepdims), x.dtype)
-    return chosen, reduce_sum(_widened(chosen), axis=axis, keepdims=keepdims)
+    is_chosen = x == keep_dims(out, x.shape, axis, keepdims)
+    return is_chosen, reduce_sum(_widened(cast(is_chosen, x.dtype)), axis=axis, keepdims=keepdims)
 
 
 def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
@@ -69,13 +69,14 @@ def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keep
             places = np.unravel_index(np.flatnonzero(is_chosen), x.shape)
             shares = expand(keep_dims(g, x.shape, axis, keepdims), x.shape)[places]
             return (Scattered(shares, places, ()),)
-    chosen, count = _weights(out, x, axis, keepdims)
-    return (chosen * keep_dims(g / count, x.shape, axis, keepdims),)
+    is_chosen, count = _weights(out, x, axis, keepdims)
+    shares = cast(is_chosen, x.dtype) * keep_dims(g / count, x.shape, axis, keepdims)
+    return (Masked(shares, is_chosen | isnan(shares), True),)
 
 
 def _extreme_jvp(tangents: Tangents, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
-    chosen, count = _weights(out, x, axis, keepdims)
-    picked = where(chosen != 0, tangents[0], 0)
+    is_chosen, count = _weights(out, x, axis, keepdims)
+    picked = where(is_chosen, tangents[0], 0)
     return reduce_sum(_widened(picked), axis=axis, keepdims=keepdims) / count
 
 

@@ -110,7 +110,7 @@ def rewrite(graph: Graph, rule: Callable[[Node, Callable[[Value], Node | None]],
             result = function(*xs)
             return list(result) if isinstance(result, tuple | list) else [result]
 
-        piece = trace_flat(flat, values)[0]
+        piece = trace_flat(flat, values)
         if [x.spec for x in piece.outputs] != [x.spec for x in node.outputs]:
             raise ArgumentError(f"the replacement of {node.op.name} has other shapes or dtypes")
         given = dict(zip(piece.inputs, values))

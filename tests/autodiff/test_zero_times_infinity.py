@@ -70,6 +70,38 @@ def filled(x):
     return np.sum(np.cbrt(y))
 
 
+def positive(x):
+    return np.where(x > 0, x, 0)
+
+
+def branch(f, x):
+    return at.cond(x[1] > 0, f, np.negative, x)
+
+
+def each(f, x):
+    return at.scan(lambda _, x: (0.0, f(x)), 0.0, x)[1]
+
+
+def twice(f, x):
+    return at.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, f(s[1])), (0, x))[1]
+
+
+def unused_last_state(x):
+    def step(state, drop):
+        return np.sqrt(state - drop), state
+
+    return at.scan(step, x[1], np.array([0.0, 1.0]))[1][1] + x[0]
+
+
+def constant_first_state(x):
+    return at.scan(lambda state, _: (np.cbrt(state) + x[0], None), 0.0, None, length=2)[0]
+
+
+def read_in_part(x):
+    roots = np.sqrt(x)
+    return at.scan(lambda total, _: (total + roots[1], None), 0.0, None, length=2)[0]
+
+
 FAR, INF = [-800, 0, 800], np.inf
 RIGHT = {
     "sigmoid": (lambda x: np.sum(1 / (1 + np.exp(-x))), FAR, [0, 0.25, 0]),
@@ -80,7 +112,6 @@ RIGHT = {
     "gumbel": (lambda x: np.sum(np.exp(-np.exp(-x))), FAR, [0, np.exp(-1), 0]),
     "elo": (lambda x: np.sum(1 / (1 + 10**x)), FAR, [0, -np.log(10) / 4, 0]),
     "growth": (lambda x: 1 / (1 + x[0] * np.exp(x[1])), [2, 800], [0, 0]),
-    "n-body": (n_body, [0, 1], [1, -1]),
     "distances": (lambda x: np.sum(distances(x)), [0, 1], [-2, 2]),
     "kernel": (lambda x: np.sum(np.exp(-distances(POINTS / x[0]))), [2], [np.exp(-0.5) / 2]),
     "root as a power": (lambda x: np.sum(((x[:, None] - x) ** 2) ** 0.5), [0, 1], [-2, 2]),
@@ -93,6 +124,19 @@ RIGHT = {
     "the largest": (lambda x: np.max(np.sqrt(x)), [0, 1], [0, 0.5]),
     "a write before": (filled, [5, 0], [0, 1 / 3]),
     "padding": (lambda x: np.sum(np.cbrt(np.concatenate([x, [0.0]]))), [1], [1 / 3]),
+    "a choice in a branch": (lambda x: np.sum(branch(positive, np.cbrt(x))), [0, 1], [0, 1 / 3]),
+    "a root in a branch": (lambda x: np.sum(positive(branch(np.cbrt, x))), [0, 1], [0, 1 / 3]),
+    "a root after a branch": (lambda x: np.sum(np.cbrt(branch(positive, x))), [0, 1], [0, 1 / 3]),
+    "a choice in a scan": (lambda x: np.sum(each(positive, np.cbrt(x))), [0, 1], [0, 1 / 3]),
+    "a root in a scan": (lambda x: np.sum(positive(each(np.cbrt, x))), [0, 1], [0, 1 / 3]),
+    "a root after a scan": (lambda x: np.sum(np.cbrt(each(positive, x))), [0, 1], [0, 1 / 3]),
+    "a choice in a loop": (lambda x: np.sum(twice(positive, np.cbrt(x))), [0, 1], [0, 1 / 3]),
+    "a root in a loop": (lambda x: np.sum(positive(twice(np.cbrt, x))), [0, 1], [0, 1 / 9]),
+    "an unused last state": (unused_last_state, [1, 1], [1, 0.5]),
+    "a constant first state": (constant_first_state, [1], [4 / 3]),
+    "a constant that a scan reads in part": (read_in_part, [0, 1], [0, 1]),
+    "a sigmoid in a scan": (lambda x: np.sum(1 / (1 + each(np.exp, -x))), FAR, [0, 0.25, 0]),
+    "rows of a scan": (lambda x: each(np.cbrt, x), [0, 1], [[INF, 0], [0, 1 / 3]]),
     "rows of sqrt": (np.sqrt, [0, 1], [[INF, 0], [0, 0.5]]),
     "rows of cbrt": (lambda x: np.cbrt(x**2 - 1)[::-1], [0, 1], [[0, INF], [0, 0]]),
     "rows of log": (np.log, [0, 1], [[INF, 0], [0, 1]]),
@@ -120,6 +164,11 @@ def test_an_element_that_is_unused_or_does_not_move_contributes_nothing(name, mo
     np.testing.assert_allclose(mode(f)(np.array(x, float)), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "batched"])
+def test_distances_replaced_through_a_boolean_mask(mode):
+    assert np.asarray(MODES[mode](n_body)(POINTS)).tolist() == [1, -1]
+
+
 @each_mode
 @pytest.mark.parametrize("name", LOUD)
 def test_a_zero_slope_at_one_point_does_not_silence_an_infinite_one(name, mode):
@@ -128,7 +177,18 @@ def test_a_zero_slope_at_one_point_does_not_silence_an_infinite_one(name, mode):
 
 
 @each_mode
-@pytest.mark.parametrize("outer", [np.log, np.log1p, np.sqrt, np.arcsinh, lambda x: x**0.25])
+@pytest.mark.parametrize(
+    "outer",
+    [
+        np.log,
+        np.log1p,
+        np.sqrt,
+        np.arcsinh,
+        lambda x: x**0.25,
+        lambda x: np.log(x @ np.ones(1)),
+        lambda x: each(np.log, x),
+    ],
+)
 def test_an_overflow_that_reaches_the_result_has_no_finite_derivative(outer, mode):
     slope = mode(lambda x: np.sum(outer(1 + np.exp(x))))(np.array([800.0]))
     assert not np.isfinite(np.asarray(slope)).any()

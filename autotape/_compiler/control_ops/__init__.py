@@ -10,6 +10,7 @@ from autotape._compiler.control_ops.branches import *
 from autotape._compiler.control_ops.flags import *
 from autotape._compiler.control_ops.lists import *
 from autotape._compiler.control_ops.mapping import *
+from autotape._compiler.control_ops.packing import *
 from autotape._compiler.control_ops.scans import *
 from autotape._compiler.control_ops.shared import *
 from autotape._compiler.control_ops.whiles import *

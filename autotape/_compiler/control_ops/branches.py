@@ -1,22 +1,22 @@
 """The `cond` op."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.flags import settled
-from autotape._compiler.control_ops.lists import filled, inexact, present, spread
+from autotape._compiler.control_ops.lists import inexact, pick, spread
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
+from autotape._compiler.control_ops.packing import Packing, Terms, hazards_in
 from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
 from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import Flat, stage
 from autotape._core import Op, Spec
 from autotape._core.execute import execute
-from autotape._core.types import Array, Arrays, Flags, Result, Tangents
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Result, Tangents
 from autotape._ops import primitives as ops
-from autotape._ops.cotangents import Masked
 from autotape._ops.families import general
 from autotape._ops.parameters import takes
 
@@ -40,46 +40,40 @@ def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> 
 
 
 def _derivatives(
-    predicate: Array,
-    rule: Callable[[Graph], Arrays],
-    flags: Flags,
-    likes: Arrays,
-    true: Graph,
-    false: Graph,
-) -> Iterable[tuple[Array, bool, bool]]:
-    """Each derivative that `rule` gives for the branch taken, and whether either branch has it."""
+    predicate: Array, rule: Callable[[Graph], Terms], likes: Arrays, true: Graph, false: Graph
+) -> list[Cotangent]:
+    """What `rule` gives for the branch taken."""
+    roomy, needed = Packing([None] * len(likes)), Packing([None] * len(likes))
+    roomy.values[:] = roomy.masks[:] = inexact(likes)  # pruning drops what is not needed
     found = []
 
     def run(graph: Graph) -> list[Array]:
-        terms = rule(graph)
-        found.append(present(terms))
-        return filled(flags, terms, likes)
+        found.append(terms := rule(graph))
+        return roomy.pack(terms, likes)
 
-    return zip(spread(flags, branch(predicate, lambda: run(true), lambda: run(false))), *found)
+    results = roomy.unpack(branch(predicate, lambda: run(true), lambda: run(false)))
+    for terms in found * 2:  # a value in the second branch needs a mask for the first
+        needed.include(terms, 0)
+    flags = zip(results, needed.values, needed.masks)
+    return [x if has_mask else x.value if has_value else None for x, has_value, has_mask in flags]
 
 
 def _cond_vjp(
-    g: Any, wanted: Flags, out: Any, predicate: Array, *xs: Array, **graphs: Graph
+    g: Any, wanted: Flags, out: Any, predicate: Array, *xs: Array, hazards: int, **graphs: Graph
 ) -> Any:
-    def pulled(graph: Graph) -> list[Array]:
-        return pull_back(graph.replay, xs, wanted[1:], g)
+    def pulled(graph: Graph) -> Terms:
+        return pick(wanted[1:], pull_back(graph.replay, xs, wanted[1:], g, hazards))
 
-    def cotangent(term: Array, if_true: bool, if_false: bool) -> Result:
-        if if_true == if_false:
-            return term if if_true else None
-        return Masked(term, predicate if if_true else ops.logical_not(predicate))
-
-    return None, *[cotangent(*x) for x in _derivatives(predicate, pulled, wanted[1:], xs, **graphs)]
+    return spread(wanted, _derivatives(predicate, pulled, pick(wanted[1:], xs), **graphs))
 
 
 def _cond_jvp(
-    tangents: Tangents, out: Any, predicate: Array, *xs: Array, **graphs: Graph
+    tangents: Tangents, out: Any, predicate: Array, *xs: Array, hazards: int, **graphs: Graph
 ) -> Result:
-    def pushed(graph: Graph) -> list[Array]:
-        return push_tangents(graph.replay, xs, tangents[1:])[1]
+    def pushed(graph: Graph) -> Terms:
+        return push_tangents(graph.replay, xs, tangents[1:], hazards)[1]
 
-    found = _derivatives(predicate, pushed, inexact(out), out, **graphs)
-    return tuple([term if if_true or if_false else None for term, if_true, if_false in found])
+    return tuple(_derivatives(predicate, pushed, out, **graphs))
 
 
 def _cond_batch(
@@ -117,4 +111,5 @@ cond = general(
     vjp=_cond_vjp,
     batch=_cond_batch,
     takes_masks=True,
+    hazards=hazards_in,
 )

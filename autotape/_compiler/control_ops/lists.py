@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from autotape._core.types import Array, Arrays, Flags
-from autotape._ops.linear import zeros
 
 
 def split(values: Sequence[object], *counts: int) -> list[list[Array]]:
@@ -27,7 +26,3 @@ def spread(flags: Flags, values: Sequence[object]) -> list[Array]:
     """The inverse of `pick`, with `None` in the gaps."""
     remaining = iter(values)
     return [next(remaining) if flag else None for flag in flags]
-
-
-def filled(flags: Flags, values: Arrays, likes: Arrays) -> list[Array]:
-    return [zeros(like) if x is None else x for x, like in pick(flags, [*zip(values, likes)])]

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.transforms import pull_back, push_tangents
-from autotape._compiler.control_ops.flags import Guesses, settled
-from autotape._compiler.control_ops.lists import filled, inexact, pick, present, split, spread
+from autotape._compiler.control_ops.flags import settled
+from autotape._compiler.control_ops.lists import inexact, pick, split
 from autotape._compiler.control_ops.mapping import Mapping
+from autotape._compiler.control_ops.packing import Packing, hazards_in
 from autotape._compiler.control_ops.shared import check_alike, check_inputs
 from autotape._compiler.graph import GRAPH, Graph
 from autotape._compiler.staging import stage
@@ -90,54 +91,68 @@ def _dependent_carry(body: Graph, wanted: Flags, carried: int) -> list[bool]:
         found.update(reached)
 
 
-def _scan_vjp(g: Any, wanted: Flags, out: Any, *operands: Array, body: Graph, **p: Any) -> Result:
+def _scan_vjp(
+    g: Any, wanted: Flags, out: Any, *operands: Array, body: Graph, hazards: int, **p: Any
+) -> Result:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
-    _, want_xs, want_constants = split(wanted, count, len(xs))
-    g_carry, g_ys = split(g, count)
-    sought = _dependent_carry(body, wanted, count) + want_xs + want_constants
-    flows = Guesses(i < count and want and g[i] is not None for i, want in enumerate(sought))
+    sought = _dependent_carry(body, wanted, count) + list(wanted[count:])
+    g_last, g_ys = split(g, count)
+    g_last = [x if want else None for x, want in zip(g_last, sought)]
+    carried, given = Packing(g_last, hazards), Packing(g_ys)
+    stacked = Packing([None] * len(xs), hazards)
+    summed = Packing([want or None for want in sought[count + len(xs) :]], hazards)
+    reached = Packing([None] * len(constants))
 
     def backward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
-        g_carry, sums = split(state, sum(flows[:count]))
+        g_carry, sums = split(state, carried.size)
         carry, x, g_y = split(rows, count, len(xs))
-        gs = spread(flows[:count] + present(g_ys), g_carry + g_y)
-        found = pull_back(body.replay, carry + x + constants, sought, gs)
-        flows.include(present(found), count)
-        found = filled(flows[:count] + sought[count:], found, carry + x + constants)
-        g_carry, g_x, terms = split(found, len(g_carry), sum(want_xs))
-        return g_carry + [total + term for total, term in zip(sums, terms)], g_x
+        gs = carried.unpack(g_carry) + given.unpack(g_y)
+        found = pull_back(body.replay, carry + x + constants, sought, gs, hazards)
+        g_carry, g_x, terms = split(found, count, len(xs))
+        stacked.include(g_x, 0)
+        reached.include(terms, 0)
+        carried.include(g_carry)
+        summed.include(terms)
+        sums = [total + term for total, term in zip(sums, summed.pack(terms, constants))]
+        return carried.pack(g_carry, carry) + sums, stacked.pack(g_x, x)
 
     def attempt() -> Result:
-        sums = [ops.zeros(x) for x in pick(want_constants, constants)]
-        start = filled(flows[:count], g_carry, carry) + sums
-        rows = [*out[len(out) - count :], *xs, *pick(present(g_ys), g_ys)]
+        carried.include(g_last, 0)
+        start = carried.pack(g_last, carry) + summed.pack([None] * len(constants), constants)
+        rows = [*out[len(out) - count :], *xs, *given.pack(g_ys)]
         return loop(backward, start, rows, p["length"], not p["reverse"])
 
     state, g_xs = settled(attempt)
-    g_start, sums = split(state, sum(flows[:count]))
-    found = spread(flows[:count] + sought[count:], g_start + g_xs + sums)
-    return [term if want and flow else None for term, want, flow in zip(found, wanted, flows)]
+    g_start, sums = split(state, carried.size)
+    totals = [x if flag else None for x, flag in zip(summed.unpack(sums), reached.values)]
+    found = carried.unpack(g_start) + stacked.unpack(g_xs) + totals
+    return [term if want else None for term, want in zip(found, wanted)]
 
 
-def _scan_jvp(tangents: Tangents, out: Any, *operands: Array, body: Graph, **p: Any) -> Result:
+def _scan_jvp(
+    tangents: Tangents, out: Any, *operands: Array, body: Graph, hazards: int, **p: Any
+) -> Result:
     carry, xs, constants = split(operands, count := p["carried"], p["scanned"])
-    t_carry, t_xs, t_constants = split(tangents, count, len(xs))
-    flows = Guesses(present(t_carry) + [False] * (len(out) - count))
+    t_start, t_xs, t_constants = split(tangents, count, len(xs))
+    carried, given = Packing(t_start, hazards), Packing(t_xs)
+    stacked = Packing([None] * (len(out) - count))
 
     def forward(state: list[Array], rows: list[Array]) -> tuple[Arrays, Arrays]:
         (carry, t_carry), (x, t_x) = split(state, count), split(rows, len(xs))
-        given = spread(flows[:count] + present(t_xs), t_carry + t_x) + t_constants
-        outputs, pushed = push_tangents(body.replay, carry + x + constants, given)
-        flows.include(present(pushed), count)
-        t_carry, t_ys = split(filled(flows, pushed, outputs), len(t_carry))
-        return outputs[:count] + t_carry, t_ys
+        ts = carried.unpack(t_carry) + given.unpack(t_x) + t_constants
+        outputs, pushed = push_tangents(body.replay, carry + x + constants, ts, hazards)
+        (carry, ys), (t_carry, t_ys) = split(outputs, count), split(pushed, count)
+        stacked.include(t_ys, 0)
+        carried.include(t_carry)
+        return carry + carried.pack(t_carry, carry), stacked.pack(t_ys, ys)
 
     def attempt() -> Result:
-        start, rows = carry + filled(flows, t_carry, carry), xs + pick(present(t_xs), t_xs)
+        carried.include(t_start, 0)
+        start, rows = carry + carried.pack(t_start, carry), xs + given.pack(t_xs)
         return loop(forward, start, rows, p["length"], p["reverse"])
 
     state, t_ys = settled(attempt)
-    return tuple(spread(flows, state[count:] + t_ys))
+    return *carried.unpack(state[count:]), *stacked.unpack(t_ys)
 
 
 def _scan_batch(op: Op, mapped: Any, *operands: Array, body: Graph, **p: Any) -> Result:
@@ -172,4 +187,6 @@ scan = general(
     jvp=_scan_jvp,
     vjp=_scan_vjp,
     batch=_scan_batch,
+    takes_masks=True,
+    hazards=hazards_in,
 )

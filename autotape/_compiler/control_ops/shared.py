@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from autotape._autodiff.transforms import pull_back, push_tangents
-from autotape._compiler.control_ops.lists import filled, inexact
+from autotape._compiler.control_ops.lists import inexact, pick
 from autotape._compiler.graph import Graph, Value
 from autotape._core import ShapeError, Spec
 from autotape._core.shapes import same_shape
 from autotape._core.types import Array, Arrays, Flags
+from autotape._ops.elementwise import unmasked
+from autotape._ops.linear import zeros
 
 
 def check_alike(got: Arrays, expected: Arrays, what: str) -> None:
@@ -27,12 +29,16 @@ def check_inputs(graph: Graph, specs: Sequence[Spec]) -> None:
     check_alike(specs, graph.inputs, "the operands must match the inputs of the called graph")
 
 
+def _filled(flags: Flags, terms: Arrays, likes: Arrays) -> list[Array]:
+    return [zeros(y) if x is None else unmasked(x) for x, y in pick(flags, [*zip(terms, likes)])]
+
+
 def pull_through(graph: Graph, operands: Arrays, wanted: Flags, gs: Arrays) -> list[Array]:
-    return filled(wanted, pull_back(graph.replay, operands, wanted, gs), operands)
+    return _filled(wanted, pull_back(graph.replay, operands, wanted, gs), operands)
 
 
 def push_through(
     graph: Graph, operands: Arrays, tangents: Arrays
 ) -> tuple[list[Array], list[Array]]:
-    outputs, pushed = push_tangents(graph.replay, operands, tangents)
-    return outputs, filled(inexact(outputs), pushed, outputs)
+    outputs, pushed = push_tangents(graph.replay, operands, tangents, 0)
+    return outputs, _filled(inexact(outputs), pushed, outputs)

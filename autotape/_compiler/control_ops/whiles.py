@@ -1,6 +1,7 @@
 """The `while_loop` op, and `with_length`, which its gradient needs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from autotape._autodiff.batching import map_flat
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.branches import branch
-from autotape._compiler.control_ops.flags import Guesses, settled
-from autotape._compiler.control_ops.lists import filled, pick, present, split, spread
+from autotape._compiler.control_ops.flags import settled
+from autotape._compiler.control_ops.lists import split
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
+from autotape._compiler.control_ops.packing import Packing, hazards_in
 from autotape._compiler.control_ops.scans import loop
 from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
 from autotape._compiler.dimensions import Dim, specialise
@@ -64,27 +66,43 @@ def _has_counter(*specs: Spec, test: Graph, body: Graph, counter: int) -> bool:
 
 
 def _while_jvp(
-    tangents: Tangents, out: Result, *operands: Array, test: Graph, body: Graph, counter: int
+    tangents: Tangents,
+    out: Result,
+    *operands: Array,
+    test: Graph,
+    body: Graph,
+    hazards: int,
+    **_: int,
 ) -> Result:
     carry, constants = split(operands, count := len(out))
-    t_carry, t_constants = split(tangents, count)
-    flows = Guesses(present(t_carry))
+    t_start, t_constants = split(tangents, count)
+    carried = Packing(t_start, hazards)
 
     def goes_on(*state: Array) -> Array:
         return test.replay(*state[:count], *constants)[0]
 
     def forward(*state: Array) -> list[Array]:
-        given = spread(flows, state[count:]) + t_constants
-        outputs, pushed = push_tangents(body.replay, [*state[:count], *constants], given)
-        flows.include(present(pushed), count)
-        return outputs + filled(flows, pushed, outputs)
+        given = carried.unpack(state[count:]) + t_constants
+        outputs, pushed = push_tangents(body.replay, [*state[:count], *constants], given, hazards)
+        carried.include(pushed)
+        return outputs + carried.pack(pushed, outputs)
 
-    state = settled(lambda: repeat(goes_on, forward, carry + filled(flows, t_carry, carry)))
-    return tuple(spread(flows, state[count:]))
+    def attempt() -> list[Array]:
+        carried.include(t_start, 0)
+        return repeat(goes_on, forward, carry + carried.pack(t_start, carry))
+
+    return tuple(carried.unpack(settled(attempt)[count:]))
 
 
 def _while_vjp(
-    g: Any, wanted: Flags, out: Any, *operands: Array, test: Graph, body: Graph, counter: int
+    g: Any,
+    wanted: Flags,
+    out: Any,
+    *operands: Array,
+    body: Graph,
+    counter: int,
+    hazards: int,
+    **_: Graph,
 ) -> Result:
     """The loop has ended, so it equals a scan of that length, whose stacks die with this op."""
     count, length = out[counter], Dim(None, [])
@@ -99,7 +117,7 @@ def _while_vjp(
 
         return loop(step, carry, [], length)[0]
 
-    return _with_length(count, length, lambda: pull_back(as_scan, operands, wanted, g))
+    return _with_length(count, length, lambda: pull_back(as_scan, operands, wanted, g, hazards))
 
 
 def _while_batch(
@@ -135,6 +153,8 @@ while_loop = general(
     jvp=_while_jvp,
     vjp=_while_vjp,
     batch=_while_batch,
+    takes_masks=True,
+    hazards=hazards_in,
 )
 
 
@@ -142,17 +162,16 @@ while_loop = general(
 
 
 def _with_length(count: Array, length: Dim, function: Flat) -> list[Array]:
-    """`function` may return `None` among its results."""
-    found = []
+    """`function` may return derivatives: `None` or `Masked` ones among them."""
+    packings = []
 
     def compact() -> list[Array]:
-        results = function()
-        found.extend(present(results))
-        return pick(found, results)
+        packings.append(Packing(results := function()))
+        return packings[-1].pack(results)
 
     staged = stage([compact], [])
     params = {"body": staged.graphs[0], "length": Binding(length)}
-    return spread(found, execute(with_length, (count, *staged.constants), params))
+    return packings[-1].unpack(execute(with_length, (count, *staged.constants), params))
 
 
 class Binding:
@@ -176,17 +195,30 @@ def _keeps_length_inside(*specs: Spec, body: Graph, length: Binding) -> bool:
 
 
 def _length_vjp(
-    g: Cotangent, wanted: Flags, out: Result, count: Array, *xs: Array, body: Graph, length: Binding
+    g: Cotangent,
+    wanted: Flags,
+    out: Result,
+    count: Array,
+    *xs: Array,
+    body: Graph,
+    length: Binding,
+    hazards: int,
 ) -> Result:
-    return None, *_with_length(count, length.dim, lambda: pull_back(body.replay, xs, wanted[1:], g))
+    pulled = partial(pull_back, body.replay, xs, wanted[1:], g, hazards)
+    return None, *_with_length(count, length.dim, pulled)
 
 
 def _length_jvp(
-    tangents: Tangents, out: Result, count: Array, *xs: Array, body: Graph, length: Binding
+    tangents: Tangents,
+    out: Result,
+    count: Array,
+    *xs: Array,
+    body: Graph,
+    length: Binding,
+    hazards: int,
 ) -> Result:
-    return tuple(
-        _with_length(count, length.dim, lambda: push_tangents(body.replay, xs, tangents[1:])[1])
-    )
+    pushed = partial(push_tangents, body.replay, xs, tangents[1:], hazards)
+    return tuple(_with_length(count, length.dim, lambda: pushed()[1]))
 
 
 def _length_batch(
@@ -208,4 +240,6 @@ with_length: Op = general(
     jvp=_length_jvp,
     vjp=_length_vjp,
     batch=_length_batch,
+    takes_masks=True,
+    hazards=hazards_in,
 )

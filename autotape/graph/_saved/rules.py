@@ -72,7 +72,7 @@ def traced_rule(node: Node, order: int) -> SavedRule:
             return blank
         try:
             flat = _flat(node.params["rule"], blank, count)
-            return blank._replace(graph=trace_flat(flat, blank.signature(outs, inputs)[0])[0])
+            return blank._replace(graph=trace_flat(flat, blank.signature(outs, inputs)[0]))
         except NoRuleError as error:  # it does not cover what it captured
             refusal = str(error)
             return None

@@ -61,7 +61,7 @@ def runner(function: Any) -> Flat:
 def derived(source: Callee, function: Flat, specs: Sequence[object]) -> Callee:
     """`function`, which calls `source`, in the same form."""
     if isinstance(source, Graph):
-        return trace_flat(function, specs)[0]
+        return trace_flat(function, specs)
     source.check()
     return Untraced(function, lambda: None)
 
