@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotape import numpy as _mirror
-from autotape._core.types import Array, ArrayLike
+from autotape._core.types import Array, ArrayLike, is_a
 from autotape.numpy._conversion import tensor
 from autotape.numpy._methods import method
 from autotape.numpy._namespace import map_results
@@ -22,7 +22,7 @@ __array_api_version__ = np.__array_api_version__
 
 
 def _as_tensor(x: ArrayLike) -> Any:
-    is_numeric = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
+    is_numeric = is_a(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
     return tensor(x) if is_numeric else x
 
 

@@ -47,6 +47,19 @@ def test_only_the_core_touches_the_fields_of_a_tensor():
     assert {name: fields for name, fields in found.items() if fields} == {}
 
 
+def credulous_type_tests(tree):
+    """A followed tensor passes `isinstance` for NumPy's types, so our own code uses `is_a`."""
+    calls = [x for x in ast.walk(tree) if isinstance(x, ast.Call)]
+    kinds = [ast.unparse(x.args[1]) for x in calls if ast.unparse(x.func) == "isinstance"]
+    plain = r"np\.(ndarray|generic|number|inexact|integer|floating|bool)|\b(float|complex)\b"
+    return [x for x in kinds if re.search(plain, x) and "Tensor" not in x]
+
+
+def test_no_type_test_of_ours_takes_a_tensor_for_an_array():
+    assert credulous_type_tests(ast.parse("isinstance(x, int | float)")) == ["int | float"]
+    assert {name: x for name, tree in TREES.items() if (x := credulous_type_tests(tree))} == {}
+
+
 def strings(nodes):
     return [x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)]
 

@@ -1,6 +1,5 @@
 """`vmap`: one example's code, run on a whole batch by each op's batching rule."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
+from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
 from autotape._core.context import Interpreter
 from autotape._core.execute import shape_error
@@ -18,7 +18,18 @@ from autotape._core.op import outputs_of
 from autotape._core.reading import snapshot
 from autotape._core.shapes import is_known, spec_of
 from autotape._core.tensor import data_of, wrap
-from autotape._core.types import Array, Arrays, DType, Flags, Func, Nest, Params, Result, Shape
+from autotape._core.types import (
+    Array,
+    Arrays,
+    DType,
+    Flags,
+    Func,
+    Nest,
+    Params,
+    Result,
+    Shape,
+    is_a,
+)
 from autotape._core.views import layout
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import as_tensor
@@ -107,7 +118,7 @@ def standard_basis(shape: Shape, dtype: DType) -> tuple[int, Callable[[Array], A
 
 def _axes_for(axes: object, nest: Nest, what: str) -> list[int | None]:
     """An axis for each leaf of `nest`, from a prefix of it."""
-    if axes is None or isinstance(axes, int | np.integer):
+    if axes is None or is_a(axes, int | np.integer):
         return [None if axes is None else int(axes)] * len(nests.flatten(nest)[0])
     children, structure = nests.flatten_until(axes, lambda x: x is not axes)
     if structure.is_leaf():
@@ -125,6 +136,7 @@ def _checked_axis(axis: int, ndim: int, what: str) -> int:
     return axis
 
 
+@transform
 def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Func:
     """`fun` applied to each example of a batch, with one op for all of them.
 
@@ -139,7 +151,6 @@ def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | No
     if chunk_size is not None and chunk_size < 1:
         raise ArgumentError(f"chunk_size must be at least 1, not {chunk_size}")
 
-    @functools.wraps(fun)
     def mapped(*args: object, **kwargs: object) -> Nest:
         leaves, structure = nests.flatten((args, kwargs))
         axes = _axes_for(in_axes, args, "in_axes") + _axes_for(0, kwargs, "in_axes")

@@ -13,7 +13,7 @@ from autotape._core.layouts import imitate
 from autotape._core.links import TapeTensor
 from autotape._core.reading import snapshot
 from autotape._core.tensor import data_of, node_if_any, wrap
-from autotape._core.types import Data, Nest
+from autotape._core.types import Data, Nest, is_a
 from autotape._core.views import layout, owns_buffer, view_of
 from autotape._ops.structure import identity
 from autotape.numpy._conversion import as_mutable, constant, tensor
@@ -32,7 +32,7 @@ def fresh(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         copy = execute(identity, (x,))
         return copy if view_of(x) is None or not x.ndim else imitate(copy, layout(x))
-    if isinstance(x, np.generic | int | float | complex):
+    if is_a(x, np.generic | int | float | complex):
         return constant(np.array(x))
     copy = as_mutable(tensor(x))
     return imitate(copy, x) if type(x) is np.ndarray and not x.flags.forc else copy

@@ -11,7 +11,7 @@ import numpy as np
 from autotape._autodiff.hazards import nonzero
 from autotape._core import Op, Spec
 from autotape._core.shapes import same_shape, shape_of
-from autotape._core.types import Array, Cotangent, Shaped
+from autotape._core.types import Array, Cotangent, Shaped, is_a
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.elementwise import unmasked
@@ -43,7 +43,7 @@ def pull_back_masked(
             x if x is None else Masked(unmasked(x), _as_flags(used), True, g.is_soft)
             for x, used in pairs
         ]
-    if isinstance(g.mask, np.ndarray | np.generic) and g.mask.all():
+    if is_a(g.mask, np.ndarray | np.generic) and g.mask.all():
         return vjp(g.value)
     is_zeroed = g.is_zeroed and op.saves(wanted) == (0, False)
     return [x if x is None else narrowed(x, g.mask, is_zeroed, g.is_soft) for x in vjp(g.value)]

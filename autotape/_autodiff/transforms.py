@@ -21,6 +21,7 @@ from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
+from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
@@ -28,7 +29,7 @@ from autotape._core.hooks import on_device_of
 from autotape._core.reading import snapshot
 from autotape._core.shapes import spec_of
 from autotape._core.tensor import node_if_any, node_of
-from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents
+from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents, is_a
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
 from autotape.numpy._conversion import tensor
@@ -48,7 +49,7 @@ def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Fun
             f"cannot differentiate a {type(fun).__name__}, only a function: write at.grad(f)(x), "
             "not at.grad(f(x))"
         )
-    if isinstance(argnums, float) or getattr(argnums, "ndim", 0) > 0:
+    if is_a(argnums, float) or getattr(argnums, "ndim", 0) > 0:
         raise ArgumentError(
             "argnums must be a position or a tuple of them: write at.grad(f)(x), not at.grad(f, x)"
         )
@@ -90,7 +91,7 @@ def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Struc
 
 
 def _private(x: object) -> Nest:
-    return snapshot(x) if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x
+    return snapshot(x) if isinstance(x, Tensor) else x.copy() if is_a(x, np.ndarray) else x
 
 
 def _delivered(results: list[Any], arguments: object) -> Any:
@@ -101,7 +102,7 @@ def _delivered(results: list[Any], arguments: object) -> Any:
 
 
 def _is_list_of_floats(nest: Nest) -> bool:
-    return type(nest) is list and all(isinstance(x, float) for x in nest)
+    return type(nest) is list and all(is_a(x, float) for x in nest)
 
 
 class Pullback:
@@ -178,6 +179,7 @@ def pull_back(
     return [next(found) if want else None for want in wanted]
 
 
+@transform
 def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """A function that returns `(value, gradient)` of the real scalar `fun`.
 
@@ -185,7 +187,6 @@ def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Fu
     `fun` returns `(value, aux)` and the result is `((value, aux), gradient)`.
     """
 
-    @functools.wraps(fun)
     def evaluate(*args: object, **kwargs: object) -> Nest:
         call = Pullback(*_partially(fun, argnums, args, kwargs), "grad", has_aux)
         if not call.outputs:
@@ -211,6 +212,7 @@ def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Fu
     return evaluate
 
 
+@transform
 def grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """The gradient of the real scalar `fun`, as a function; with `has_aux`, `(gradient, aux)`.
 
@@ -219,7 +221,6 @@ def grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """
     both = value_and_grad(fun, argnums, has_aux)
 
-    @functools.wraps(fun)
     def gradient(*args: object, **kwargs: object) -> Nest:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result
@@ -315,6 +316,7 @@ def _basis(likes: Sequence[Any]) -> tuple[Tensor, Callable[[Array], list[Array]]
     return tensor(np.arange(edges[-1])), vector, [slice(*e) for e in itertools.pairwise(edges)]
 
 
+@transform
 def jacrev(
     fun: Func, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
 ) -> Func:
@@ -323,7 +325,6 @@ def jacrev(
     `chunk_size` bounds memory by computing that many rows at a time.
     """
 
-    @functools.wraps(fun)
     def jacobian(*args: object, **kwargs: object) -> Nest:
         call = Pullback(*_partially(fun, argnums, args, kwargs), "jacrev", has_aux, True)
         reject_complex(call.outputs, "the results of jacrev's function", "at.jacfwd or at.vjp")
@@ -344,6 +345,7 @@ def jacrev(
     return jacobian
 
 
+@transform
 def jacfwd(
     fun: Func, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
 ) -> Func:
@@ -352,7 +354,6 @@ def jacfwd(
     `chunk_size` bounds memory by computing that many columns at a time, with a call for each chunk.
     """
 
-    @functools.wraps(fun)
     def jacobian(*args: object, **kwargs: object) -> Nest:
         of_one_nest, nest = _partially(fun, argnums, args, kwargs)
         leaves, in_structure = nests.flatten(nest)

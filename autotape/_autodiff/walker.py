@@ -18,6 +18,7 @@ from autotape._autodiff.names import READ, Names, names_in
 from autotape._autodiff.places import CELL, GLOBAL, OWN, PART, SLOT, VIEW, Place, item_route
 from autotape._core import Tensor
 from autotape._core.library import is_library_class, is_library_file, is_library_module
+from autotape._core.types import is_a
 
 ATOMS = (bool, int, float, complex, str, bytes, range, np.generic, type(None))
 
@@ -36,11 +37,6 @@ _PARTS: dict[type, tuple[str, ...]] = {
 # Python calls special methods unnamed, but these only to make an object, or to show or end one.
 CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _UNCALLED = frozenset("__repr__ __str__ __del__ __getstate__ __reduce__ __annotate_func__".split())
-
-
-def is_a(x: object, kinds: Any) -> bool:
-    """`isinstance`, deaf to what an object says of itself."""
-    return issubclass(type(x), kinds)
 
 
 def has_dict(x: object) -> bool:

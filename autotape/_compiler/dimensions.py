@@ -14,7 +14,7 @@ from autotape._core import Spec, StateError
 from autotape._core.execute import execute
 from autotape._core.op import declare
 from autotape._core.shapes import UnknownDimension
-from autotape._core.types import Array, DTypeLike
+from autotape._core.types import Array, DTypeLike, is_a
 from autotape._ops import primitives as ops
 from autotape._ops.parameters import WHOLE, takes
 
@@ -95,9 +95,7 @@ class Dim(UnknownDimension):
 
     def _apply(self, name: str, *operands: Any) -> Any:
         if not all(map(_is_size, operands)):
-            if not all(
-                isinstance(x, Dim | float | complex | np.ndarray | np.generic) for x in operands
-            ):
+            if not all(is_a(x, Dim | float | complex | np.ndarray | np.generic) for x in operands):
                 return NotImplemented
             return _FUNCTIONS[name](*map(_operand, operands))
         operands = tuple(x if isinstance(x, Dim) else int(x) for x in operands)
@@ -172,7 +170,7 @@ def _needs_count() -> StateError:
 
 def _is_size(x: object) -> bool:
     # A NumPy integer reaches `__array_ufunc__` as a 0-d array when it is compared.
-    return isinstance(x, Dim | int | np.integer) or (
+    return is_a(x, Dim | int | np.integer) or (
         type(x) is np.ndarray and not x.ndim and x.dtype.kind in "iu"
     )
 

@@ -10,6 +10,7 @@ from autotape._compiler.graph import Graph, Node, Value
 from autotape._core import ArgumentError, MissingExtraError, require
 from autotape._core.hooks import hooks
 from autotape._core.tensor import node_of
+from autotape._core.types import is_a
 
 _INLINE_LIMIT = 500  # nodes; Graphviz takes minutes to lay out many more, and nobody can read them
 
@@ -44,7 +45,7 @@ def _param(x: object, library: dict[Graph, str]) -> str:
         return ":".join(parts).removesuffix(":")
     if x is ...:
         return "..."
-    if isinstance(x, np.dtype | np.generic):
+    if is_a(x, np.dtype | np.generic):
         return str(x)
     if type(x) is str:
         return repr(x)

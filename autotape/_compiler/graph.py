@@ -13,7 +13,7 @@ from autotape._core.execute import execute
 from autotape._core.hooks import hooks
 from autotape._core.op import outputs_of
 from autotape._core.shapes import UnknownDimension
-from autotape._core.types import Array, Arrays, Data, DType, Params, Result, Shape
+from autotape._core.types import Array, Arrays, Data, DType, Params, Result, Shape, is_a
 from autotape._ops.parameters import of
 
 
@@ -173,7 +173,7 @@ def frozen(params: object) -> Any:
         return slice, frozen((params.start, params.stop, params.step))
     if isinstance(params, UnknownDimension):
         return UnknownDimension, id(params)
-    if isinstance(params, np.ndarray):
+    if is_a(params, np.ndarray):
         return params.dtype, params.shape, params.tobytes()
     return type(params), params
 

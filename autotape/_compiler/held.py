@@ -16,6 +16,7 @@ class Held(Foreign):
     """
 
     __slots__ = ("dtype", "original", "shape", "weak")
+    stands_in = True
 
     def __init__(self, original: Data) -> None:
         self.original, self.weak = original, type(original) in (int, float, complex)

@@ -23,6 +23,7 @@ class Scope:
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
     open = False
+    _contexts: weakref.WeakSet[Context] | None = None  # those that hold it, if it is no recorder
     # Whether code inside it asked for the memory order of foreign data, and whether it did
     # something by which an order could show in its results.
     used_order = showed_order = False
@@ -30,7 +31,7 @@ class Scope:
     def __enter__(self) -> Self:
         if self.open:
             raise StateError("this block is already open; nest a new object instead")
-        self.open = True
+        self.open, self._contexts = True, None
         set_context(current().with_scope(self))
         return self
 
@@ -38,6 +39,8 @@ class Scope:
         self.open = False
         context = current()
         set_context(Context(_omit(context.active, self), _omit(context.entered, self)))
+        for other in list(self._contexts or ()):  # a thread that began in the block may have one
+            other.rebuild(_omit(other.active, self), _omit(other.entered, self))
         # NumPy answers `array[i] = tensor` with an error of its own that hides the cure.
         if type(error) is ValueError and isinstance(error.__cause__, EscapeError):
             raise error.__cause__.with_traceback(error.__traceback__) from None
@@ -157,9 +160,20 @@ def _omit(scopes: tuple[Scope, ...], scope: Scope) -> tuple[Scope, ...]:
 
 
 class Context:
-    """An immutable stack. `entered` also holds the scopes that are hidden for the moment."""
+    """A stack of scopes. `entered` also holds those that are hidden for the moment.
+
+    It changes only to lose a scope that has ended. Recorders stay, for views that are read later.
+    """
 
     def __init__(self, active: tuple[Scope, ...], entered: tuple[Scope, ...]) -> None:
+        self.rebuild(active, entered)
+        for scope in () if self.routine else active:
+            if scope.open and not isinstance(scope, Recorder):
+                if scope._contexts is None:
+                    scope._contexts = weakref.WeakSet()
+                scope._contexts.add(self)
+
+    def rebuild(self, active: tuple[Scope, ...], entered: tuple[Scope, ...]) -> None:
         self.active = active
         self.entered = entered
         self.recorders = [scope for scope in active if isinstance(scope, Recorder)]
@@ -200,7 +214,7 @@ class Context:
         return Context(tuple(shown), self.entered)
 
 
-_context = ContextVar("autotape.context", default=Context((), ()))  # noqa: B039 (immutable)
+_context = ContextVar("autotape.context", default=Context((), ()))  # noqa: B039 (it has no scope to lose)
 current = _context.get
 set_context = _context.set
 

@@ -26,6 +26,11 @@ class Foreign:
         """Whether a transform must return it as a tensor rather than as NumPy data."""
         return self.owner is not None
 
+    @property
+    def stands_in(self) -> bool:
+        """Whether it takes the place of a plain value in the user's code."""
+        return self.owner is not None
+
     def settled(self) -> Data:
         """The data that it becomes, if it is still to be computed."""
         return self

@@ -12,7 +12,18 @@ import numpy as np
 from autotape._core.op import Op
 from autotape._core.shapes import is_one, shape_of
 from autotape._core.tensor import Tensor
-from autotape._core.types import Array, Arrays, Data, DType, NDArray, Order, Params, Rule, Shape
+from autotape._core.types import (
+    Array,
+    Arrays,
+    Data,
+    DType,
+    NDArray,
+    Order,
+    Params,
+    Rule,
+    Shape,
+    is_a,
+)
 
 C_ORDER: Order = ()
 UNKNOWN: Order = (-1,)
@@ -27,7 +38,7 @@ def _ranked(shape: Shape, strides: Shape) -> Order:
 
 
 def _order_of_data(data: Data) -> Order:
-    if not isinstance(data, np.ndarray) or data.flags.c_contiguous:
+    if not is_a(data, np.ndarray) or data.flags.c_contiguous:
         return C_ORDER
     return _ranked(data.shape, data.strides)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core.errors import ShapeError
-from autotape._core.types import Array, Axes, Data, DType, Shape
+from autotape._core.types import Array, Axes, Data, DType, Shape, is_a
 
 _INT = frozenset({int})
 
@@ -110,7 +110,7 @@ def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
 
 
 def read_only(array: Data) -> Data:
-    if isinstance(array, np.ndarray):
+    if is_a(array, np.ndarray):
         array = array.view()
         array.flags.writeable = False
     return array

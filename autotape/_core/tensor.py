@@ -29,6 +29,7 @@ class Tensor:
     _view: Any  # a `views.View`, if it is one
     _history: Any  # a `views.History`, once it has views or has been written
     _execute: ClassVar[Callable[..., Any]]  # an op asks its operands to run it, as a ufunc does
+    _apparent_class: ClassVar[Callable[[Tensor], type]]
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -62,6 +63,11 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on, so that type tests answer as for the plain value."""
+        return Tensor._apparent_class(self) if type(self) is Tensor else type(self)
 
     def _rebind(self, value: Tensor) -> None:
         self._data, self._node = value._data, value._node

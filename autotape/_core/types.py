@@ -1,7 +1,7 @@
 """The names of what passes between ops, rules and tapes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike as ArrayLike
@@ -38,3 +38,8 @@ Jvp: TypeAlias = Callable[[Tangents, Result, Arrays, Params], Result]
 
 Nest: TypeAlias = Any  # see `nests.py`; or one leaf, which may be anything
 Func: TypeAlias = Callable[..., Nest]
+
+
+def is_a(x: object, kinds: Any) -> TypeGuard[Any]:
+    """`isinstance` by the real type: a followed tensor says that it is an array or a number."""
+    return issubclass(type(x), kinds)

@@ -1,5 +1,6 @@
 """`Variable`: state that tapes watch by themselves and compiled functions update."""
 
+import threading
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ class Variable(Tensor):
     those reads. No gradient flows through an assignment. `v -= x` and `v[i] = x` assign too.
     """
 
-    __slots__ = ("name", "trainable")
+    __slots__ = ("_lock", "name", "trainable")
     _node: TapeTensor
 
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -41,6 +42,7 @@ class Variable(Tensor):
             raise ArgumentError(f"a Variable holds numbers, not values of dtype {self.dtype}")
         self._node = TapeTensor(self.shape, self.dtype)
         self._view, self._order, self._history = None, None, History()
+        self._lock = threading.RLock()  # held from the read to the assignment of an update
         self.trainable = trainable
         self.name = name
         for scope in current().active:
@@ -67,11 +69,13 @@ class Variable(Tensor):
 
     def assign_add(self, delta: object) -> Self:
         """Add `delta` to the value."""
-        return self.assign(self + delta)
+        with self._lock:
+            return self.assign(self + delta)
 
     def assign_sub(self, delta: object) -> Self:
         """Subtract `delta` from the value."""
-        return self.assign(self - delta)
+        with self._lock:
+            return self.assign(self - delta)
 
     def _label(self) -> str:
         return f"variable {self.name!r}" if self.name else "a variable"

@@ -150,6 +150,16 @@ def is_scalar(tensor: Tensor) -> bool:
     return not tensor.shape if history is None else history.lock is _VARIABLE_VIEW
 
 
+def _apparent_class(tensor: Tensor) -> type:
+    data = tensor._data
+    if (isinstance(data, Foreign) and data.stands_in) or is_followed(tensor._node):
+        return tensor.dtype.type if is_scalar(tensor) else np.ndarray
+    return Tensor
+
+
+Tensor._apparent_class = staticmethod(_apparent_class)
+
+
 def was_written(tensor: Tensor) -> bool:
     history = tensor._history if tensor._view is None else tensor._view.history
     return history is not None and history.writes > 0
@@ -210,6 +220,14 @@ def layout(x: Array) -> NDArray | None:
 
 def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     """Replace the value of `target`, and so of its aliases, by `change(target)`."""
+    if type(target) is Tensor:
+        _write(target, change)
+    else:
+        with target._lock:
+            _write(target, change)
+
+
+def _write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     history = history_of(target)
     if history.lock:
         raise WriteError(history.lock)

@@ -4,7 +4,7 @@ import numpy as np
 
 from autotape._backends import Runner
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.types import Data
+from autotape._core.types import Data, is_a
 from autotape._ops.audits import audit, may_hold_nan
 
 
@@ -50,7 +50,7 @@ def audited(run: Runner, graph: Graph, returned: int | None) -> Runner:
         results = run(*arrays)
         for i in places:
             # A result that stays on a device is not waited for.
-            if isinstance(x := results[i], np.ndarray | np.generic) and may_hold_nan(x):
+            if is_a(x := results[i], np.ndarray | np.generic) and may_hold_nan(x):
                 with np.errstate(all="ignore"):
                     _pure_audits(graph).run(*arrays)
                 break

@@ -10,9 +10,10 @@ import numpy as np
 
 from autotape._autodiff.names import READ
 from autotape._autodiff.places import CELL, GLOBAL, MISSING, OWN, PART, VIEW, Place
-from autotape._autodiff.walker import ATOMS, has_dict, is_a
+from autotape._autodiff.walker import ATOMS, has_dict
 from autotape._core import Tensor
 from autotape._core.foreign import owner_of
+from autotape._core.types import is_a
 from autotape._function.search import Search, is_flat
 
 Path = tuple[Hashable, ...]  # how a place is reached; the same from trace to trace

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.walker import ATOMS, is_a
+from autotape._autodiff.walker import ATOMS
 from autotape._compiler.graph import Graph
 from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.passes import prune
 from autotape._core import Tensor, warn
 from autotape._core.foreign import owner_of
 from autotape._core.library import is_library_class, is_library_module
-from autotape._core.types import Func
+from autotape._core.types import Func, is_a
 from autotape._function.checks import Checks, Path
 from autotape._function.draws import GENERATORS, MAKERS, Draws
 from autotape._function.search import Search, search

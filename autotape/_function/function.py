@@ -2,14 +2,13 @@
 
 import functools
 import inspect
-import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import MethodType
 from typing import Any, overload
 
 from autotape._autodiff.boundary import deliver, fresh
+from autotape._autodiff.wrappers import Wrapper
 from autotape._backends import compiler, resolve
 from autotape._compiler.pipeline import Switches, select
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
@@ -60,7 +59,7 @@ class _Traces:
         self.variants = variant, *[other for other in self.variants if other is not variant]
 
 
-class Function:
+class Function(Wrapper):
     """What `at.function` returns."""
 
     def __init__(
@@ -72,9 +71,9 @@ class Function:
     ) -> None:
         if not callable(python):
             raise ArgumentError(f"at.function takes a function, not {python!r}; name its options")
-        functools.update_wrapper(self, python, updated=())
+        super().__init__(python, Function, (backend, input_signature, passes))
         self._python, self._backend = python, resolve(backend)
-        self._passes, self._options = select(passes), (backend, input_signature, passes)
+        self._passes = select(passes)
         self._name = getattr(python, "__name__", "the function")
         if backend != "auto":
             compiler(backend)  # a missing extra is reported now
@@ -91,19 +90,6 @@ class Function:
     def backend(self) -> str:
         """The backend in use: "numpy", "native" or "xla"."""
         return self._backend
-
-    def __get__(self, instance: object, owner: object = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        """A decorated function is pickled by its name, as Python's are. No copy has any traces."""
-        name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
-            return name
-        return Function, (self._python, *self._options)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Nest:
         call = self._parse(args, kwargs)

@@ -16,9 +16,10 @@ import numpy as np
 
 from autotape._autodiff.names import APPEND, CHANGE, IMPORT, READ, Names, merge, names_in
 from autotape._autodiff.places import CELL, GLOBAL, OWN, SLOT, VIEW, Place
-from autotape._autodiff.walker import ATOMS, CONSTRUCTORS, Container, Step, Walker, has_dict, is_a
+from autotape._autodiff.walker import ATOMS, CONSTRUCTORS, Container, Step, Walker, has_dict
 from autotape._core import Tensor
 from autotape._core.library import is_installed, is_library_class
+from autotape._core.types import is_a
 from autotape._function.draws import GENERATORS
 
 PACKAGE_LIMIT = 500  # functions of one installed package; a plotting library has thousands

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
 from autotape._core.tensor import data_of
-from autotape._core.types import DType
+from autotape._core.types import DType, is_a
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
 
@@ -16,7 +16,7 @@ _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
 def is_traced(x: object) -> bool:
     if type(x) is Tensor or type(x) is float:
         return True
-    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
+    return is_a(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
 def flatten(arguments: object) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
@@ -41,7 +41,7 @@ def leaf_key(x: Any) -> Any:
         return float
     if kind.__hash__ is object.__hash__:
         return id(x)
-    if (kind is np.ndarray or isinstance(x, np.ndarray | np.generic)) and x.dtype.kind in "biufc":
+    if (kind is np.ndarray or is_a(x, np.ndarray | np.generic)) and x.dtype.kind in "biufc":
         return x.shape, x.dtype
     try:
         hash(x)

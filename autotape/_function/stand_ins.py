@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.places import MISSING, VIEW, Place, item_route
-from autotape._autodiff.walker import is_a
 from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.held import Held
 from autotape._compiler.tracing import Symbol
 from autotape._core import Tensor
 from autotape._core.reading import refreshed
 from autotape._core.tensor import data_of, wrap
+from autotape._core.types import is_a
 from autotape._core.views import as_array
 from autotape._function.search import Search, search
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import FunctionType, ModuleType
@@ -29,7 +28,8 @@ from autotape._core.orders import order_of, set_order
 from autotape._core.reading import read, refreshed
 from autotape._core.shapes import spec_of
 from autotape._core.tensor import data_of, node_if_any, set_data, wrap
-from autotape._core.types import Array, Arrays, Func, Nest
+from autotape._core.types import Array, Arrays, Func, Nest, is_a
+from autotape._core.updates import Locks, to_completion
 from autotape._core.views import as_array, is_scalar, update, write
 from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
@@ -47,9 +47,7 @@ _ARGUMENT_LOCK = (
 
 def locked(handle: Tensor, original: object) -> Tensor:
     """`handle` as the argument of a compiled function. On a scalar, `+=` is no write."""
-    if isinstance(original, np.ndarray) or (
-        isinstance(original, Tensor) and not is_scalar(original)
-    ):
+    if is_a(original, np.ndarray) or (isinstance(original, Tensor) and not is_scalar(original)):
         as_array(handle, _ARGUMENT_LOCK)
     return handle
 
@@ -148,10 +146,7 @@ class Variant:
             index = patch.params["index"] if patch else None
             self.assignments.append(Assignment(variable, slice(start, len(outputs)), index))
         self._writes_parts = any(index is not None for _, _, index in self.assignments)
-        # Held from the read to the assignment, so that no thread's update is lost. A generator's
-        # state has a lock of its own, which its other users take too.
-        self._locks = [threading.RLock()] if self.assignments else []
-        self._locks += sorted([v._lock for v in trace.assigned if hasattr(v, "_lock")], key=id)
+        self._locks = Locks(variable for variable, _, _ in self.assignments)
         self.graph: Graph = trace.graph(outputs)
         self.origins = origins.found
         return self.graph
@@ -183,22 +178,18 @@ class Variant:
 
     def run(self, leaves: Sequence[object], live: Sequence[Array]) -> Nest:
         """The function's result, or an error such as `GuardFailed` with nothing assigned."""
-        held = []
         captured: list[Array] = self.captured.copy() if self._live else self.captured
         for place, i in self._live:
             captured[place] = x if isinstance(x := live[i], Tensor) else np.asarray(x)[()]
         try:
-            for lock in self._locks:
-                lock.acquire()
-                held.append(lock)
-            return self._run(leaves, captured)
+            if not self.assignments:
+                return self._run(leaves, captured)
+            with self._locks:
+                return self._run(leaves, captured)
         except DATA_ERRORS:  # the function may catch them, and if not the traceback shows its line
             if communicates(self.graph.nodes):
                 raise
             raise NeedsPython from None
-        finally:
-            for lock in held:
-                lock.release()
 
     def _run(self, leaves: Sequence[Any], captured: list[Array]) -> Any:
         given = [leaves[i] for i in self.operands]
@@ -230,13 +221,16 @@ class Variant:
         del arrays  # so that a write to part of a variable finds its buffer unshared
         if self._writes_parts:
             self._assign(list(map(wrap, outputs)))
-        else:
-            for variable, place, _ in self.assignments:
-                set_data(variable, outputs[place.start])
+        elif self.assignments:
+            to_completion(partial(self._set_data, outputs))
         as_tensors = self.gives_tensors or Tensor in map(type, given)
         for i, x in zip(self.places, outputs):
             results[i] = wrap(x) if as_tensors else x if type(x) in RAW_TYPES else wrap(x).numpy()
         return self.structure.unflatten(results)
+
+    def _set_data(self, outputs: Arrays) -> None:
+        for variable, place, _ in self.assignments:
+            set_data(variable, outputs[place.start])
 
     def _assign(self, outputs: Sequence[Tensor]) -> None:
         for variable, place, index in self.assignments:  # all that can fail comes first
@@ -245,6 +239,9 @@ class Variant:
                     concrete(x, "Assigning to a variable")
             if index is not None and (arrays := tuple(x.numpy() for x in outputs[place][1:])):
                 np.broadcast_to(False, variable.shape[: len(arrays)])[arrays]
+        to_completion(partial(self._write, outputs))
+
+    def _write(self, outputs: Sequence[Tensor]) -> None:
         for variable, place, index in self.assignments:
             write(variable, _new_value(outputs[place], index))
 

@@ -9,7 +9,17 @@ import numpy as np
 from autotape._core import ArgumentError, Op, Spec, Tensor, warn
 from autotape._core.shapes import broadcast_shapes, dtype_of, shape_of
 from autotape._core.tensor import data_of
-from autotape._core.types import Array, Arrays, Cotangent, Data, Kernel, Params, Rule, Tangents
+from autotape._core.types import (
+    Array,
+    Arrays,
+    Cotangent,
+    Data,
+    Kernel,
+    Params,
+    Rule,
+    Tangents,
+    is_a,
+)
 from autotape._kernels import elementwise as kernels
 from autotape._ops.cotangents import Masked
 from autotape._ops.families import (
@@ -50,7 +60,7 @@ divide = _arithmetic(
     operator.truediv,
     x=lambda g, y: g / y,
     y=lambda g, out, y: -(g / y * out),
-    hazards=lambda x, y: 0 if isinstance(y, _NUMBERS) and y else POLE,
+    hazards=lambda x, y: 0 if is_a(y, _NUMBERS) and y else POLE,
     flat=lambda i, wanted, out, x, y: not_equal(out, 0) | isinf(y) if wanted == 2 else None,
 )
 negative = elementwise(np.negative, operator.neg, x=lambda g: -g, keeps_weak=True)
@@ -64,7 +74,7 @@ square = elementwise(
 
 
 def _power_base(g: Array, x: Array, y: Array) -> Array:
-    if isinstance(y, int | float):
+    if is_a(y, int | float):
         return g * (y * (power(x, y - 1) if y > 3 else x ** (y - 1))) if y else None
     y = cast(y, np.result_type(x, y))
     # x**-1 may be infinite, and is needed only for a derivative in `y` as well.
@@ -73,7 +83,7 @@ def _power_base(g: Array, x: Array, y: Array) -> Array:
 
 
 def _power_hazards(x: Array, y: Array) -> int:
-    if not isinstance(y, _NUMBERS):
+    if not is_a(y, _NUMBERS):
         return STEEP | POLE | OVERFLOW
     return POLE if y < 0 else STEEP if y % 1 else 0
 
@@ -85,7 +95,7 @@ power = elementwise(
     y=lambda g, out, x: g * out * log(cast(nonzero_or_one(x), out.dtype)),
     tuned=lambda x, y: None if shape_of(y) else kernels.power,
     hazards=_power_hazards,
-    turns=lambda x, y: x if isinstance(y, _NUMBERS) and y % 2 == 0 and y >= 0 else None,
+    turns=lambda x, y: x if is_a(y, _NUMBERS) and y % 2 == 0 and y >= 0 else None,
     keeps_weak=True,
 )
 

@@ -14,10 +14,12 @@ import numpy as np
 from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.op import declare
 from autotape._core.shapes import broadcast_shapes, shape_of
+from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Flags, Index, Params, Result, Shape, Tangents
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
 from autotape._ops.parameters import SIZE, WHOLE, each, takes
+from autotape._ops.structure import copy
 
 
 def spell_out(index: Index, ndim: int) -> Index:
@@ -69,7 +71,10 @@ def _batch_arrays(mapped: Flags, arrays: Arrays, size: Any) -> list[Array]:
 
 def _getitem_batch(op: Op, mapped: Flags, x: Array, *arrays: Array, index: Index) -> Array:
     if not arrays:
-        return getitem(x, index=(slice(None), *index))
+        part = getitem(x, index=(slice(None), *index))
+        # A small view that a tape saves would keep the whole alive, once for each write to it.
+        is_small = type(data := data_of(part)) is np.ndarray and 16 * data.size <= x.size
+        return copy(part, order="K") if is_small else part
     size = (x, *arrays)[list(mapped).index(True)].shape[0]
     rows, *aligned = _batch_arrays(mapped[1:], arrays, size)
     return getitem(x, *([rows] if mapped[0] else []), *aligned, index=())

@@ -12,7 +12,7 @@ from autotape._core.context import current
 from autotape._core.foreign import concrete
 from autotape._core.reading import read
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.types import Nest
+from autotape._core.types import Nest, is_a
 from autotape._storage import Location, read_file, write_file
 from autotape.io._format import Arrays, CheckpointError, decode, encode
 from autotape.io._naming import NUMBERS, Layout, Place, rebuild
@@ -115,7 +115,7 @@ def _mismatches(places: dict[str, Place], arrays: Arrays, partial: bool) -> Iter
 
 def _check_writable(name: str, place: Place) -> None:
     leaf = place.leaf
-    if isinstance(leaf, np.ndarray):
+    if is_a(leaf, np.ndarray):
         if not leaf.flags.writeable:
             raise ArgumentError(f"cannot restore {name!r} into a read-only array")
     elif not isinstance(leaf, Tensor):

@@ -14,7 +14,7 @@ from autotape._core.nests import map_leaves
 from autotape._core.orders import C_ORDER
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
-from autotape._core.types import Array, ArrayLike, DTypeLike
+from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
 from autotape._core.views import as_array
 from autotape._ops import primitives as ops
 from autotape.numpy._result_orders import in_order
@@ -92,7 +92,7 @@ def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     >>> at.tensor([1, 2], "float32") * 2
     Tensor([2., 4.], dtype=float32)
     """
-    if holds_tensor(x) or isinstance(x, np.ndarray):
+    if holds_tensor(x) or is_a(x, np.ndarray):
         x = operand(x)
     if isinstance(x, Tensor):
         result = ops.cast(ops.copy(x, order="K"), x.dtype if dtype is None else dtype)

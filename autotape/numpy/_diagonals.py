@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core import ShapeError, Spec
 from autotape._core.orders import C_ORDER
-from autotape._core.types import Array, ArrayLike
+from autotape._core.types import Array, ArrayLike, is_a
 from autotape._core.views import view
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
@@ -29,7 +29,7 @@ def diagonal_view(a: Array, offset: int, axis1: int, axis2: int, writable: bool)
     indices = _diagonal_indices(a.shape[axis1], a.shape[axis2], offset)
 
     def read(parent: Array) -> Array:
-        if isinstance(parent, np.ndarray):  # with its strides
+        if is_a(parent, np.ndarray):  # with its strides
             return parent.diagonal(offset, axis1, axis2)
         return ops.move_axis(ops.getitem(permute(parent, axes), *indices, index=()), 0, -1)
 

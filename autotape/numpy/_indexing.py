@@ -14,7 +14,7 @@ from autotape._core.orders import order_of, set_order
 from autotape._core.reading import snapshot
 from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
 from autotape._core.tensor import data_of, set_data
-from autotape._core.types import Array, Index
+from autotape._core.types import Array, Index, is_a
 from autotape._core.views import update, view, was_written, write
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
@@ -32,7 +32,7 @@ def _item(item: Any) -> Any:
     """A static item, or an array of integers or booleans."""
     if type(item) is slice:
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
-    if isinstance(item, np.integer):
+    if is_a(item, np.integer):
         return int(item)
     if isinstance(item, np.ndarray | Tensor):
         item = operand(item)

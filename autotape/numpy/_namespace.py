@@ -12,7 +12,7 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.hooks import FUNCTIONS
-from autotape._core.types import ArrayLike
+from autotape._core.types import ArrayLike, is_a
 from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
 from autotape.numpy._dispatch import array_ufunc, call, lookup
 
@@ -80,9 +80,7 @@ def adopt(result: object, arguments: Sequence[object]) -> Any:
     def one(x: ArrayLike) -> Any:
         if type(x) is not np.ndarray or x.dtype.kind not in "fc" or not x.dtype.isnative:
             return x
-        if any(
-            isinstance(given, np.ndarray) and np.may_share_memory(given, x) for given in arguments
-        ):
+        if any(is_a(given, np.ndarray) and np.may_share_memory(given, x) for given in arguments):
             return x
         # With a base, it may be a view of some other buffer, or be read-only.
         return as_mutable(constant(x if x.base is None else x.copy("K")))

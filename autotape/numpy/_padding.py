@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError
-from autotape._core.types import Array, ArrayLike
+from autotape._core.types import Array, ArrayLike, is_a
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_mutable
 from autotape.numpy._dispatch import implements
@@ -76,7 +76,7 @@ _MODES: dict[str, tuple[Callable[..., Array], str | None, Any]] = {
 
 def _pairs(given: Any, ndim: int) -> Any:
     """A value for each end of each axis."""
-    if given is None or isinstance(given, str | int | float):
+    if given is None or is_a(given, str | int | float):
         return [(given, given)] * ndim
     return broadcast_to(array(given), (ndim, 2))
 

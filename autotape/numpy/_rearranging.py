@@ -22,7 +22,7 @@ from autotape._core.shapes import (
     same_shape,
 )
 from autotape._core.tensor import data_of
-from autotape._core.types import Array, ArrayLike, AxisLike, Func, Shape
+from autotape._core.types import Array, ArrayLike, AxisLike, Func, Shape, is_a
 from autotape._core.views import layout, view
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
@@ -35,7 +35,7 @@ _ORDERS = {letter: letter.upper() for letter in "CFAKcfak"}
 
 def as_shape(shape: Any) -> Shape:
     is_one_number = isinstance(shape, UnknownDimension) or getattr(shape, "ndim", None) == 0
-    if isinstance(shape, float):
+    if is_a(shape, float):
         raise ArgumentError(f"a shape must be an integer or a tuple of them, not {shape}")
     dims = (shape,) if is_one_number or isinstance(shape, int) else shape
     return tuple([d if isinstance(d, UnknownDimension) else operator.index(d) for d in dims])

@@ -8,7 +8,7 @@ import numpy as np
 from autotape._core import NoRuleError, Tensor
 from autotape._core.context import current
 from autotape._core.shapes import broadcast_shapes
-from autotape._core.types import Array, ArrayLike, NDArray
+from autotape._core.types import Array, ArrayLike, NDArray, is_a
 from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, holds_tensor, operand, tensor
@@ -24,7 +24,7 @@ class _AnyArray(type):
             return super().__instancecheck__(x)
         if isinstance(x, Tensor):
             return bool(x.shape) or not is_scalar(x)
-        return isinstance(x, np.ndarray)
+        return is_a(x, np.ndarray)
 
     def __subclasscheck__(cls, other: type) -> bool:
         if cls is not ndarray:
@@ -44,7 +44,7 @@ class ndarray(NDArray, metaclass=_AnyArray):
 
 def _counted(item: slice) -> Array:
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
-    if isinstance(step, complex):
+    if is_a(step, complex):
         return linspace(start, item.stop, int(abs(step)))
     return arange(start, item.stop, step)
 
@@ -137,7 +137,7 @@ def _are_numbers(arrays: list[Array]) -> bool:
 
 def _element(x: ArrayLike) -> Any:
     """NumPy hands a vectorised function Python's numbers."""
-    return x.item() if isinstance(x, np.generic) else x
+    return x.item() if is_a(x, np.generic) else x
 
 
 r_, c_ = Concatenator(np.r_), Concatenator(np.c_)

@@ -13,6 +13,7 @@ from autotape._core.reading import read
 from autotape._core.shapes import same_shape
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, Arrays, DType
+from autotape._core.updates import Locks, to_completion
 from autotape._core.views import write
 from autotape._ops.indexing import getitem
 from autotape._ops.structure import cast
@@ -142,6 +143,11 @@ class Optimizer:
                 "the loss inside the tape's block; tape.explain(loss, variable) says what is wrong."
             )
             return
+        slots = [slot for variable in gradients for slot in self._slots_of(variable)]
+        with Locks([self.step, *gradients, *slots]):
+            self._update(gradients)
+
+    def _update(self, gradients: dict[Variable, Any]) -> None:
         rate, step = _operand(array(_checked_rate(self.learning_rate))), _operand(self.step) + 1
         rules: dict[DType, Rule] = {}
         writes = []
@@ -152,9 +158,13 @@ class Optimizer:
             targets = [variable, *self._slots_of(variable)]
             rows, values = _stepped(rules[real], targets, gradient)
             writes += [(target, rows, value) for target, value in zip(targets, values)]
-        for target, rows, value in writes:
-            _store(target, rows, value)
-        self.step.assign(step)
+
+        def store_all() -> None:
+            for target, rows, value in writes:
+                _store(target, rows, value)
+            self.step.assign(step)
+
+        to_completion(store_all)
 
     def _rule(self, rate: Array, step: Array) -> Rule:
         """The update for step number `step`, counted from 1, in the precision of `rate`."""
@@ -163,10 +173,11 @@ class Optimizer:
     def _slots_of(self, variable: Variable) -> list[Variable]:
         if variable not in self._slots:
             dtype = _working_dtype(variable)
-            self._slots[variable] = [
+            slots = [
                 Variable(np.zeros(variable.shape, dtype), trainable=False, name=name)
                 for name in self._slot_names
             ]
+            self._slots.setdefault(variable, slots)  # another thread may have got there first
         return self._slots[variable]
 
 

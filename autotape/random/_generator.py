@@ -1,7 +1,6 @@
 """The generator behind `at.random`."""
 
 import operator
-import threading
 from typing import Any
 
 import numpy as np
@@ -25,11 +24,7 @@ class _State(Variable):
     Whoever reads it and then assigns it holds its lock, so no two threads get one draw.
     """
 
-    __slots__ = ("_lock",)
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._lock = threading.RLock()
+    __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _State, super().__reduce__()[1]

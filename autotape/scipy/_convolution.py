@@ -7,7 +7,7 @@ from scipy import signal
 
 from autotape._core import ArgumentError, ShapeError
 from autotape._core.shapes import normalize_axes
-from autotape._core.types import Array, ArrayLike, AxisLike, Shape
+from autotape._core.types import Array, ArrayLike, AxisLike, Shape, is_a
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
@@ -89,7 +89,7 @@ def _convolve2d(x: Array, y: Array, mode: str, boundary: str, fillvalue: Any, la
     part, widths = _part(mode, x.shape, y.shape), [int(n) - 1 for n in y.shape]
     if late and mode == "same":  # correlate2d centres a kernel of even size on the other side
         part["starts"] = tuple((width + 1) // 2 for width in widths)
-    is_plain = boundary not in _BOUNDARIES and isinstance(fillvalue, int | float) and not fillvalue
+    is_plain = boundary not in _BOUNDARIES and is_a(fillvalue, int | float) and not fillvalue
     if mode != "valid" and not is_plain:
         fill = ops.cast(array(fillvalue), np.result_type(x.dtype, y.dtype))
         x = _extended(x, widths, boundary, fill)

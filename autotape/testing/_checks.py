@@ -13,7 +13,7 @@ import optree
 from autotape._autodiff import transforms
 from autotape._autodiff.closures import rebound
 from autotape._core import ArgumentError, AutotapeError, Tensor, nests, require
-from autotape._core.types import Func
+from autotape._core.types import Func, is_a
 
 _Function = Func
 _Arrays = list[Any]
@@ -32,7 +32,7 @@ def _plain(x: object) -> Any:
 
 
 def _is_inexact(x: object) -> bool:
-    return isinstance(x, float | complex) or getattr(getattr(x, "dtype", 0), "kind", "i") in "fc"
+    return is_a(x, float | complex) or getattr(getattr(x, "dtype", 0), "kind", "i") in "fc"
 
 
 class _Arguments:

@@ -21,7 +21,7 @@ from autotape._core import StateError, Tensor, warn
 from autotape._core.library import is_installed
 from autotape._core.reading import snapshot
 from autotape._core.shapes import read_only
-from autotape._core.types import Array
+from autotape._core.types import Array, is_a
 
 _DEPTH = 6  # of attributes and items that are looked through
 _SHORT = 256  # of a container whose items are all watched
@@ -41,7 +41,7 @@ class Surroundings(Walker):
     def frozen(self, x: object, names: Names = _NO_NAMES) -> Any:
         """`x` as it is now, for code that uses `names`."""
         freeze = partial(self.frozen, names=names)
-        if isinstance(x, np.ndarray):
+        if is_a(x, np.ndarray):
             return read_only(x.copy())
         if type(x) is tuple:
             return tuple(map(freeze, x))
@@ -92,7 +92,7 @@ class Surroundings(Walker):
         if place.route is VIEW or (use != READ and isinstance(value, (*NUMBERS, list, dict))):
             return False  # the rule's own tally, log or scratch space
         if place.identity not in self._shared and isinstance(value, NUMBERS):
-            first = value.copy() if isinstance(value, np.ndarray) else value
+            first = value.copy() if is_a(value, np.ndarray) else value
             is_named = place.key in names.attributes or place.key in names.variables
             is_named |= isinstance(place.owner, list | tuple) and len(place.owner) <= 16
             self._shared[place.identity] = place, first, is_named and not names.writes

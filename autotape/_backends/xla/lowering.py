@@ -13,7 +13,7 @@ from autotape._backends.xla.fusion import barrier, materialised, stencil_outputs
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._core import Op
 from autotape._core.op import outputs_of
-from autotape._core.types import Data, DType, Rule
+from autotape._core.types import Data, DType, Rule, is_a
 
 # The status that compiled code returns: the first thing that went wrong.
 FINE, GUARD_FAILED, ASK_NUMPY = map(np.int32, range(3))
@@ -80,7 +80,7 @@ class Emitter:
 
     def report(self, trouble: JaxArray, status: JaxArray = ASK_NUMPY) -> None:
         """Give up on the compiled result if any element of `trouble` is true."""
-        if isinstance(trouble, np.ndarray | np.generic) and not trouble.any():
+        if is_a(trouble, np.ndarray | np.generic) and not trouble.any():
             return
         self.status = lax.select((self.status == FINE) & jnp.any(trouble), status, self.status)
 

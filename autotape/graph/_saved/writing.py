@@ -9,7 +9,7 @@ from autotape._compiler.control_ops import Binding
 from autotape._compiler.dimensions import Dim
 from autotape._compiler.graph import Graph, Node
 from autotape._core import ArgumentError, Tensor, Variable, nests
-from autotape._core.types import DType, Nest
+from autotape._core.types import DType, Nest, is_a
 from autotape._function.signatures import is_traced
 from autotape.graph._functions import Traced
 from autotape.graph._saved import container
@@ -161,9 +161,9 @@ class _TraceWriter:
             return {"slot": x.position}
         if type(x) in (float, complex):
             return {"number": self.writer.array(x)}
-        if isinstance(x, np.integer | np.bool):
+        if is_a(x, np.integer | np.bool):
             return x.item()
-        if isinstance(x, np.inexact):
+        if is_a(x, np.inexact):
             return {"scalar": self.writer.array(x)}
         if isinstance(x, np.dtype):
             return {"dtype": _dtype(x)}

@@ -29,7 +29,7 @@ from autotape._core.foreign import concrete
 from autotape._core.op import ParamTest
 from autotape._core.reading import read
 from autotape._core.tensor import node_if_any
-from autotape._core.types import Array, ArrayLike, Flags, Func, Result
+from autotape._core.types import Array, ArrayLike, Flags, Func, Result, is_a
 from autotape._ops.parameters import each
 from autotape.numpy._conversion import array, holds_tensor
 
@@ -133,7 +133,7 @@ class Problem:
 
 
 def _copied(x: Any) -> Any:
-    return x.copy() if isinstance(x, np.ndarray) else x
+    return x.copy() if is_a(x, np.ndarray) else x
 
 
 def plain(x: Array) -> Any:
@@ -185,7 +185,7 @@ def as_pairs(options: Any) -> Any:
 def _is_data(x: object) -> bool:
     if type(x) is tuple:
         return all(map(_is_data, x))
-    return x is None or isinstance(x, str | int | float | np.floating)
+    return x is None or is_a(x, str | int | float | np.floating)
 
 
 def settings_among(names: str) -> ParamTest:

@@ -14,7 +14,7 @@ import scipy.special as sp
 
 from autotape._core import ArgumentError, Op
 from autotape._core.shapes import dtype_of
-from autotape._core.types import Array, Data, Rule
+from autotape._core.types import Array, Data, Rule, is_a
 from autotape._ops.elementwise import floor, imag, real, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, among, takes
@@ -83,7 +83,7 @@ _SCALED = {
 
 def _hankel_expansion(kind: str, v: Data) -> Iterator[tuple[Any, float]]:
     rate = _SCALED[getattr(sp, kind)][1]
-    if isinstance(rate, complex):
+    if is_a(rate, complex):
         coefficient = math.sqrt(2 / math.pi) * np.exp(rate * math.pi * (v / 2 + 0.25))
     else:
         coefficient = math.sqrt(math.pi / 2) / (math.pi if kind == "ive" else 1)
