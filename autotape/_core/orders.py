@@ -53,6 +53,8 @@ def set_order(tensor: Tensor, order: Order) -> Tensor:
     """Say what order NumPy would have given a new tensor."""
     if order is UNKNOWN and two_wide(tensor.shape).count(2) < 2:
         order = C_ORDER
+    elif order and order is not UNKNOWN:  # a model is two wide even where a slice has left one
+        order = _ranked(tensor.shape, order)
     is_plain = order is not UNKNOWN and order == _order_of_data(tensor._data)
     tensor._order = None if is_plain else order
     return tensor

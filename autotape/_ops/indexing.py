@@ -86,6 +86,12 @@ def _getitem(x: Data, *arrays: object, index: Index) -> Data:
     return x[arrays or index]
 
 
+def _getitem_layout(x: Data, *arrays: Data, index: Index) -> Data:
+    if arrays:
+        return x[*[array.astype(np.intp) for array in arrays]]
+    return x[*[{slice: slice(None), int: 0}.get(type(item), item) for item in index]]
+
+
 def _is_index_item(x: object, operands: Sequence[Spec]) -> bool:
     if type(x) is slice:
         return all(part is None or WHOLE(part, operands) for part in (x.start, x.stop, x.step))
@@ -106,6 +112,7 @@ getitem = declare(
     vjp=lambda g, wanted, out, inputs, params: (Scattered(g, tuple(inputs[1:]), params["index"]),),
     jvp=lambda tangents, out, inputs, params: getitem(tangents[0], *inputs[1:], **params),
     saves=lambda wanted: (-1 << 1, False),
+    layout=_getitem_layout,
     rearranges=True,
 )
 

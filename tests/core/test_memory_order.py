@@ -49,11 +49,10 @@ def contiguous(y):
 
 
 def program(line, flatten, writes_flat):
+    make = eval(f"lambda x, at: {line}", {"np": np, "masked": masked})
+
     def f(x):
-        y = eval(
-            line,
-            {"np": np, "at": at if isinstance(x, at.Tensor) else NUMPY, "masked": masked, "x": x},
-        )
+        y = make(x, at if isinstance(x, at.Tensor) else NUMPY)
         flat = flatten(y)
         (flat if writes_flat else y)[...] *= 10
         return (y if writes_flat else flat).sum()
@@ -144,10 +143,12 @@ def test_a_gradient_that_is_a_broadcast_takes_a_write_through_ravel():
     ),
 )
 def test_what_numpy_copies_is_no_alias(line, run):
+    make = eval(f"lambda s, y: {line}", {"np": np, "at": at})
+
     def f(x):
         y = x * 1
         s = before = y.sum()
-        t = eval(line, {"np": np, "at": at, "s": s, "y": y})
+        t = make(s, y)
         t[...] -= 1
         s += 1
         return before + y.sum()
