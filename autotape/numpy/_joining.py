@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape._core import ArgumentError, ShapeError
+from autotape._core.orders import order_of
 from autotape._core.types import Array, ArrayLike, DTypeLike
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast, operand
 from autotape.numpy._dispatch import if_present, implements
-from autotape.numpy._rearranging import along, at_least, at_least_3d, ravel
+from autotape.numpy._rearranging import along, at_least, at_least_3d, expand_dims, ravel
 
 
 def _some(arrays: Any) -> list[Array]:
@@ -39,7 +40,12 @@ def concatenate(
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _some(arrays)
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    parts = [ops.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    parts = [
+        expand_dims(x, axis)  # a view, which keeps the memory order
+        if order_of(x)
+        else ops.reshape(x, shape=(*x.shape[:axis], 1, *x.shape[axis:]))
+        for x in parts
+    ]
     return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 

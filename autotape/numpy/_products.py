@@ -155,8 +155,9 @@ def cross(
     u, v = ([*unstack(x, axis=-1), x.dtype.type(0)] for x in (a, b))
     third = u[0] * v[1] - u[1] * v[0]
     if a.shape[-1] == 2 == b.shape[-1]:
-        return third
-    return stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], third], axisc)
+        return in_order(third, C_ORDER)
+    vectors = stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], third], -1)
+    return moveaxis(in_order(vectors, C_ORDER), -1, axisc)
 
 
 @implements(np.linalg.cross)

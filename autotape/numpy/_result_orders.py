@@ -56,11 +56,11 @@ _NAMES: dict[_Policy, str] = {
     c_if_all_are: """
         accumulate cholesky choose cumprod cumulative_prod cumulative_sum gradient inner insert
         logsumexp matrix_power matvec median nancumprod nanmedian nanprod pad polyval prod reduce
-        reduceat select solve tile unwrap vecmat
+        reduceat select solve unwrap vecmat
     """,
     _unknown: """
-        argwhere cross delete eig eigvals histogram2d histogramdd lexsort logspace nanpercentile
-        nanquantile percentile quantile unique vecdot
+        argwhere eig eigvals histogram2d histogramdd lexsort logspace nanpercentile nanquantile
+        percentile quantile unique vecdot
     """,
 }
 _POLICIES = {name: policy for policy, names in _NAMES.items() for name in names.split()}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape._core import ArgumentError, ShapeError, Tensor
-from autotape._core.shapes import normalize_axes
+from autotape._core.shapes import is_one, normalize_axes
 from autotape._core.types import Array, ArrayLike, AxisLike
 from autotape._ops import primitives as ops
 from autotape.numpy import _indexing
@@ -17,6 +17,7 @@ from autotape.numpy._dispatch import implements
 from autotape.numpy._indexing import changed_at, get_item, permute
 from autotape.numpy._joining import stack
 from autotape.numpy._rearranging import along, as_shape, at_least, moveaxis, ravel, with_axis
+from autotape.numpy._result_orders import c_if_all_are, in_order, kept_order
 
 
 def _packed(x: Array, shape: Any) -> Array:
@@ -137,7 +138,8 @@ def tile(A: ArrayLike, reps: object) -> Array:
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape))
     spaced = ops.reshape(a, shape=tuple(n for dim in a.shape for n in (1, dim)))
     spread = ops.expand(spaced, tuple(n for pair in pairs for n in pair))
-    return _packed(spread, [count * dim for count, dim in pairs])
+    tiled = _packed(spread, [count * dim for count, dim in pairs])
+    return in_order(tiled, kept_order(a)) if all(map(is_one, counts)) else tiled
 
 
 @implements(np.resize)
@@ -157,11 +159,15 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     length = operator.index(arr.shape[axis])
     if isinstance(obj, Tensor) and not obj.ndim and obj.dtype != bool:
         kept = np.arange(length - 1)  # one goes, so there is no need to count, and `obj` may batch
-        return take(arr, kept + (kept >= take(np.arange(length), obj)), axis)
-    key: Any = obj if isinstance(obj, slice) else array(obj) if np.size(obj) else slice(0)
+        rest = take(arr, kept + (kept >= take(np.arange(length), obj)), axis)
+        return in_order(rest, c_if_all_are([arr]))
+    key: Any = obj if isinstance(obj, slice) else array(obj) if np.size(obj) else np.zeros(0, int)
     if getattr(key, "dtype", None) == np.dtype(bool) and key.shape != (length,):
         raise ShapeError(f"a mask of shape {key.shape} does not fit an axis of length {length}")
-    return compress(changed_at(ops.setitem, np.ones(length, bool), key, False), arr, axis)
+    keep = changed_at(ops.setitem, np.ones(length, bool), key, False)
+    if isinstance(key, slice) or (key.size == 1 and key.dtype != bool):
+        return in_order(compress(keep, arr, axis), c_if_all_are([arr]))
+    return along(arr, axis, keep)  # as NumPy does, which decides the memory order
 
 
 def _steering(obj: Any) -> Any:

@@ -28,9 +28,12 @@ x * 1; x.T * 1; x + x.T.copy().T; np.sort(x, axis=0); np.sort(x.T); x[:, [0, 2]]
 np.zeros_like(x.T) + 1; np.concatenate([x.T, x.T]); np.roll(x.T, 1, 0); np.cumsum(x.T, 0)
 np.einsum("ij,kj->ki", x, x); np.diag(x[0]); np.take(x.T, [0, 1], 0); np.stack([x, x]).T.sum(0)
 np.broadcast_to(x[0], (2, 3)).astype(float); np.einsum("ii->i", x.T @ x); masked(x.T * 1)
+np.delete(x, 0, 1); np.delete(x, [0, 0], 1); np.delete(x.T, [0, 0], 0); np.cross(x, x + 1)
+np.cross(x, x + 1, axisc=0); np.tile(x.T, 2); np.tile(x.T, 1); np.stack([x.T, x.T], -1)
+x[:, 1:][:, [0, 1]]; x.T[[0, 1]]; x[:, np.array([[0, 1], [2, 0]]).T]
 """
 UNKNOWN = """
-np.delete(x, 0, 1); np.quantile(x, [0.2, 0.7], axis=0) * 2; np.pad(x.T, 1); np.cross(x, x + 1)
+np.insert(x.T, 0, 1.0, 1); np.quantile(x, [0.2, 0.7], axis=0) * 2; np.pad(x.T, 1)
 at.scipy.linalg.cholesky(x @ x.T) + 1; at.scipy.linalg.cholesky(x @ x.T).T
 """
 
@@ -84,18 +87,18 @@ def test_an_unknown_order_is_refused_only_if_it_would_show(line, run):
 @every_mode
 def test_the_written_side_of_a_doubtful_reshape_stays_usable(run):
     def f(x):
-        y = np.delete(x, 0, 1)
+        y = np.pad(x.T, ((0, 0), (0, 1)))
         flat = y.reshape(-1)
-        flat[1:] *= 10
+        flat[2:] *= 10
         return flat.sum()
 
     assert float(run(f, X)) == f(X)
-    assert at.grad(f)(X).tolist() == [[0, 1, 10], [0, 10, 10]]
+    assert at.grad(f)(X).tolist() == [[1, 10, 10], [1, 10, 10]]
 
 
 def test_values_that_depend_on_an_unknown_order_are_refused():
     with pytest.raises(at.AutotapeError, match="memory order"):
-        np.delete(at.tensor(X), 0, 1).ravel("K")
+        np.pad(at.tensor(X).T, 1).ravel("K")
 
 
 @pytest.mark.parametrize("f", [program("x * 1", np.ravel, False), lambda x: x.ravel("K")[1]])
@@ -195,6 +198,8 @@ def compare(theirs, ours, leaves, structure, order):
     leaves = [x.copy(order) if isinstance(x, np.ndarray) else x for x in leaves]
     places = [i for i, x in enumerate(leaves) if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
     given = [leaves[i] for i in places]
+    is_scipys = "scipy" in str(getattr(theirs, "__module__", ""))
+    pairs = []  # asserted outside the trace, whose guards would otherwise search all of pytest
 
     def results(function, arrays):
         swapped = dict(zip(places, arrays))
@@ -206,10 +211,10 @@ def compare(theirs, ours, leaves, structure, order):
             if isinstance(t, at.Tensor) and t.ndim and t.size and t.shape == x.shape:
                 shared = [np.shares_memory(x, y) for y in given]
                 # Whether SciPy returns a tiny matrix itself is no part of its contract.
-                if "scipy" not in str(getattr(theirs, "__module__", "")) or not any(shared):
-                    assert [lineage(t)[-1] is y for y in tensors] == shared, theirs
+                if not is_scipys or not any(shared):
+                    pairs.append(([lineage(t)[-1] is y for y in tensors], shared))
                 if (strided := layout(t)) is not None:
-                    assert by_stride(strided) == by_stride(x), theirs
+                    pairs.append((by_stride(strided), by_stride(x)))
         raise Checked
 
     if given and (want := results(theirs, given)) and not any(map(callable, leaves)):
@@ -217,6 +222,8 @@ def compare(theirs, ours, leaves, structure, order):
             check(*map(at.tensor, given))
         with contextlib.suppress(Checked):
             at.function(check, backend="numpy")(*given)
+    for got, expected in pairs:
+        assert got == expected, theirs
 
 
 @pytest.mark.filterwarnings("ignore")
