@@ -174,6 +174,9 @@ class Recording(Recorder):
         handle, node = self._watched.get(id(tensor), (None, None))
         return node if handle is not None and handle() is tensor else None
 
+    def is_watched(self, tensor: Tensor) -> bool:
+        return self._watched_node(tensor) is not None
+
     def source_node(self, tensor: Tensor) -> TapeTensor | None:
         """A source means its value when it was last watched, or else its present value."""
         if node := self._watched_node(tensor):

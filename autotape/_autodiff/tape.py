@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from autotape._autodiff import explanations
+from autotape._autodiff import explanations, view_sources
 from autotape._autodiff.batching import standard_basis, vmap
 from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording, Step
@@ -200,9 +200,15 @@ class GradientTape:
         ]
         nodes = [tape.source_node(leaf) for leaf in leaves]
         explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes)
+        view_sources.warn_of_other_reads(tape, [node for node, _ in seeds], leaves, nodes)
         ends = {node for node, _ in seeds}
         missed = [node not in ends and explanations.missed_by_others(tape, node) for node in nodes]
-        found = sweep(tape, seeds, nodes, sparse)
+        others = [(i, x) for i, leaf in enumerate(leaves) for x in view_sources.aliases(tape, leaf)]
+        found = sweep(tape, seeds, nodes + [x for _, x in others], sparse)
+        for (i, _), g in zip(others, found[len(nodes) :]):
+            if g is not None:
+                found[i] = g if found[i] is None else array(found[i]) + array(g)
+        del found[len(nodes) :]
         values = [g.values if isinstance(g, IndexedSlices) else g for g in found]
         audit(values, leaves, targets, [seed for _, seed in seeds])
         if any(is_missed and g is not None for is_missed, g in zip(missed, found)):

@@ -17,6 +17,7 @@ from autotape._core.errors import WriteError, warn
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, links_of
 from autotape._core.foreign import Foreign
+from autotape._core.links import TapeTensor
 from autotape._core.op import Op
 from autotape._core.orders import UNKNOWN, blank, order_of, set_order, two_wide
 from autotape._core.reading import refreshed, snapshot
@@ -62,7 +63,9 @@ class History:
 
 
 class View:
-    __slots__ = ("history", "index", "parent", "read", "version", "watched_at", "write", "writes")
+    __slots__ = (
+        "former", "history", "index", "parent", "read", "version", "watched_at", "write", "writes",
+    )  # fmt: skip
 
     def __init__(self, parent: Tensor, read: Read, write: Write | None, index: object) -> None:
         self.parent, self.read, self.write = parent, read, write
@@ -70,6 +73,7 @@ class View:
         self.index = self.history.last_slice = index  # the basic index that it reads, if any
         self.version, self.writes = self.history.version, self.history.writes
         self.watched_at = -1
+        self.former: list[tuple[weakref.ref[TapeTensor], int]] = []  # its nodes, and `writes` then
 
     def _is_stale(self) -> bool:
         # A watched view is a source in its own right until its data really changes.
@@ -85,6 +89,10 @@ class View:
         # The recorders that saw the root change must see this too, even if they have closed.
         context = self.history.context or current()
         for tensor, view in reversed(stale):
+            if tensor._node is not None:
+                while view.former and view.former[-1][0]() is None:
+                    view.former.pop()
+                view.former.append((weakref.ref(tensor._node), view.writes))
             with using(_with_followers(context, tensor) if view.has_same_data() else context):
                 tensor._rebind(view.read(view.parent))
             view.version, view.writes = self.history.version, self.history.writes

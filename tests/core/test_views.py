@@ -247,3 +247,114 @@ def test_swapping_rows_through_views_says_that_numpy_differs():
     with pytest.warns(at.AutotapeWarning, match="would lose a row"):
         x[0], x[1] = x[1], x[0]
     assert x.tolist() == [[2], [1]]
+
+
+def test_an_unwatched_view_counts_its_uses_before_and_after_its_base_is_watched_again():
+    x = at.tensor([1.0, 2.0, 3.0])
+    with at.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        head = x[:2]
+        y = np.sum(head**2)
+        with at.GradientTape() as inner:
+            inner.watch(x)
+            y = y + np.sum(head[[0, 1]] ** 3)
+        with at.ForwardAccumulator(x, np.ones(3)):
+            y = y + np.sum(head)
+    for sparse in (False, True):
+        assert tape.gradient(y, head, sparse=sparse).tolist() == [6, 17]
+    assert tape.jacobian(y, head).tolist() == [6, 17]
+    assert_array_equal(tape.gradient(y, [head, head]), [[6, 17]] * 2)
+
+
+PARTS = {
+    "row": lambda x: x[0],
+    "element": lambda x: x[0, 1],
+    "transpose": lambda x: x.T,
+    "reshape": lambda x: x.reshape(-1)[1:],
+}
+
+
+@pytest.mark.parametrize("make", [at.tensor, at.Variable])
+@pytest.mark.parametrize("part", PARTS.values(), ids=PARTS)
+def test_an_unwatched_view_that_the_target_goes_around_is_loud(part, make):
+    x = make(START)
+    with at.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        early = part(x)
+        targets = [np.sum(x**2), np.sum(part(x) ** 2)]
+        late = [part(x), x[[0, 1]]]
+    for y in targets:
+        for source in (early, *late, part(x)):
+            with pytest.warns(at.AutotapeWarning, match="never watched"):
+                assert tape.gradient(y, source) is None
+
+
+def test_an_unwatched_view_that_the_target_also_goes_around_is_loud_until_it_is_watched():
+    def gradient(watches):
+        x = at.tensor([1.0, 2.0, 3.0])
+        head = x[:2]
+        with at.GradientTape() as tape:
+            tape.watch([x, head] if watches else x)
+            y = np.sum(head**2) + x[1]
+        return tape.gradient(y, head).tolist()
+
+    with pytest.warns(at.AutotapeWarning, match="whole tensor"):
+        gradient(False)
+    assert gradient(True) == [2, 4]
+
+
+def test_unwatched_views_are_quiet_sources_if_all_reads_go_through_them():
+    def gradients(x):
+        with at.GradientTape() as tape:
+            tape.watch(x)
+            first, second, unused = x
+            rolled = np.roll(x, 1, 0)
+            y = np.sum(first.T[::-1] * second[::-1]) + first[0] * 0
+        a, b, *rest = tape.gradient(y, [first, second, unused, rolled])
+        return np.stack([b, a]), rest
+
+    compiled = at.function(gradients, backend="numpy")
+    for got, rest in (gradients(at.tensor(START)), compiled(START)):
+        assert_array_equal(got, START[:2])
+        assert rest == [None, None]
+
+
+def test_an_unwatched_view_used_before_a_write_to_its_base_is_loud():
+    with at.GradientTape(persistent=True) as tape:
+        tape.watch(x := at.tensor([1.0, 2.0, 3.0]))
+        head = x[:2]
+        before = np.sum(head**2)
+        x[2] = 0
+        head *= 2
+        after = np.sum(head**2) + x[2]
+        both = before + after
+    assert tape.gradient(after, head).tolist() == [4, 8]
+    for y in (before, both):
+        with pytest.warns(at.AutotapeWarning, match="before a write"):
+            tape.gradient(y, head)
+
+
+WALK = np.nditer
+
+
+@pytest.mark.parametrize(
+    "walk",
+    [
+        lambda x: np.nditer(x, op_flags=["readwrite"]),
+        lambda x: np.nditer([START, x[::-1]], [], [["readonly"], ["writeonly"]]),
+        lambda x: WALK(x, ["external_loop"], ["readwrite"]),
+        lambda x: np.nested_iters(x, [[0], [1]], op_flags=["readwrite"]),
+    ],
+)
+@pytest.mark.parametrize("make", [at.tensor, at.Variable])
+def test_numpys_own_iterators_refuse_to_write_to_a_tensor(walk, make):
+    with pytest.raises(ValueError, match="read-only"):
+        walk(make(START))
+
+
+def test_numpys_own_iterator_reads_a_tensor_and_writes_to_a_copy():
+    x = at.tensor([1.0, 2.0])
+    with np.nditer([x, np.asarray(x)], [], [["readonly"], ["readwrite"]]) as walk:
+        for source, target in walk:
+            target += source
+        assert walk.operands[1].tolist() == [2, 4] and x.tolist() == [1, 2]
