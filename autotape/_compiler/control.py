@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from autotape._compiler import control_ops as ops
 from autotape._compiler.tracing import Trace, is_tracing
 from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.foreign import is_weak, owner_of
-from autotape._core.orders import UNKNOWN, set_order
+from autotape._core.orders import UNKNOWN, order_of, set_order
 from autotape._core.reading import snapshot
 from autotape._core.shapes import UnknownDimension, dtype_of
-from autotape._core.types import Array, DType, Nest
+from autotape._core.types import Array, DType, Nest, Order
 from autotape._ops.indexing import getitem
 from autotape._ops.joining import join
 from autotape._ops.linear import reshape
@@ -47,9 +46,24 @@ def _own(x: object) -> Any:
     return fresh(x) if is_writable(x) else x
 
 
-def _unordered(results: Sequence[Array]) -> list[Array]:
-    """The memory order of a result depends on the branch, or on the number of iterations."""
-    return [set_order(snapshot(x), UNKNOWN) if isinstance(x, Tensor) else x for x in results]
+class _Orders:
+    """The memory orders of results: known if every branch or iteration gives the same."""
+
+    def __init__(self) -> None:
+        self._seen: list[list[Order]] = []
+
+    def note(self, values: Sequence[Array]) -> Any:
+        self._seen.append(list(map(order_of, values)))
+        return values
+
+    def give(self, results: Sequence[Array]) -> list[Array]:
+        orders = [set(column) for column in zip(*self._seen)]
+        return [
+            set_order(snapshot(x), UNKNOWN if len(found) > 1 else found.pop())
+            if isinstance(x, Tensor)
+            else x
+            for x, found in zip(results, orders, strict=True)
+        ]
 
 
 def cond(pred: object, true_fun: Function, false_fun: Function, *operands: object) -> Any:
@@ -80,8 +94,9 @@ def cond(pred: object, true_fun: Function, false_fun: Function, *operands: objec
         return [cast(x, d) if _adapts(leaf, d) else x for leaf, x, d in zip(leaves, arrays, dtypes)]
 
     if _is_undecided(predicate) or (is_tracing() and isinstance(predicate, Tensor)):
-        branches = partial(flat, true_fun), partial(flat, false_fun)
-        results = _unordered(ops.settled(lambda: ops.branch(predicate, *branches)))
+        orders = _Orders()
+        branches = (lambda: orders.note(flat(true_fun))), (lambda: orders.note(flat(false_fun)))
+        results = orders.give(ops.settled(lambda: ops.branch(predicate, *branches)))
     else:
         results = flat(true_fun if predicate else false_fun)
     return structures[0].unflatten(deliver(results, [pred, *nests.flatten(operands)[0]]))
@@ -161,7 +176,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     values: list[Array] = list(state.start)
     while True:
         if is_tracing() or _is_undecided(goes_on := test(*values)):
-            values = _unordered(ops.repeat(test, step, values))
+            values = _repeat(test, step, values)
             break
         if not goes_on:
             break
@@ -169,9 +184,26 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
     return state.structure.unflatten(deliver(values, nests.flatten(init_val)[0]))
 
 
+def _repeat(test: Function, step: Function, start: list[Array]) -> list[Array]:
+    orders = _Orders()
+    return orders.give(ops.repeat(test, lambda *xs: orders.note(step(*xs)), orders.note(start)))
+
+
+def _traced_loop(body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool) -> Any:
+    carried, stacked = _Orders(), _Orders()
+
+    def noting(carry: Any, x: Any) -> Any:
+        carry, ys = body(carry, x)
+        stacked.note([None] * len(ys))  # a stack is in C order only if its rows are
+        return carried.note(carry), stacked.note(ys)
+
+    carry, ys = ops.loop(noting, carried.note(start), xs, length, reverse)
+    return carried.give(carry), stacked.give(ys)
+
+
 def _loop(body: ops.Body, carry: Any, xs: Any, length: Any, reverse: bool) -> Any:
     if is_tracing() or not length:
-        return tuple(map(_unordered, ops.loop(body, carry, xs, length, reverse)))
+        return _traced_loop(body, carry, xs, length, reverse)
     rows: list[Any] = []
     for i in range(length)[:: -1 if reverse else 1]:
         carry, ys = body(carry, [getitem(x, index=(i,)) for x in xs])

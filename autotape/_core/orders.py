@@ -98,13 +98,14 @@ def _on_models(
         return UNKNOWN
 
 
-_remembered = lru_cache(maxsize=1024)(_on_models)  # hashing a parameter might fix a dimension
+_remembered = lru_cache(maxsize=1024)(_on_models)
+_HASHABLE = {"axes", "axis", "keepdims", "order"}  # hashing others might fix a dimension
 
 
 def order_by(rule: Rule, operands: Arrays, params: Params) -> Order:
     """The order of `rule(*operands, **params)`, if they were ndarrays."""
     shapes = tuple([two_wide(shape_of(x)) for x in operands])
-    run = _on_models if params else _remembered
+    run = _remembered if params.keys() <= _HASHABLE else _on_models
     return run(rule, shapes, tuple(map(order_of, operands)), **params)
 
 

@@ -252,6 +252,7 @@ def _write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
         _spoil_others(history.doubtful, chain[-1], context)
     if history.watched_views:
         _merge_watched_views(history, target)
+    order = order_of(chain[-1])
     value = change(target)
     for child in chain[:-1]:
         value = child._view.write(child._view.parent, value)
@@ -259,6 +260,8 @@ def _write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
         value, rearranged = snapshot(chain[-1]), value
         value[...] = rearranged
     chain[-1]._rebind(snapshot(value))
+    if type(chain[-1]) is Tensor and order != order_of(chain[-1]):  # the new data may not show it
+        set_order(chain[-1], order)
     history.version += 1
     history.writes += 1
     history.context = context

@@ -10,7 +10,6 @@ from autotape._core import Op, ShapeError, Tensor
 from autotape._core.context import current
 from autotape._core.execute import execute
 from autotape._core.foreign import is_foreign
-from autotape._core.orders import order_of, set_order
 from autotape._core.reading import snapshot
 from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
 from autotape._core.tensor import data_of, set_data
@@ -208,7 +207,4 @@ def set_item(x: Tensor, key: object, value: object, op: Op = ops.setitem) -> Non
     value = ops.cast(operand(value_to_write(x, items, value) if is_basic else value), x.dtype)
     if value is x:
         value = snapshot(x)
-    order = None if is_basic or type(x) is not Tensor else order_of(x)
     write(x, lambda old: _changed(op, old, items, is_basic, value))
-    if order is not None:  # a write keeps it, which the ops for a mask need not
-        set_order(x, order)

@@ -30,7 +30,7 @@ np.einsum("ij,kj->ki", x, x); np.diag(x[0]); np.take(x.T, [0, 1], 0); np.stack([
 np.broadcast_to(x[0], (2, 3)).astype(float); np.einsum("ii->i", x.T @ x); masked(x.T * 1)
 np.delete(x, 0, 1); np.delete(x, [0, 0], 1); np.delete(x.T, [0, 0], 0); np.cross(x, x + 1)
 np.cross(x, x + 1, axisc=0); np.tile(x.T, 2); np.tile(x.T, 1); np.stack([x.T, x.T], -1)
-x[:, 1:][:, [0, 1]]; x.T[[0, 1]]; x[:, np.array([[0, 1], [2, 0]]).T]
+filled(x); x[:, 1:][:, [0, 1]]; x.T[[0, 1]]; x[:, np.array([[0, 1], [2, 0]]).T]
 """
 UNKNOWN = """
 np.insert(x.T, 0, 1.0, 1); np.quantile(x, [0.2, 0.7], axis=0) * 2; np.pad(x.T, 1)
@@ -47,12 +47,18 @@ def masked(y):
     return y
 
 
+def filled(x):
+    y = (at.numpy if isinstance(x, at.Tensor) else np).zeros(x.shape, order="F")
+    y[...] = x
+    return y
+
+
 def contiguous(y):
     return (at.numpy if isinstance(y, at.Tensor) else np).ascontiguousarray(y)
 
 
 def program(line, flatten, writes_flat):
-    make = eval(f"lambda x, at: {line}", {"np": np, "masked": masked})
+    make = eval(f"lambda x, at: {line}", {"np": np, "masked": masked, "filled": filled})
 
     def f(x):
         y = make(x, at if isinstance(x, at.Tensor) else NUMPY)
@@ -130,6 +136,21 @@ def test_the_order_of_a_compiled_branch_is_unknown():
     f = program("at.cond(x[0, 0] > 0, lambda: x.T * 1, lambda: x.T.copy())", np.ravel, False)
     with pytest.raises(at.AutotapeError, match="memory order"):
         at.function(f, backend="numpy")(X)
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "line, total",
+    [
+        ("at.cond(x[0, 0] > 0, lambda: x * 1, lambda: x * 2)", 210),
+        ("at.cond(x[0, 0] > 0, lambda: x.T * 1, lambda: x.T * 2)", 21),
+        ("at.while_loop(lambda c: c[0, 0] < 2, lambda c: c * 2, x)", 420),
+        ("at.scan(lambda c, row: (c * 2, row), x, x)[0]", 840),
+        ("at.scan(lambda c, row: (c * 2, row), x, x)[1]", 210),
+    ],
+)
+def test_control_flow_keeps_an_order_that_all_its_paths_give(line, total, run):
+    assert float(run(program(line, np.ravel, True), X)) == total
 
 
 def test_a_gradient_that_is_a_broadcast_takes_a_write_through_ravel():
