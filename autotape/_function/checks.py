@@ -158,11 +158,13 @@ class Checks:
         if is_a(value, np.ndarray):
             if value.dtype == object:
                 return f"{failure} or {x}.shape != {k(value.shape)}"
+            # Strides decide whether a reshape of what is computed from it is a view.
+            order = f" or {x}.strides != {k(value.strides)}" if value.ndim > 1 else ""
             if type(value) is not np.ndarray or value.nbytes >= 1 << 16:
-                return f"{failure} or not {k(_has_bits)}({x}, {k(np.array(value))})"
+                return f"{failure}{order} or not {k(_has_bits)}({x}, {k(np.array(value))})"
             other_kind = f"type({x}) is not {k(np.ndarray)} or {x}.dtype != {k(value.dtype)}"
             other_bits = f"{x}.tobytes() != {k(value.tobytes())} or {x}.shape != {k(value.shape)}"
-            return f"({first} is not {k(value)} and ({other_kind})) or {other_bits}"
+            return f"({first} is not {k(value)} and ({other_kind}{order})) or {other_bits}"
         if is_a(value, dict) or (is_a(value, (list, tuple)) and is_flat(value)):
             flat = is_flat(value)
             return f"{failure} or not {k(_has_parts)}({x}, {k(_parts(value, flat))}, {flat})"

@@ -114,6 +114,19 @@ def test_a_compiled_call_follows_the_order_of_its_arguments(f):
         assert compiled(x) == f(x)
 
 
+@pytest.mark.parametrize("rows", [2, 4000])
+def test_a_compiled_call_follows_the_order_of_an_array_from_outside(rows):
+    def f(x):
+        flat = (y := outside * x).ravel()
+        y *= 10
+        return flat.sum()
+
+    compiled = at.function(f, backend="numpy")
+    for order in "CFCF":
+        outside = np.ones((rows, 3), order=order)
+        assert compiled(np.ones(())) == f(np.ones(()))
+
+
 def test_a_reshape_with_no_write_needs_one_trace_for_all_orders():
     traces = []
     f = at.function(lambda x: traces.append(0) or (x * 2).ravel(), backend="numpy")
