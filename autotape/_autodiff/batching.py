@@ -202,9 +202,7 @@ def _example(batch: Batch, part: Tensor, given: Array, axis: Any) -> Tensor:
     if not example.ndim or not is_known(part.shape) or not part.size:
         return example
     whole = layout(given)
-    return imitate(
-        example, None if whole is None else whole[*[slice(None)] * (axis % part.ndim), 0]
-    )
+    return imitate(example, None if whole is None else np.moveaxis(whole, axis, 0)[0])
 
 
 def _shared(x: Any) -> Any:

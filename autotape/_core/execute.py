@@ -87,7 +87,7 @@ def execute(
 
     result = tuple(map(_handle, data)) if type(data) is tuple else wrap(data)
     if has_order or not routine:
-        pass_order(op, operands, params, outputs_of(result))
+        pass_order(op, operands, params, result, has_order)
     if marks or not routine:
         for recorder in recorders:
             recorder.plain = False

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from autotape._core.op import Op
+from autotape._core.op import Op, outputs_of
 from autotape._core.shapes import is_one, shape_of
 from autotape._core.tensor import Tensor
 from autotape._core.types import (
@@ -20,6 +20,7 @@ from autotape._core.types import (
     NDArray,
     Order,
     Params,
+    Result,
     Rule,
     Shape,
     is_a,
@@ -114,17 +115,18 @@ def as_ufunc(*models: NDArray) -> NDArray:
 
 
 def _result_order(op: Op, operands: Arrays, params: Params) -> Order:
-    orders = list(map(order_of, operands))
-    if not any(orders) and not op.reorders:
-        return C_ORDER
     if op.layout:
         return order_by(op.layout, operands, params)
     return order_by(as_ufunc, operands, {}) if op.elementwise else UNKNOWN
 
 
-def pass_order(op: Op, operands: Arrays, params: Params, results: Sequence[Tensor]) -> None:
-    """Give the results of an op the order that their data may not show."""
-    is_told = any(type(x) is Tensor and x._order is not None for x in operands)
-    for y in results:
-        if len(y._data.shape) > 1 and (is_told or type(y._data) is not np.ndarray):
-            set_order(y, _result_order(op, operands, params))
+def pass_order(op: Op, operands: Arrays, params: Params, result: Result, is_told: bool) -> None:
+    """Give the results of an op the order that their data may not show.
+
+    NumPy data does show it, unless an operand `is_told` another order than that of its own data.
+    """
+    is_c = not op.reorders and not any(map(order_of, operands))
+    if is_told or not is_c:
+        for y in outputs_of(result):
+            if len(y._data.shape) > 1 and (is_told or type(y._data) is not np.ndarray):
+                set_order(y, C_ORDER if is_c else _result_order(op, operands, params))

@@ -63,7 +63,7 @@ def has_order(a: Array, order: str) -> bool:
     if order not in ("C", "F"):
         return True
     strided = layout(a)
-    return strided is not None and strided.flags[order]
+    return strided is not None and strided.flags["C" if order == "C" else "F"]
 
 
 def as_order(order: str | None, default: str = "C") -> str:
