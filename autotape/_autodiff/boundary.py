@@ -12,6 +12,7 @@ from autotape._core.foreign import is_foreign, is_weak
 from autotape._core.layouts import imitate
 from autotape._core.links import TapeTensor
 from autotape._core.reading import snapshot
+from autotape._core.rich import warn_if_rich
 from autotape._core.tensor import data_of, node_if_any, wrap
 from autotape._core.types import Data, Nest, is_a
 from autotape._core.views import layout, owns_buffer, view_of
@@ -35,6 +36,7 @@ def fresh(x: Any) -> Tensor:
     if is_a(x, np.generic | int | float | complex):
         return constant(np.array(x))
     copy = as_mutable(tensor(x))
+    warn_if_rich(type(x))
     return imitate(copy, x) if type(x) is np.ndarray and not x.flags.forc else copy
 
 

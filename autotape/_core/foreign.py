@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from autotape._core.context import Scope
 from autotape._core.op import Op
 from autotape._core.tensor import data_of
@@ -46,6 +48,10 @@ class Foreign:
     def concrete(self, action: str) -> Data:
         """The NumPy value, or an error that says why `action` cannot have it."""
         raise NotImplementedError
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Data:
+        """For numpy.ma, which takes this out of its tensor."""
+        return np.array(self.concrete("Mixing with a masked array"), dtype)
 
     def decide(self, kind: Callable[[Data], Answer]) -> Answer:
         """`kind(value)`, for `bool`, `int` or `operator.index`, to steer Python."""

@@ -1,5 +1,7 @@
 """Reading a tensor in the sight of the active scopes."""
 
+from typing import NoReturn
+
 from autotape._core.context import current
 from autotape._core.following import VARIABLE_WATCHERS, check_escape, read_unseen
 from autotape._core.foreign import concrete
@@ -49,3 +51,12 @@ def plain_data(tensor: Tensor, action: str) -> Data:
     tensor = read(tensor)
     check_escape(tensor._node, action)
     return concrete(tensor, action)
+
+
+def _no_mask(tensor: Tensor) -> NoReturn:
+    plain_data(tensor, "Mixing with a masked array")
+    raise AttributeError("a tensor has no mask")
+
+
+# numpy.ma takes the field `_data` of any object without asking, and then looks for this one.
+Tensor._mask = property(_no_mask)  # type: ignore[attr-defined]

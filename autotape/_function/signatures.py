@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
+from autotape._core.rich import warn_if_rich
 from autotape._core.tensor import data_of
 from autotape._core.types import DType, is_a
 
@@ -42,6 +43,8 @@ def leaf_key(x: Any) -> Any:
     if kind.__hash__ is object.__hash__:
         return id(x)
     if (kind is np.ndarray or is_a(x, np.ndarray | np.generic)) and x.dtype.kind in "biufc":
+        if kind is not np.ndarray:
+            warn_if_rich(kind)
         return x.shape, x.dtype
     try:
         hash(x)

@@ -1,14 +1,16 @@
 """From a call of a NumPy function or ufunc to its implementation on tensors.
 
 An implementation has NumPy's signature without `out`, which is handled here. A keyword that it
-lacks is treated like a function that has no implementation at all.
+lacks is treated like a function that has no implementation at all. Whatever else it refuses is left
+to the library too, if nothing follows the arguments.
 """
 
 import importlib
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,9 +27,11 @@ from autotape._core.views import view_of, write
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import operand
 from autotape.numpy._result_orders import ordered, policy_of
+from autotape.numpy._rich import are_free, goes_to_library, heeded_by, rich_among
 
 F = TypeVar("F", bound=Func)
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+REFUSALS = TypeError, ValueError, AttributeError, IndexError
 
 
 def implements(*functions: object) -> Callable[[F], F]:
@@ -83,6 +87,18 @@ def call(function: object, args: Sequence[object], kwargs: Mapping[str, Any]) ->
     implementation = FUNCTIONS.get(function) or lookup(function)
     if implementation is None:
         return without_rule(function, args, kwargs)
+    given = (*args, *kwargs.values()) if kwargs else args
+    if (rich := rich_among(given)) and goes_to_library(heeded_by(function, rich), given):
+        return without_rule(function, args, kwargs)
+    try:
+        return _call(function, implementation, args, kwargs)
+    except REFUSALS as error:
+        return after_refusal(error, function, args, kwargs)
+
+
+def _call(
+    function: object, implementation: Func, args: Sequence[object], kwargs: Mapping[str, Any]
+) -> Any:
     if not kwargs and len(args) == 1:  # spares the first look at its signature
         return implementation(*args)
     count, later_names, accepted, defaults = _signature(function, implementation)
@@ -108,15 +124,29 @@ def call(function: object, args: Sequence[object], kwargs: Mapping[str, Any]) ->
 
 
 def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
-    if method != "__call__":
+    if method == "at":  # a write, which the library cannot make to a tensor
         return _ufunc_method(ufunc, method, inputs, kwargs)
-    implementation = FUNCTIONS.get(ufunc) or lookup(ufunc)
-    if implementation is None:
-        return without_rule(ufunc, inputs, kwargs)
-    if not kwargs:
-        if type(implementation) is Op and type(self) is Tensor:
-            return execute(implementation, inputs)
-        return implementation(*inputs)
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if (rich := rich_among(inputs)) and goes_to_library(rich, (*inputs, *kwargs.values())):
+        return without_rule(function, inputs, kwargs)
+    try:
+        if function is not ufunc:
+            return _ufunc_method(ufunc, method, inputs, dict(kwargs))
+        implementation = FUNCTIONS.get(ufunc) or lookup(ufunc)
+        if implementation is not None:
+            if kwargs:
+                return _with_keywords(ufunc, implementation, inputs, dict(kwargs))
+            if type(implementation) is Op and type(self) is Tensor:
+                return execute(implementation, inputs)
+            return implementation(*inputs)
+    except REFUSALS as error:
+        return after_refusal(error, function, inputs, kwargs)
+    return without_rule(ufunc, inputs, kwargs)
+
+
+def _with_keywords(
+    ufunc: np.ufunc, implementation: Func, inputs: Sequence[object], kwargs: dict[str, Any]
+) -> Any:
     if ufunc.signature and "axes" in kwargs:
         implementation = _on_axes(implementation, kwargs.pop("axes"))
     if unknown := kwargs.keys() - {"out", "where", "dtype", "casting", "order", "subok"}:
@@ -212,6 +242,19 @@ def full_name(function: Any) -> str:
         return f"{full_name(owner)}.{function.__name__}"
     module = getattr(function, "__module__", None)
     return f"{module}.{function.__name__}" if module else function.__name__
+
+
+def after_refusal(
+    error: Exception, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """The library's result where ours is `error`, if it has one and nothing is followed."""
+    given = (*args, *kwargs.values())
+    # The first attempt may have used up an iterator, or run the user's code.
+    can_repeat = not any(isinstance(x, Iterator) or inspect.isroutine(x) for x in given)
+    if can_repeat and are_free(given):
+        with suppress(*REFUSALS):
+            return without_rule(function, args, kwargs)
+    raise error
 
 
 def without_rule(

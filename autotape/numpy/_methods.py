@@ -1,5 +1,6 @@
 """The operators, methods and dispatch protocols of `Tensor`."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 from autotape._core import Op, Tensor
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.hooks import FUNCTIONS
+from autotape._core.rich import is_rich
 from autotape._core.shapes import UnknownDimension
 from autotape._core.types import Array, Func
 from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy import _elementwise, _products  # noqa: F401 (operators look up their functions)
-from autotape.numpy._dispatch import array_ufunc, call, store
+from autotape.numpy._dispatch import array_ufunc, call, store, without_rule
 from autotape.numpy._indexing import get_item, set_item
+from autotape.numpy._rich import are_free, goes_to_library
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -53,23 +56,31 @@ def _defers(other: object) -> bool:
         return False
     if hasattr(other, "__array_ufunc__"):
         return other.__array_ufunc__ is None
+    if hasattr(other, "__dlpack__"):  # a plain array, such as JAX's, whose operators refuse tensors
+        return False
     return other is None or isinstance(other, str) or getattr(other, "__array_priority__", 0) > 0
 
 
-def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Tensor, Any], Any]:
+def _operator(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Tensor, Any], Any]:
     op = FUNCTIONS[ufunc]  # NumPy's dispatch would cost as much as the rest of an op
+    python = getattr(operator, f"__{name}__", divmod)
 
     def apply(self: Tensor, other: object) -> Array:
-        if type(other) not in _OPERANDS and _defers(other):
-            return NotImplemented
         operands = (other, self) if reflected else (self, other)
+        if type(other) not in _OPERANDS:
+            if _defers(other):
+                return NotImplemented
+            if is_rich(type(other)) and goes_to_library([type(other)], operands):
+                return without_rule(python, operands, {})
         return execute(op, operands) if type(op) is Op else op(*operands)
 
     return apply
 
 
-def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
+def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
     def apply(self: Tensor, other: object) -> Array:
+        if type(other) not in _OPERANDS and is_rich(type(other)) and not is_scalar(self):
+            return array_ufunc(self, ufunc, "__call__", self, other, out=(self,))
         result = getattr(self, name)(other)
         return result if result is NotImplemented or is_scalar(self) else store(self, result)
 
@@ -87,12 +98,12 @@ def _applying(function: Any) -> Func:
 
 
 for _name, _ufunc in _ARITHMETIC.items():
-    define(f"__{_name}__", _operator(_ufunc, reflected=False))
-    define(f"__r{_name}__", _operator(_ufunc, reflected=True))
+    define(f"__{_name}__", _operator(_name, _ufunc, reflected=False))
+    define(f"__r{_name}__", _operator(_name, _ufunc, reflected=True))
     if _ufunc.nout == 1:
-        define(f"__i{_name}__", _in_place(f"__{_name}__"))
+        define(f"__i{_name}__", _in_place(f"__{_name}__", _ufunc))
 for _name, _ufunc in _COMPARISONS.items():
-    define(f"__{_name}__", _operator(_ufunc, reflected=False))
+    define(f"__{_name}__", _operator(_name, _ufunc, reflected=False))
 for _name, _ufunc in _UNARY.items():
     define(f"__{_name}__", _applying(_ufunc))
 for _name in _FORWARDED.split():
@@ -102,6 +113,9 @@ for _name, _function in {"T": np.transpose, "mT": np.matrix_transpose}.items():
 define("__getitem__", get_item)
 define("__setitem__", set_item)
 define("__array_ufunc__", array_ufunc)
+# pandas leaves `series * x` to a tensor that outranks a DataFrame. It can convert the others.
+define("__pandas_priority__", property(lambda self: None if are_free([self]) else 5000))
+_power = _operator("pow", np.power, reflected=False)
 
 
 @method
@@ -115,4 +129,4 @@ def __pow__(self: Tensor, other: object) -> Array:
         return execute(ops.square, (self,))
     if type(other) is int and other == 2 and self.dtype == bool and not is_scalar(self):
         return execute(ops.square, (self,))  # as an ndarray does, which gives int8
-    return NotImplemented if _defers(other) else execute(ops.power, (self, other))
+    return _power(self, other)

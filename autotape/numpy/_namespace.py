@@ -12,6 +12,7 @@ import numpy as np
 
 from autotape._core.context import current
 from autotape._core.hooks import FUNCTIONS
+from autotape._core.rich import is_rich
 from autotape._core.types import ArrayLike, is_a
 from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
 from autotape.numpy._dispatch import array_ufunc, call, lookup
@@ -42,7 +43,7 @@ class Twin:
         if not isinstance(function, np.ufunc):
             result = call(function, args, kwargs)
             return adopt(result, ()) if function in _CREATORS else result
-        inputs = [operand(x) for x in args[: function.nin]]
+        inputs = [x if is_rich(type(x)) else operand(x) for x in args[: function.nin]]
         if kwargs or len(args) != function.nin:
             return function(*inputs, *args[function.nin :], **kwargs)
         return array_ufunc(None, function, "__call__", *inputs)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.optimize
 
 from autotape._autodiff.batching import Batch
 from autotape._autodiff.boundary import as_result, fresh
@@ -66,6 +67,13 @@ def derived(source: Callee, function: Flat, specs: Sequence[object]) -> Callee:
     return Untraced(function, lambda: None)
 
 
+class _Unrecorded(Capture):
+    """With no scope to hide from, a function may reuse a buffer from outside it."""
+
+    def before_write(self, tensor: Tensor) -> None:
+        pass
+
+
 class Problem:
     """One call of a solver, with the user's `function` and its extra `args`."""
 
@@ -82,7 +90,7 @@ class Problem:
         """
         if is_tracing():
             return False
-        capture = Capture()
+        capture = Capture() if current().active else _Unrecorded()
         try:
             with using(capture.hidden()), capture:
                 self.solution = solve()
@@ -144,12 +152,19 @@ def plain(x: Array) -> Any:
     return np.array(x)[()]
 
 
+def untensored(x: Any) -> Any:
+    """For SciPy: `x` as it is, unless it holds tensors."""
+    return plain(x) if holds_tensor(x) else x
+
+
 def posed(solver: Any, args: Any, kwargs: Any) -> tuple[Problem, dict[str, Any]]:
     """The problem in a call of SciPy's `solver`, and all the call's arguments by name."""
     call = inspect.signature(solver).bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments
-    if not isinstance(given["args"], tuple):
+    if solver is scipy.optimize.newton:  # it unpacks any sequence, where the others wrap it
+        given["args"] = tuple(given["args"])
+    elif not isinstance(given["args"], tuple):
         given["args"] = (given["args"],)
     return Problem(next(iter(given.values())), given["args"]), given
 
@@ -159,8 +174,8 @@ def as_plain(given: dict[str, Any]) -> dict[str, Any]:
 
     def converted(x: ArrayLike) -> Any:
         if callable(x):
-            return lambda *inputs: plain(x(*inputs))
-        return plain(x) if holds_tensor(x) else x
+            return lambda *inputs: untensored(x(*inputs))
+        return untensored(x)
 
     return {name: x if name == "args" else converted(x) for name, x in given.items()}
 

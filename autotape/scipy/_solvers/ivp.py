@@ -14,7 +14,7 @@ from autotape._core.execute import execute
 from autotape._core.types import Array, ArrayLike, Func
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
-from autotape.scipy._solvers.functions import Problem, as_pairs, as_plain, plain, posed
+from autotape.scipy._solvers.functions import Problem, as_pairs, as_plain, plain, posed, untensored
 from autotape.scipy._solvers.ode_ops import ode, ode_steps
 from autotape.scipy._solvers.roots import implicit
 
@@ -134,11 +134,11 @@ def solve_ivp(
 
     def scipys_call() -> Any:
         return scipy.integrate.solve_ivp(
-            lambda *inputs: plain(fun(*inputs)),
-            plain(t_span),
-            plain(y0),
+            lambda *inputs: untensored(fun(*inputs)),
+            untensored(t_span),
+            untensored(y0),
             method,
-            None if t_eval is None else plain(t_eval),
+            untensored(t_eval),
             dense_output,
             events,
             vectorized,

@@ -23,7 +23,7 @@ from autotape._ops.families import general
 from autotape._ops.parameters import FLAG, takes
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers import functions
-from autotape.scipy._solvers.functions import Problem, plain, posed, runner
+from autotape.scipy._solvers.functions import Problem, plain, posed, runner, untensored
 
 _OPTIONS = functions.settings_among("method tol options xtol maxiter")
 _FAR = 0.01  # from a root, relative to its size
@@ -146,11 +146,13 @@ def root(
     paired = bool(jac) and not callable(jac)
 
     def evaluate(*inputs: object) -> Any:
-        return tuple(map(plain, fun(*inputs))) if paired else plain(fun(*inputs))
+        return tuple(map(untensored, fun(*inputs))) if paired else untensored(fun(*inputs))
 
     def scipys_call() -> Any:
-        slope = (lambda *inputs: plain(jac(*inputs))) if callable(jac) else jac
-        return scipy.optimize.root(evaluate, plain(x0), args, method, slope, tol, callback, options)
+        slope = (lambda *inputs: untensored(jac(*inputs))) if callable(jac) else jac
+        return scipy.optimize.root(
+            evaluate, untensored(x0), args, method, slope, tol, callback, options
+        )
 
     problem = Problem(fun, args)
     if problem.solve_now(scipys_call):
@@ -188,7 +190,9 @@ def fixed_point(
     settings = {"xtol": xtol, "maxiter": maxiter, "method": method}
 
     def scipys_call() -> Any:
-        return scipy.optimize.fixed_point(lambda *xs: plain(func(*xs)), plain(x0), args, **settings)
+        return scipy.optimize.fixed_point(
+            lambda *xs: untensored(func(*xs)), untensored(x0), args, **settings
+        )
 
     problem = Problem(func, args)
     if problem.solve_now(scipys_call):

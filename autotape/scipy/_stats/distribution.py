@@ -10,7 +10,9 @@ import scipy.stats
 from autotape._core import ArgumentError
 from autotape._core.types import ArrayLike, Func
 from autotape.numpy._conversion import holds_tensor, tensor
+from autotape.numpy._dispatch import REFUSALS, after_refusal
 from autotape.numpy._result_orders import c_if_all_are, ordered
+from autotape.numpy._rich import are_free
 
 Methods = Mapping[str, Func]
 
@@ -41,7 +43,12 @@ class Distribution:
 def _either(theirs: Any, ours: Any) -> Any:
     @wraps(theirs)
     def method(*args: Any, **kwargs: Any) -> Any:
-        return (ours if holds_tensor([*args, *kwargs.values()]) else theirs)(*args, **kwargs)
+        if not holds_tensor([*args, *kwargs.values()]):
+            return theirs(*args, **kwargs)
+        try:
+            return ours(*args, **kwargs)
+        except REFUSALS as error:
+            return after_refusal(error, theirs, args, kwargs)
 
     return method
 
@@ -69,7 +76,12 @@ class Frozen:
         if len(given) != 1 or not named.keys() <= set("xkq"):
             raise ArgumentError(f"{name} of a frozen distribution takes one argument, the point")
         parameters = {key: value for key, value in self._kwargs.items() if key != "seed"}
-        return self._family._methods[name](*given, *self._args, **parameters)
+        try:
+            return self._family._methods[name](*given, *self._args, **parameters)
+        except REFUSALS as error:
+            if not are_free([*self._args, *parameters.values()]):
+                raise
+            return after_refusal(error, getattr(self._original, name), point, named)
 
     def __getattr__(self, name: str) -> Any:
         if name in object.__getattribute__(self, "_family")._methods:
