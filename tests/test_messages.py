@@ -4,7 +4,14 @@ import math
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.fft
+import scipy.integrate
+import scipy.interpolate
+import scipy.linalg
+import scipy.sparse
+import scipy.stats
 
 import autotape as at
 
@@ -41,6 +48,45 @@ CURES = {
 def test_a_mistake_is_told_its_cure(cure):
     with pytest.raises((at.AutotapeError, TypeError, AttributeError), match=cure):
         CURES[cure]()
+
+
+RNG = np.random.default_rng(0)
+SPARSE = scipy.sparse.eye_array(3).tocsr()
+ESCAPES = [
+    (lambda x: SPARSE @ x, "A scipy.sparse matrix", "toarray"),
+    (lambda x: x @ SPARSE, "A scipy.sparse matrix", "toarray"),
+    (lambda x: RNG.normal(0, x[0]), "The random draw", "scale * rng.normal"),
+    (lambda x: np.random.default_rng(0).uniform(0, x), "The random draw", "scale * rng.normal"),
+    (lambda x: RNG.choice(x), "RNG.choice()", "index"),
+    (lambda x: math.gamma(x[0]), "math.gamma()", "rather than `math`"),
+    (lambda x: np.float32(x), "np.float32()", "astype"),
+    (lambda x: X.dot(x), "The ndarray method", "a @ x"),
+    (fill, "Writing into an ndarray", "import autotape.numpy"),
+    (lambda x: np.array([x[0], 1.0]), "Converting to an ndarray", "import autotape.numpy"),
+    (lambda x: np.sum([x[0], 1.0]), "NumPy's own sum", "import autotape.numpy"),
+    (lambda x: pd.Series(X) @ x, "A pandas object", "to_numpy"),
+    (lambda x: np.ma.log(x), "A masked array", "np.where"),
+    (lambda x: scipy.fft.fft(x), "scipy.fft.fft", "autotape.scipy import fft"),
+    (lambda x: scipy.linalg.expm(np.diag(x)), "scipy.linalg.expm", "autotape.scipy import linalg"),
+    (lambda x: scipy.stats.norm(x).cdf(0), "scipy.stats.norm.cdf", "autotape.scipy import stats"),
+    (lambda x: scipy.stats.rice.pdf(x, 1), "scipy.stats.rice.pdf", "custom_gradient"),
+    (
+        lambda x: scipy.integrate.quad(lambda t: x[0], 0, 1),
+        "scipy.integrate.quad",
+        "custom_gradient",
+    ),
+    (lambda x: scipy.interpolate.CubicSpline(X, x), "scipy.interpolate.Cubic", "custom_gradient"),
+]
+
+
+@pytest.mark.parametrize("transform", [at.jacrev, at.vmap, at.function])
+@pytest.mark.parametrize(("escape", "cause", "cure"), ESCAPES)
+def test_an_escape_opens_with_its_cause_and_gives_one_cure(escape, cause, cure, transform):
+    with pytest.raises(at.AutotapeError) as caught:
+        transform(escape)(np.stack([X, X]) if transform is at.vmap else X)
+    message = str(caught.value)
+    assert message.startswith(cause) and cure in message and len(message) <= 240
+    assert ("import autotape.numpy" in message) == (cure == "import autotape.numpy")
 
 
 def test_a_loss_finished_outside_the_tape_does_not_train_silently():

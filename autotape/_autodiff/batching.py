@@ -11,6 +11,7 @@ from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
 from autotape._core.context import Interpreter
+from autotape._core.cures import diagnose
 from autotape._core.execute import shape_error
 from autotape._core.foreign import Foreign, home_of, owner_of
 from autotape._core.layouts import imitate
@@ -51,10 +52,9 @@ class Batched(Foreign):
         )
 
     def concrete(self, action: str) -> Array:
+        cause, cure = diagnose(action)
         raise EscapeError(
-            f"{action} needs one value, but under `vmap` this tensor has one for each example. "
-            "Use np.where, at.cond or at.while_loop in place of `if`, `while` and boolean masks, "
-            "build arrays with autotape.numpy, and return what you want to keep."
+            f"{cause} needs one value, but under `vmap` there is one for each example. {cure}"
         )
 
     def __str__(self) -> str:

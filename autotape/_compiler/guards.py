@@ -11,6 +11,7 @@ from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_variable
 from autotape._core import EscapeError, Op, Spec, Tensor
 from autotape._core.context import using
+from autotape._core.cures import diagnose
 from autotape._core.execute import compute_op
 from autotape._core.foreign import concrete, owner_of
 from autotape._core.op import declare
@@ -83,11 +84,10 @@ class GuardedTrace(Trace):
                     "it needs traced integers or booleans as plain values, perhaps to index an "
                     "ndarray; index at.tensor(table) instead"
                 )
+            cause, cure = diagnose(action)
             raise EscapeError(
-                f"{action} needs a plain value, but this one is traced and differs from call to "
-                "call. Keep it a tensor: use NumPy functions rather than `math`, index tensors "
-                "(at.tensor(table)[i]) rather than ndarrays, build arrays after `import "
-                "autotape.numpy as np`, and return what you want to look at."
+                f"{cause} needs a plain value, but this one is traced and differs from call to "
+                f"call. {cure}"
             )
         data = self.example(value, action)
         self.builder.add(guard, value, self._constant(np.asarray(data)))

@@ -10,6 +10,7 @@ from autotape._compiler.held import Held
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
 from autotape._core.context import Context, Interceptor, Interpreter, current, using
+from autotape._core.cures import diagnose
 from autotape._core.foreign import Foreign, is_weak
 from autotape._core.orders import order_of, set_order
 from autotape._core.reading import plain_data
@@ -269,10 +270,10 @@ class Trace(Interpreter, Interceptor):
         """In a branch or a loop body: a value that is the same each time, computed outside it."""
         nodes, arguments, captured = self._ancestry(value)
         if arguments or any_variable(captured.values()):
+            cause, cure = diagnose(action)
             raise EscapeError(
-                f"{action} needs a value, but the body of a cond, scan or while_loop is traced "
-                "once for all values. Use at.cond, at.while_loop or np.where in it, and index "
-                "tensors (at.tensor(table)[i]) rather than ndarrays."
+                f"{cause} needs a value, but the body of a cond, scan or while_loop is traced "
+                f"once for all values. {cure}"
             )
         with using(self.outer):
             (result,) = Graph(list(captured), nodes, [value]).replay(*captured.values())

@@ -4,20 +4,14 @@ Another thread may be helping a tape or minding its own business with a shared s
 the fate of its results tells which. So they are marked, and using one under that tape is an error.
 """
 
-import sys
-import traceback
 from collections.abc import Iterator
-from types import FunctionType
 
 from autotape._core.context import Context, Recorder, current, has_recorded
+from autotape._core.cures import diagnose
 from autotape._core.errors import EscapeError
 from autotape._core.links import Follower, Link, Nodes, TapeTensor, attach_to_new
 
-_THREAD_CURE = (
-    "A new thread or task does not see the tapes of another: start its work with "
-    "contextvars.copy_context().run(function, ...) from inside the block, or pass it "
-    "at.stop_gradient(x)."
-)
+_THREAD_CURE = "Start its work from inside the block, with contextvars.copy_context().run(f, ...)."
 
 
 class Unseen(Follower):
@@ -105,35 +99,13 @@ def check_deliberate_escape(node: TapeTensor | None) -> None:
         )
 
 
-def _called_from_scipy() -> str:
-    """A sentence that names the function of SciPy's that the user called, if there is one."""
-    name = None
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        if not module.startswith(("autotape.", "numpy.", "scipy.")):
-            break
-        if module.startswith("scipy."):
-            held = [frame.f_locals.get(name) for name in frame.f_code.co_freevars]  # by a decorator
-            named = [(x.__module__, x.__qualname__) for x in held if type(x) is FunctionType]
-            for home, function in [*named, (module, frame.f_code.co_qualname)]:
-                if home.startswith("scipy.") and function[0] != "_" and "<" not in function:
-                    name = f"{home.partition('._')[0]}.{function}"
-    return f" It happened in SciPy's own {name}, which has no derivative rule." if name else ""
-
-
 def check_escape(node: TapeTensor | None, action: str) -> None:
     """Raise if `action`, which yields plain data, would silently lose a derivative."""
     if node is None:
         return
     if is_followed(node):
-        raise EscapeError(
-            f"{action} would drop the derivative of a value that is being differentiated. "
-            "To keep it, use NumPy functions rather than `math`, and build arrays after "
-            "`import autotape.numpy as np` (for SciPy, `from autotape.scipy import linalg, "
-            "special, integrate`); its np.array(a) lets an ndarray take such a write. Code that "
-            "needs plain arrays needs an at.custom_gradient. To drop the derivative on purpose, "
-            f"use x.numpy() or at.stop_gradient(x).{_called_from_scipy()}"
-        )
+        cause, cure = diagnose(action, "To drop it on purpose, use x.numpy().")
+        raise EscapeError(f"{cause} would drop the derivative. {cure}")
     if is_followed_elsewhere(node) and not has_recorded.get():
         raise EscapeError(
             f"{action} would drop the derivative of a value that another thread or task is "

@@ -1,5 +1,6 @@
 """Rich arrays: those with labels, masks, units or operators of their own, which a tensor lacks."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from autotape._core.errors import warn
 from autotape._core.tensor import Tensor
 
+REFUSED = np.ma.MaskedArray, np.matrix  # their plain numbers would hardly ever be right
 _TRANSPARENT = {*np.ndarray.__mro__, np.memmap, np.recarray}
 # A subclass that overrides only the others computes as an ndarray does.
 _BEHAVIOUR = {*vars(np.ndarray)} - {
@@ -15,16 +17,18 @@ _BEHAVIOUR = {*vars(np.ndarray)} - {
 }  # fmt: skip
 
 MASKED_CURE = "Use plain arrays, such as m.filled(0), and mask with np.where(m.mask, 0, x)."
-LABELLED_CURE = "Call .to_numpy() on it first."
+LABELLED_CURE = "Compute with plain arrays: call .to_numpy() on it first."
 
 
-@lru_cache(maxsize=256)
-def is_rich(kind: type) -> bool:
+def _is_rich(kind: type) -> bool:
     if issubclass(kind, np.ndarray):
         return any(vars(x).keys() & _BEHAVIOUR for x in kind.__mro__ if x not in _TRANSPARENT)
     if issubclass(kind, Tensor | np.generic) or kind.__module__.startswith("autotape."):
         return False
     return any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_function__"))
+
+
+is_rich: Callable[[type], bool] = lru_cache(maxsize=256)(_is_rich)
 
 
 def cure_for(kind: type) -> str:
@@ -42,7 +46,7 @@ def cure_for(kind: type) -> str:
 
 def warn_if_rich(kind: type) -> None:
     """For a value of this type that is about to be taken for its plain numbers."""
-    if is_rich(kind):
+    if is_rich(kind) and not issubclass(kind, REFUSED):
         warn(
             f"This {kind.__name__} is taken for a plain array, so the result loses its labels, "
             f"mask, units and own methods, and may differ from plain Python's. {cure_for(kind)}"

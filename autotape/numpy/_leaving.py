@@ -1,15 +1,12 @@
 """The methods by which a value leaves autotape: as NumPy data, a Python number or text."""
 
-import dis
 import operator
-import sys
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType, FrameType
 
 import numpy as np
 
 from autotape._core import Tensor
+from autotape._core.cures import TO_ARRAY
 from autotape._core.following import check_deliberate_escape
 from autotape._core.foreign import Answer, Foreign, concrete
 from autotape._core.reading import plain_data, read
@@ -39,35 +36,15 @@ def _tolist(self: Tensor) -> object:
     return plain_data(self, ".tolist()").tolist()
 
 
-@lru_cache(maxsize=1024)
-def _callee_names(code: CodeType, offset: int) -> tuple[str, ...]:
-    """The names in `a.b`, for a call `a.b(...)`: they start where it does in the source."""
-    steps = [step for step in dis.get_instructions(code) if step.offset <= offset]
-    starts = [(at.lineno, at.col_offset) if (at := step.positions) else None for step in steps]
-    names = [step.argval for step, start in zip(steps, starts) if start == starts[-1]]
-    return tuple([name for name in names if type(name) is str])
-
-
-def _calls_an_iterator(frame: FrameType | None) -> bool:
-    """NumPy's iterators ask for an array as `np.asarray` does, and then write to it."""
-    if frame is not None:
-        for name in _callee_names(frame.f_code, frame.f_lasti):
-            if name in ("nditer", "nested_iters") or frame.f_globals.get(name) is np.nditer:
-                return True
-    return False
-
-
 @method
 def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
-    data = plain_data(self, "Converting to an ndarray (np.asarray, np.array, a write into one)")
-    if copy is False or (copy is None and _calls_an_iterator(sys._getframe().f_back)):
-        return read_only(np.asarray(data, dtype))
-    return np.array(data, dtype)
+    data = plain_data(self, TO_ARRAY)
+    return read_only(np.asarray(data, dtype)) if copy is False else np.array(data, dtype)
 
 
 @method
 def __float__(self: Tensor) -> float:
-    return float(plain_data(self, "float() (or `math`, or a write into an ndarray)"))
+    return float(plain_data(self, "float()"))
 
 
 @method

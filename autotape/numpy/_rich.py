@@ -29,7 +29,7 @@ _UNLABELLED = {
 
 
 def rich_among(values: Iterable[Any]) -> list[type]:
-    found = []
+    found: list[type] = []
     for x in values:
         if (kind := type(x)) not in _PLAIN:
             found += rich_among(x) if kind in (list, tuple) else [kind] * is_rich(kind)
@@ -62,6 +62,5 @@ def goes_to_library(kinds: list[type], arguments: Iterable[Any]) -> bool:
     if kinds and are_free(arguments):
         return True
     for kind in dict.fromkeys(kinds):
-        if not issubclass(kind, np.ma.MaskedArray | np.matrix):  # `operand` refuses those
-            warn_if_rich(kind)
+        warn_if_rich(kind)
     return False

@@ -88,7 +88,7 @@ def test_the_cure_gives_the_slope_of_the_plain_function():
 
 @pytest.mark.parametrize(
     ("transform", "rich"),
-    [(at.grad, SERIES), (at.vmap, SERIES), (at.function, X.view(Sample)), (at.function, MASKED)],
+    [(at.grad, SERIES), (at.vmap, SERIES), (at.function, X.view(Sample))],
 )
 def test_a_rich_argument_of_a_transform_warns(transform, rich):
     with pytest.warns(at.AutotapeWarning, match="plain array"):
