@@ -31,6 +31,11 @@ def _is_rich(kind: type) -> bool:
 is_rich: Callable[[type], bool] = lru_cache(maxsize=256)(_is_rich)
 
 
+def bare(x: object) -> object:
+    """An index or a value to write, of which an ndarray too takes only the plain numbers."""
+    return np.asarray(x) if isinstance(x, REFUSED) else x
+
+
 def cure_for(kind: type) -> str:
     if issubclass(kind, np.ma.MaskedArray):
         return MASKED_CURE

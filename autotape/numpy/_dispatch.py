@@ -20,6 +20,7 @@ from autotape._core import EscapeError, NoRuleError, Op, ShapeError, Tensor
 from autotape._core.execute import execute
 from autotape._core.hooks import FUNCTIONS, LAZY_FUNCTIONS
 from autotape._core.reading import plain_data
+from autotape._core.rich import bare
 from autotape._core.shapes import broadcast_shapes, dtype_of, read_only, shape_of
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, DTypeLike, Func
@@ -125,7 +126,7 @@ def _call(
 
 def array_ufunc(self: object, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
     if method == "at":  # a write, which the library cannot make to a tensor
-        return _ufunc_method(ufunc, method, inputs, kwargs)
+        return _ufunc_method(ufunc, method, [*map(bare, inputs)], kwargs)
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     if (rich := rich_among(inputs)) and goes_to_library(rich, (*inputs, *kwargs.values())):
         return without_rule(function, inputs, kwargs)

@@ -11,6 +11,7 @@ from autotape._core.context import current
 from autotape._core.execute import execute
 from autotape._core.foreign import is_foreign
 from autotape._core.reading import snapshot
+from autotape._core.rich import bare
 from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
 from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Index, is_a
@@ -34,7 +35,7 @@ def _item(item: Any) -> Any:
     if is_a(item, np.integer):
         return int(item)
     if isinstance(item, np.ndarray | Tensor):
-        item = operand(item)
+        item = operand(bare(item))
     elif not (item := array(item)).size:  # an empty list has no dtype of its own
         return np.zeros(item.shape, np.intp)
     if item.dtype.kind not in "biu":
@@ -203,7 +204,7 @@ def changed_at(op: Op, x: Array, key: Any, value: Any) -> Array:
 
 def set_item(x: Tensor, key: object, value: object, op: Op = ops.setitem) -> None:
     """`x[key] = value`; with `add_at`, `np.add.at(x, key, value)`."""
-    items, is_basic = _parse(key)
+    (items, is_basic), value = _parse(key), bare(value)
     value = ops.cast(operand(value_to_write(x, items, value) if is_basic else value), x.dtype)
     if value is x:
         value = snapshot(x)

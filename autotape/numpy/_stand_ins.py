@@ -13,9 +13,11 @@ from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, holds_tensor, operand, tensor
 from autotape.numpy._creation import arange, linspace, meshgrid
+from autotape.numpy._dispatch import REFUSALS, after_refusal
 from autotape.numpy._joining import concatenate, stack
 from autotape.numpy._namespace import adopt
 from autotape.numpy._rearranging import at_least, broadcast_to, moveaxis
+from autotape.numpy._rich import are_free, rich_among
 
 
 class _AnyArray(type):
@@ -80,6 +82,12 @@ class Concatenator:
         items = list(key) if isinstance(key, tuple) else [key]
         if not any(map(_holds_tensor, items)):
             return adopt(self._original[key], [])
+        try:
+            return self._joined(items)
+        except REFUSALS as error:
+            return after_refusal(error, self._original.__getitem__, (key,), {})
+
+    def _joined(self, items: list[Any]) -> Array:
         settings = [self._original.axis, self._original.ndmin, self._original.trans1d]
         if isinstance(items[0], str):
             if items[0] in ("r", "c"):
@@ -110,6 +118,7 @@ class vectorize(np.vectorize):
         arrays = [given[name] for name in names]
         # Under a transform the function may bring tensors in, even if no argument is one.
         is_plain = not holds_tensor(arrays) and not (current().active and _are_numbers(arrays))
+        is_plain = is_plain or (np.ma.MaskedArray in rich_among(arrays) and are_free(arrays))
         if is_plain or not arrays or not all(map(np.size, arrays)):
             return adopt(super().__call__(*args, **kwargs), [])
         cores = re.findall(r"\((.*?)\)", (self.signature or "").partition("->")[0])

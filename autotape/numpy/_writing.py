@@ -10,6 +10,7 @@ import numpy as np
 from autotape._core import ShapeError, Tensor
 from autotape._core.hooks import FUNCTIONS
 from autotape._core.reading import plain_data
+from autotape._core.rich import bare
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, check_cast, holds_tensor, operand
@@ -32,7 +33,7 @@ def _writes(function: Any) -> Callable[[Callable[..., None]], Callable[..., None
         @functools.wraps(implementation)
         def write(*args: Any, **kwargs: Any) -> None:
             if isinstance(args[0] if args else kwargs[target_name], Tensor):
-                return implementation(*args, **kwargs)
+                return implementation(*map(bare, args), **{k: bare(x) for k, x in kwargs.items()})
             return function(*map(plain, args), **{key: plain(x) for key, x in kwargs.items()})
 
         FUNCTIONS[function] = write

@@ -166,6 +166,10 @@ def test_writes_with_nothing_followed():
     x += MASKED
     series += x
     assert alias.tolist() == [2, 3, 5] and series.tolist() == [3, 5, 9]
+    x[:] = MASKED
+    np.add.at(x, [0, 1, 2], MASKED)
+    np.copyto(x, MASKED, where=X > 2)
+    assert x.tolist() == [2, 4, 4]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +185,11 @@ def test_writes_with_nothing_followed():
             np.ones(2)
         ),
         lambda np, stats: stats.norm.logpdf(MASKED, np.zeros(3)),
+        lambda np, stats: stats.make_distribution(stats.gamma)(a=2).mean(),
         lambda np, stats: np.concatenate([np.ones(1), MASKED]),
+        lambda np, stats: np.r_["r", np.ones(2), 1],
+        lambda np, stats: np.vectorize(max)(MASKED, np.ones(3)).mask,
+        lambda np, stats: np.arange(3.0)[MASKED > 1],
     ],
 )
 def test_what_has_no_rule_is_left_to_the_library(f):

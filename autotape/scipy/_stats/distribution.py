@@ -32,6 +32,8 @@ class Distribution:
         return Frozen(self, args, kwargs)
 
     freeze = __call__
+    # For `isinstance`, by which SciPy's functions tell the kinds of distribution apart.
+    __class__ = property(lambda self: type(self._original))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_original"), name)
