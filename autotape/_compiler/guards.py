@@ -86,8 +86,7 @@ class GuardedTrace(Trace):
                 )
             cause, cure = diagnose(action)
             raise EscapeError(
-                f"{cause} needs a plain value, but this one is traced and differs from call to "
-                f"call. {cure}"
+                f"{cause} needs a plain value, but this one is traced. Keep it a tensor. {cure}"
             )
         data = self.example(value, action)
         self.builder.add(guard, value, self._constant(np.asarray(data)))

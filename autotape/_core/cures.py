@@ -57,9 +57,12 @@ def diagnose(action: str, to_look: str = "Return what you want to look at.") -> 
     if action == "index()" or (action == TO_ARRAY and operation.endswith(("BINARY_SUBSCR", "[]"))):
         return "An index", _INDEX
     if action not in (TO_ARRAY, "float()", "complex()"):
-        return action, f"Keep it a tensor. {to_look}"
+        return action, f"Leave that step out. {to_look}"
     if operation.startswith("STORE_") or names[-1:] in (["fill"], ["__setitem__"]):
         return "Writing into an ndarray", _WRITE
+    if len(names) == 1:  # it may be an alias
+        called = user.f_locals.get(names[0], user.f_globals.get(names[0]))
+        names = [getattr(called, "__name__", names[0])]
     return _in_call(action, names if "CALL" in operation else [], to_look)
 
 
