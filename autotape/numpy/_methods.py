@@ -12,6 +12,7 @@ from autotape._core.hooks import FUNCTIONS
 from autotape._core.rich import is_rich
 from autotape._core.shapes import UnknownDimension
 from autotape._core.types import Array, Func
+from autotape._core.updates import Locks
 from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy import _elementwise, _products  # noqa: F401 (operators look up their functions)
@@ -81,6 +82,12 @@ def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
     def apply(self: Tensor, other: object) -> Array:
         if type(other) not in _OPERANDS and is_rich(type(other)) and not is_scalar(self):
             return array_ufunc(self, ufunc, "__call__", self, other, out=(self,))
+        if type(self) is Tensor:
+            return update(self, other)
+        with Locks([self]):  # type: ignore[list-item]
+            return update(self, other)
+
+    def update(self: Tensor, other: object) -> Array:
         result = getattr(self, name)(other)
         return result if result is NotImplemented or is_scalar(self) else store(self, result)
 

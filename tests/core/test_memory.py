@@ -90,3 +90,19 @@ def test_a_long_chain_needs_no_recursion():
     with at.GradientTape() as tape:
         sum([1.0] * 50_000, v)
         assert tape.entries == ()
+
+
+def recurrence(x):
+    y = np.zeros_like(x)
+    for i in range(1, len(x)):
+        y[i] = np.sin(y[i - 1]) * x[i] + 1
+    return y.sum()
+
+
+@pytest.mark.parametrize(
+    "derivative, shape, size",
+    [(at.vmap(at.grad(recurrence)), (500, 100), 500 * 100), (at.hessian(recurrence), 200, 200**2)],
+)
+def test_batched_writes_do_not_keep_a_copy_for_each_element(arrays, derivative, shape, size):
+    derivative(np.ones(shape))
+    assert arrays(peak=True) < 30 * size / SIZE

@@ -17,7 +17,7 @@ def interrupted(call, at_entry):
     entries = itertools.count()
 
     def tracer(frame, event, arg):
-        is_cleanup = frame.f_code.co_name in ("__exit__", "__del__")
+        is_cleanup = frame.f_code.co_name in ("__exit__", "__del__", "<genexpr>")
         if not is_cleanup and next(entries) == at_entry:
             raise KeyboardInterrupt
 

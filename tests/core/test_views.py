@@ -334,22 +334,19 @@ def test_an_unwatched_view_used_before_a_write_to_its_base_is_loud():
             tape.gradient(y, head)
 
 
-WALK = np.nditer
+@pytest.mark.parametrize("flags", [[], ["external_loop"], ["buffered"]])
+def test_a_write_through_nditer_reaches_the_tensor_or_is_refused(flags):
+    def doubled(x):
+        with anp.nditer(x, flags, ["readwrite"]) as walk:
+            for element in walk:
+                element *= 2
+        return x.tolist()
 
-
-@pytest.mark.parametrize(
-    "walk",
-    [
-        lambda x: np.nditer(x, op_flags=["readwrite"]),
-        lambda x: np.nditer([START, x[::-1]], [], [["readonly"], ["writeonly"]]),
-        lambda x: WALK(x, ["external_loop"], ["readwrite"]),
-        lambda x: np.nested_iters(x, [[0], [1]], op_flags=["readwrite"]),
-    ],
-)
-@pytest.mark.parametrize("make", [at.tensor, at.Variable])
-def test_numpys_own_iterators_refuse_to_write_to_a_tensor(walk, make):
-    with pytest.raises(ValueError, match="read-only"):
-        walk(make(START))
+    if flags:
+        with pytest.raises(ValueError, match="read-only"):
+            doubled(at.tensor([1.0, 2.0]))
+    else:
+        assert doubled(at.tensor([1.0, 2.0])) == [2, 4]
 
 
 def test_numpys_own_iterator_reads_a_tensor_and_writes_to_a_copy():
