@@ -113,6 +113,8 @@ class Accumulation(Recorder):
                     results, mask = self._push(op, links, operands, params, result, raw, hazards)
                 finally:
                     in_rule.reset(token)
+            if op.in_place and links[0] and data_of(outputs[0]) is values[0]:
+                links[0].release()  # the old value is gone, though a tape may still hold its node
         for output, tangent in zip(outputs, results):
             moves = None
             if type(tangent) is Masked:

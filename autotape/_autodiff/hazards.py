@@ -14,7 +14,8 @@ from contextvars import ContextVar
 import numpy as np
 
 from autotape._core import Op, Tensor
-from autotape._core.foreign import Foreign
+from autotape._core.context import current, using
+from autotape._core.foreign import Foreign, home_of
 from autotape._core.op import outputs_of
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Params, Result, Values
@@ -85,4 +86,7 @@ def audit(derivatives: Arrays, *givens: Arrays) -> None:
     ]
     if suspects and not in_rule.get():
         given = [x for arrays in givens for x in arrays if isinstance(x, _NUMERIC)]
-        ops.audit(*suspects, *given, count=len(suspects), batched=0)
+        if all(home_of(x) is None for x in (*suspects, *given)):  # a device is not waited for
+            context = current()
+            with using(context.keeping(lambda scope: scope not in context.placements)):
+                ops.audit(*suspects, *given, count=len(suspects), batched=0)

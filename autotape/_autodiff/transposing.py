@@ -36,7 +36,7 @@ def _is_linear(tape: Recording, outputs: Arrays) -> bool:
     """Whether a rule that was run on zeros gave zeros, and no slope in it depends on its input."""
     for node in tape.linked_nodes():
         step = find(node, tape)
-        if step.op.elementwise:
+        if step.op.elementwise and step.op is not ops.spared:  # which looks only for NaN
             saved, saves_out = step.op.saves(step.wanted)
             if saves_out or saved & step.wanted:
                 return False

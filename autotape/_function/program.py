@@ -44,11 +44,15 @@ class Program:
         return optimise(self.graph, self.passes)
 
     @cached_property
-    def run(self) -> Runner:
+    def compiled(self) -> Runner:
         compile_graph, start = compiler(self.backend), time.perf_counter()
         run = compile_graph(self.optimised)
         counters.compile_seconds.add(time.perf_counter() - start, backend=self.backend)
-        return audited(run, self.graph, self.returned)
+        return run
+
+    @cached_property
+    def run(self) -> Runner:
+        return audited(self.compiled, self.graph, self.returned)
 
     @cached_property
     def has_effect(self) -> bool:

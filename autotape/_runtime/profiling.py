@@ -113,12 +113,16 @@ class _Profiler(Watching):
                 key = name, source.phase, source.line
                 self._note(self.kernels, name, key, 1, start, stop, size)
 
-            start, is_new, run = perf_counter_ns(), "run" not in vars(program), program.run
+            start, is_new, run = (
+                perf_counter_ns(),
+                "compiled" not in vars(program),
+                program.compiled,
+            )
             if is_new:
                 key = "call", "compile", caller.line
                 self._note(self.ops, "compile", key, 1, start, perf_counter_ns(), 0)
             twin = copy.copy(program)
-            twin.run = timed(program.backend, program.optimised, run, report)
+            twin.compiled = timed(program.backend, program.optimised, run, report)
             twins[caller] = twin
         return twins[caller]
 

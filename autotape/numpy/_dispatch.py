@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autotape._core import EscapeError, NoRuleError, Op, ShapeError, Tensor
+from autotape._core import EscapeError, NoRuleError, Op, ShapeError, Tensor, WriteError
 from autotape._core.execute import execute
 from autotape._core.hooks import FUNCTIONS, LAZY_FUNCTIONS
 from autotape._core.reading import plain_data
@@ -252,7 +252,8 @@ def after_refusal(
     given = (*args, *kwargs.values())
     # The first attempt may have used up an iterator, or run the user's code.
     can_repeat = not any(isinstance(x, Iterator) or inspect.isroutine(x) for x in given)
-    if can_repeat and are_free(given):
+    # The library would not know of aliases, or of a memory order that the data does not show.
+    if can_repeat and not isinstance(error, WriteError) and are_free(given):
         with suppress(*REFUSALS):
             return without_rule(function, args, kwargs)
     raise error

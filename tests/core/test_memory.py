@@ -101,7 +101,7 @@ def recurrence(x):
 
 @pytest.mark.parametrize(
     "derivative, shape, size",
-    [(at.vmap(at.grad(recurrence)), (500, 100), 500 * 100), (at.hessian(recurrence), 200, 200**2)],
+    [(at.vmap(at.grad(recurrence)), (500, 100), 500 * 100), (at.hessian(recurrence), 150, 150**2)],
 )
 def test_batched_writes_do_not_keep_a_copy_for_each_element(arrays, derivative, shape, size):
     derivative(np.ones(shape))

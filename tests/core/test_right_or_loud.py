@@ -134,7 +134,8 @@ def test_an_unselected_branch_contributes_exactly_zero(derivative):
     assert_array_equal(derivative(f)(x), [0, 0, 2.5])
     for second in (at.jacrev, at.jacfwd):
         assert_array_equal(second(derivative(f))(x), np.diag([0, 0, 0.75]))
-    assert np.isnan(derivative(lambda x: np.sqrt(x) ** 2)(0.0))
+    with pytest.warns(at.AutotapeWarning, match="NaN"):
+        assert np.isnan(derivative(lambda x: np.sqrt(x) ** 2)(0.0))
 
 
 @MODES

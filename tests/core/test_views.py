@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from numpy.testing import assert_array_equal
 
 import autotape as at
+import autotape.numpy as anp
 from tests.oracle import assert_close, difference
 
 START = np.random.default_rng(0).uniform(0.5, 1.5, (3, 4))
