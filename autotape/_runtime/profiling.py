@@ -122,6 +122,7 @@ class _Profiler(Watching):
                 key = "call", "compile", caller.line
                 self._note(self.ops, "compile", key, 1, start, perf_counter_ns(), 0)
             twin = copy.copy(program)
+            vars(twin).pop("run", None)  # which is made from `compiled`
             twin.compiled = timed(program.backend, program.optimised, run, report)
             twins[caller] = twin
         return twins[caller]
