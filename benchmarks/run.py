@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ["ratios", "programs", "modes", "scaling", "memory", "training", "runtime"]
+BENCHMARKS = ["ratios", "programs", "modes", "scaling", "memory", "training", "runtime", "guards"]
 
 if __name__ == "__main__":
     for name in BENCHMARKS:

@@ -13,7 +13,7 @@ from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, n
 from autotape._core.context import Interpreter
 from autotape._core.cures import diagnose
 from autotape._core.execute import shape_error
-from autotape._core.foreign import Foreign, home_of, owner_of
+from autotape._core.foreign import Foreign, at_hand, home_of, owner_of
 from autotape._core.layouts import imitate
 from autotape._core.op import outputs_of
 from autotape._core.reading import snapshot
@@ -56,6 +56,9 @@ class Batched(Foreign):
         raise EscapeError(
             f"{cause} needs one value, but under `vmap` there is one for each example. {cure}"
         )
+
+    def at_hand(self) -> Array:
+        return at_hand(self.whole)
 
     def __str__(self) -> str:
         return f"<batched {self.shape}>"

@@ -15,9 +15,8 @@ import numpy as np
 
 from autotape._core import Op, Tensor
 from autotape._core.context import current, using
-from autotape._core.foreign import Foreign, home_of
+from autotape._core.foreign import at_hand, home_of
 from autotape._core.op import outputs_of
-from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Params, Result, Values
 from autotape._ops import primitives as ops
 from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW
@@ -29,7 +28,7 @@ _NUMERIC = (Tensor, np.ndarray, np.generic, float, complex)
 
 
 def may_be(test: Callable[[Data], Data], x: Array) -> bool:
-    return isinstance(data := data_of(x), Foreign) or bool(np.count_nonzero(test(data)))
+    return (data := at_hand(x)) is None or bool(np.count_nonzero(test(data)))
 
 
 def is_not_finite(x: Data) -> Data:
@@ -59,7 +58,7 @@ def nonzero(witness: Array) -> Array:
     """A mask of its elements that are not zero, or `None` if none is known to be zero."""
     if witness is None or (type(witness) in (int, float) and witness):
         return None
-    if not isinstance(data := data_of(witness), Foreign) and _has_no_zero(data):
+    if (data := at_hand(witness)) is not None and _has_no_zero(data):
         return None
     return witness if getattr(witness, "dtype", None) == np.bool_ else ops.not_equal(witness, 0)
 
@@ -82,7 +81,7 @@ def audit(derivatives: Arrays, *givens: Arrays) -> None:
     suspects = [
         x
         for x in derivatives
-        if x is not None and (isinstance(data := data_of(x), Foreign) or ops.may_hold_nan(data))
+        if x is not None and ((data := at_hand(x)) is None or ops.may_hold_nan(data))
     ]
     if suspects and not in_rule.get():
         given = [x for arrays in givens for x in arrays if isinstance(x, _NUMERIC)]

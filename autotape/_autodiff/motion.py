@@ -20,12 +20,16 @@ def _both(a: Array, b: Array) -> Array:
     return b if a is None else a if b is None else a & b
 
 
+def _either(a: Array, b: Array) -> Array:
+    return a if a is b else a | b
+
+
 def routed(
     op: Op, tangents: Tangents, masks: Arrays, out: Array, xs: Arrays, params: Params
 ) -> Array:
     """The mask of an op that only moves or adds elements."""
     assert op.jvp
-    if len(xs) == 1 and masks[0] is None:
+    if masks[0] is None and (op.rearranges or len(xs) == 1):
         return None
     flags = [
         t if t is None else ops.expand(np.True_ if mask is None else mask, t.shape)
@@ -44,15 +48,20 @@ def push_elementwise(
     xs: Arrays,
 ) -> tuple[Array, Array]:
     """The tangent of the result, and its mask."""
-    wanted = sum((t is not None) << i for i, t in enumerate(tangents))
-    places = [i for i, t in enumerate(tangents) if t is not None]
-    slopes = {i: op.flat and nonzero(op.flat(i, wanted, out, *xs)) for i in places}
-    counts = {i: _both(masks[i], slopes[i]) for i in places}
     tangent = jvp(tangents)
     if tangent is None:
         return None, None
-    is_masked = any(mask is not None for mask in counts.values())
-    if hazards and is_masked and op.saves(wanted) != (0, False) and may_be(np.isnan, tangent):
+    wanted, places = 0, []
+    for i, t in enumerate(tangents):
+        if t is not None:
+            wanted |= 1 << i
+            places.append(i)
+    slopes, counts = {}, []
+    for i in places:
+        slopes[i] = op.flat and nonzero(op.flat(i, wanted, out, *xs))
+        if (mask := _both(masks[i], slopes[i])) is not None:
+            counts.append(mask)
+    if hazards and counts and op.saves(wanted) != (0, False) and may_be(np.isnan, tangent):
         tangent = None
         for i in places:
             term = jvp([t if j == i else None for j, t in enumerate(tangents)])
@@ -62,9 +71,7 @@ def push_elementwise(
             if term is not None:
                 term = spared(term, _both(mask, slopes[i]))
                 tangent = term if tangent is None else tangent + term
-    moves = None
-    if all(mask is not None for mask in counts.values()):
-        moves = functools.reduce(lambda a, b: a if a is b else a | b, counts.values())
+    moves = functools.reduce(_either, counts) if len(counts) == len(places) else None
     if op.turns and (sloped := nonzero(op.turns(*xs))) is not None:
         moves = _both(moves, sloped | ops.not_equal(tangent, 0))
     if hazards & OVERFLOW and may_be(np.isinf, out):

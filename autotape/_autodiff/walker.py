@@ -16,6 +16,7 @@ import numpy as np
 
 from autotape._autodiff.names import READ, Names, names_in
 from autotape._autodiff.places import CELL, GLOBAL, OWN, PART, SLOT, VIEW, Place, item_route
+from autotape._autodiff.wrappers import Wrapper
 from autotape._core import Tensor
 from autotape._core.library import is_library_class, is_library_file, is_library_module
 from autotape._core.types import is_a
@@ -112,7 +113,9 @@ class Walker:
             yield value, names, depth
 
     def _inside(self, x: Any, names: Names, depth: float) -> Iterator[Step]:
-        if is_a(x, FunctionType):
+        if is_a(x, Wrapper):
+            yield from self._through(Place(x, "__wrapped__", OWN), READ, names, depth)
+        elif is_a(x, FunctionType):
             yield from self._function(x, None, names, depth)
         elif is_a(x, MethodType) and is_a(x.__func__, FunctionType):
             for part in _PARTS[MethodType]:
@@ -169,7 +172,7 @@ class Walker:
         uses = {name: names.attributes[name] for name in names.attributes.keys() & own.keys()}
         if self.takes_all_of(x, names):
             uses = {name: READ for name in own if str(name)[:2] != "__"} | uses
-        if is_library_class(type(x)) and not is_a(x, ModuleType):
+        if is_library_class(type(x)) and not is_a(x, (ModuleType, Wrapper)):
             uses |= {name: READ for name, value in own.items() if self.is_wrapped(value)}
         if is_a(x, FunctionType):  # where `functools` keeps the user's functions
             uses |= {"__wrapped__": READ, "registry": READ}

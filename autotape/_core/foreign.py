@@ -37,6 +37,10 @@ class Foreign:
         """The data that it becomes, if it is still to be computed."""
         return self
 
+    def at_hand(self) -> Data:
+        """NumPy data that holds all its elements, if that costs nothing; or else `None`."""
+        return None
+
     def shown(self) -> Data:
         """What to print."""
         return self if self.owner else self.concrete("printing")
@@ -85,3 +89,7 @@ def concrete(x: Array, action: str) -> Data:
 
 def settled(data: Data) -> Data:
     return data.settled() if isinstance(data, Foreign) else data
+
+
+def at_hand(x: Array) -> Data:
+    return data.at_hand() if isinstance(data := data_of(x), Foreign) else data

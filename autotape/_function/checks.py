@@ -121,6 +121,8 @@ class Checks:
             is_item = route is not OWN and is_a(owner, (list, tuple, dict))
             label += f"[{key!r}]" if is_item and is_a(key, ATOMS) else f".{key}" * (not is_item)
         source = route.source if value is not MISSING else ""
+        if route is CELL and value is not MISSING:
+            source = f"{{0}}.__closure__[{owner.__code__.co_freevars.index(key)}].cell_contents"
         source = source or self._constant(route.get) + "({0}, {1})"
         variable = f"v{len(self._lines)}"
         first = f"({variable} := {source.format(code, self._constant(key))})"
