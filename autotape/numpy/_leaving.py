@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from autotape._core.reading import plain_data, read
 from autotape._core.shapes import read_only
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Data, DTypeLike, NDArray
-from autotape.numpy._methods import method
+from autotape.numpy._methods import define, method
 
 
 @method
@@ -40,6 +41,19 @@ def _tolist(self: Tensor) -> object:
 def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
     data = plain_data(self, TO_ARRAY)
     return read_only(np.asarray(data, dtype)) if copy is False else np.array(data, dtype)
+
+
+def _for_jax(self: Tensor) -> Callable[[], object]:
+    """JAX's operators would claim a tensor that passes for an ndarray, and then refuse it.
+
+    They ask this first, and leave an object that they do not know to its reflected operator.
+    """
+    if self.__class__ is type(self):
+        raise AttributeError("__jax_array__")
+    return lambda: SimpleNamespace(__array__=self.__array__)
+
+
+define("__jax_array__", property(_for_jax))
 
 
 @method

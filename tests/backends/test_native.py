@@ -23,7 +23,7 @@ def native(f):
 
 
 def plan(f, *args):
-    schedule, _, _ = lower(optimise(trace_flat(lambda *xs: [f(*xs)], args)[0]), None)
+    schedule, _, _ = lower(optimise(trace_flat(lambda *xs: [f(*xs)], args)), None)
     return plan_memory(plan_calls(schedule.steps), schedule.cycles)
 
 

@@ -14,7 +14,7 @@ def staged(f):
     """Trace `f` and replay its graph, so that the active scopes meet its control-flow ops."""
     from autotape._compiler.tracing import trace_flat
 
-    return lambda *xs: trace_flat(f, xs)[0].replay(*xs)
+    return lambda *xs: trace_flat(f, xs).replay(*xs)
 
 
 @row("cond", oracle="differences")

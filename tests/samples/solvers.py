@@ -39,7 +39,7 @@ def _(d):
         from autotape.scipy._solvers.ode_ops import ode_steps
 
         t0, t1 = np.float64(0), np.float64(3)
-        rate, _ = trace_flat(lambda t, y: [-y], [t0, y0])
+        rate = trace_flat(lambda t, y: [-y], [t0, y0])
         return ode_steps(y0, t0, t1, rate=rate, options=(), size=0)[0]
 
     return f, d.array((2,))
@@ -53,7 +53,7 @@ def _(d):
         from autotape.scipy._solvers.ode_ops import ode_jumps
 
         t0, t1 = np.float64(0), np.float64(1)
-        rate, _ = trace_flat(lambda t, y: [xp.where(y < 1, 1.0, 2.0)], [t0, y0])
+        rate = trace_flat(lambda t, y: [xp.where(y < 1, 1.0, 2.0)], [t0, y0])
         return ode_jumps(
             y0, t0, t1, rate=rate, flags=(True,), options=(("rtol", 1e-3), ("atol", 1e-6))
         )
