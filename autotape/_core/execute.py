@@ -17,7 +17,7 @@ from autotape._core.orders import pass_order
 from autotape._core.reading import read
 from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor, node_of, wrap
-from autotape._core.types import Array, Arrays, Data, Kernel, Params, Result, Values
+from autotape._core.types import Array, Arrays, Data, Func, Kernel, Params, Result, Values
 
 NO_PARAMS: Params = MappingProxyType({})
 RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
@@ -73,7 +73,7 @@ def execute(
             has_device = context.placements or any(home_of(x) is not None for x in values)
             if has_device and (moved := hooks.transfers.gather(context, op, operands)):
                 return execute(op, moved, params)
-            data, recorders = _interpret(context, op, operands, values, params)
+            data, recorders = _interpret(context, op, operands, values, params, kernel)
         elif is_large and op.tuned:
             data = (kernel or op.tuned(*values) or op.kernel)(*values)
         elif params:
@@ -121,7 +121,7 @@ def _as_read(x: object) -> Array:
 
 
 def _interpret(
-    context: Context, op: Op, operands: Arrays, values: list[Data], params: Params
+    context: Context, op: Op, operands: Arrays, values: Values, params: Params, kernel: Func | None
 ) -> tuple[Result, list[Recorder]]:
     """The result's data, and the recorders that have not seen the op in some other form."""
     recorders: list[Recorder] = []
@@ -131,6 +131,8 @@ def _interpret(
         elif isinstance(scope, Interpreter) and scope.claims(values):
             with using(context.before(scope)):
                 return scope.run(op, operands, params), recorders
+    if kernel and not context.monitors and not any(isinstance(x, Foreign) for x in values):
+        return kernel(*values, **params), recorders
     compute: Compute = compute_op
     for monitor in context.monitors:
         if monitor.open:  # a view may be refreshed in a context that has ended
