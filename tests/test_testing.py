@@ -43,6 +43,7 @@ def test_the_worst_element_is_reported():
         check_against_jax(np.sin, (X,), jnp.cos)
 
 
+@pytest.mark.filterwarnings("ignore:A derivative is NaN")
 @pytest.mark.parametrize("fault", [1.01, np.nan])
 def test_one_bad_element_among_many_is_found(fault):
     factor = np.where(np.arange(500) == 321, fault, 1)

@@ -10,16 +10,23 @@ from autotape._autodiff.masks import narrowed
 from autotape._autodiff.recording import Recording, Step
 from autotape._core import Op
 from autotape._core.links import find
-from autotape._core.types import Array, Arrays, Cotangent
+from autotape._core.types import Array, Arrays, Cotangent, Params
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
-from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW, POLE, STEEP
+from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW, POLE, STEEP, TAME
 
 
 class Safeguards:
     def __init__(self, tape: Recording, is_alert: bool) -> None:
         self.tape = tape
         self.is_alert = is_alert  # a cotangent may be infinite by now
+
+    def entering_graph(self, step: Step) -> Params:
+        """The parameters for the rule of an op that carries graphs, which are swept unseen."""
+        assert step.op.hazards
+        params = step.params
+        self.is_alert |= bool(step.op.hazards(**params) & (STEEP | POLE))
+        return params if self.is_alert else {**params, "hazards": params["hazards"] | TAME}
 
     def applied(
         self, step: Step, out: Array, xs: Arrays, g: Cotangent, terms: Sequence[Cotangent]

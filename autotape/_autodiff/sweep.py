@@ -37,10 +37,13 @@ Seeds = Sequence[tuple[TapeTensor | None, Cotangent]]
 _NOT_DENSE = UNFINISHED | {Total}
 
 
-def sweep(tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False) -> list[Cotangent]:
+def sweep(
+    tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False, is_tame: bool = False
+) -> list[Cotangent]:
     """The cotangent of each source, or `None`. A tape that is not persistent is spent by this.
 
-    The results are raw arrays, which may share memory, if nothing else is recording.
+    The results are raw arrays, which may share memory, if nothing else is recording. In a rule,
+    the seeds may be infinite unless `is_tame`.
     """
     context = current()
     if not tape.persistent:
@@ -57,7 +60,8 @@ def sweep(tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False) -
     try:
         with using(context), np.errstate(all="ignore"):
             seeds = [(node, data_of(seed) if raw else _as_tensor(seed)) for node, seed in seeds]
-            run: BoundRule = _Sweep(tape, sources, raw, sparse, is_nested).run
+            safeguards = Safeguards(tape, is_nested and not is_tame)
+            run: BoundRule = _Sweep(tape, sources, raw, sparse, is_nested, safeguards).run
             for monitor in context.monitors:
                 run = monitor.sweep(run)
             found = run(seeds)
@@ -70,10 +74,16 @@ def sweep(tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False) -
 
 class _Sweep:
     def __init__(
-        self, tape: Recording, sources: Nodes, raw: bool, sparse: bool, is_nested: bool
+        self,
+        tape: Recording,
+        sources: Nodes,
+        raw: bool,
+        sparse: bool,
+        is_nested: bool,
+        safeguards: Safeguards,
     ) -> None:
         self.tape, self.raw, self.sparse, self.is_nested = tape, raw, sparse, is_nested
-        self.safeguards = Safeguards(tape, is_nested)
+        self.safeguards = safeguards
         self.monitors = current().monitors
         self.source_ids: set[int] = set()
         self.exposed: set[int] = set()
@@ -147,22 +157,24 @@ class _Sweep:
     ) -> Sequence[Cotangent]:
         """A cotangent for each of the step's inputs, given that of its result `node`."""
         op, out, inputs, siblings = step.op, step.out, step.inputs, step.siblings
+        safeguards, params = self.safeguards, step.params
         if type(g) is Total:
             g = g.finished()
         if siblings:
             gs = [g if sibling.id == node.id else self._take(sibling) for sibling in siblings]
             g = tuple(gs if op.takes_masks else map(unmasked, gs))
-        safeguards = self.safeguards
+            if op.takes_masks and op.hazards:
+                params = safeguards.entering_graph(step)
         is_guarded = (step.hazards or safeguards.is_alert) and op.elementwise
         if self.raw:
-            terms = pull_back(op, wanted, out, inputs, step.params, g)
+            terms = pull_back(op, wanted, out, inputs, params, g)
             return safeguards.applied(step, out, inputs, g, terms) if is_guarded else terms
         inputs = tuple(map(_restore, inputs, step.nodes))
         if out is not None and siblings:
             out = tuple(map(wrap, out, [node if x.id == node.id else x for x in siblings]))
         elif out is not None:
             out = wrap(out, node)
-        rule: BoundRule = partial(pull_back, op, wanted, out, inputs, step.params)
+        rule: BoundRule = partial(pull_back, op, wanted, out, inputs, params)
         if is_guarded:
             rule = partial(lambda vjp, g: safeguards.applied(step, out, inputs, g, vjp(g)), rule)
         for monitor in self.monitors:

@@ -32,6 +32,7 @@ from autotape._core.tensor import node_if_any, node_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents, is_a
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
+from autotape._ops.families import TAME
 from autotape.numpy._conversion import tensor
 
 Argnums = int | Sequence[int]
@@ -138,7 +139,7 @@ class Pullback:
             reject_unseen(node_if_any(y), tape)
         warn_of_assignments(tape, [node_if_any(y) for y in self.outputs], self.sources)
 
-    def transpose(self, seeds: Arrays) -> list[Array]:
+    def transpose(self, seeds: Arrays, is_tame: bool = False) -> list[Array]:
         """The plain transpose; `None` stands for zero on both sides."""
         pairs = [
             (node_if_any(y), on_device_of(g, y))
@@ -146,7 +147,7 @@ class Pullback:
             if g is not None
         ]
         try:
-            return sweep(self.tape, pairs, self.sources)
+            return sweep(self.tape, pairs, self.sources, is_tame=is_tame)
         finally:
             if not self.tape.persistent:
                 self.tape.discard()
@@ -174,8 +175,8 @@ def pull_back(
         given = dict(zip(places, sources))
         return fun(*[given.get(i, x) for i, x in enumerate(inputs)])
 
-    call = Pullback(of_wanted, [inputs[i] for i in places], "vjp", hazards=hazards)
-    found = iter(call.transpose(seeds))
+    call = Pullback(of_wanted, [inputs[i] for i in places], "vjp", hazards=hazards & ~TAME)
+    found = iter(call.transpose(seeds, bool(hazards & TAME)))
     return [next(found) if want else None for want in wanted]
 
 

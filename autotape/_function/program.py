@@ -131,5 +131,5 @@ call = declare(
     jvp=_jvp,
     saves=lambda wanted: (-1, False),
     takes_masks=True,
-    hazards=lambda *operands, program: program.hazards,
+    hazards=lambda *operands, program, **rest: program.hazards,
 )

@@ -29,6 +29,7 @@ _FIELDS = frozenset(field.name for field in dataclasses.fields(Op))
 # Hazards: a slope may be infinite where the value is finite, at a pole, or by an overflow.
 STEEP, POLE, OVERFLOW = 1, 2, 4
 MIXED_OVERFLOW = 8  # one that has gone through an op which mixes elements
+TAME = 16  # told to the rule of a graph: no infinite slope lies inside it or after it
 steep, pole, overflow = (lambda *inputs, bit=bit: bit for bit in (STEEP, POLE, OVERFLOW))
 
 

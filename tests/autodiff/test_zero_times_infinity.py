@@ -216,6 +216,29 @@ def test_a_zero_seed_keeps_its_slope():
             np.testing.assert_array_equal(outer(linear)(WEIGHTS), [[0.25, 0], [0, 0.5]])
 
 
+@pytest.mark.parametrize(
+    "root",
+    [
+        lambda y: at.cond(y[1] > 0, np.sqrt, np.negative, y),
+        lambda y: at.scan(lambda y, _: (np.sqrt(y), None), y, None, length=1)[0],
+        lambda y: at.while_loop(lambda y: y[1] > 3, np.sqrt, y),
+        at.function(np.sqrt),
+    ],
+)
+@pytest.mark.parametrize("transform", [at.grad, at.jacfwd])
+def test_a_constant_zero_outside_a_graph_silences_a_slope_inside(root, transform):
+    derivative = transform(lambda x: np.sum(root(x * np.array([0.0, 4.0]))))
+    for f in (derivative, at.function(derivative)):
+        assert f(np.ones(2)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("transform", [at.grad, at.jacfwd])
+def test_a_rule_hides_its_slope_from_a_constant_zero_and_so_warns(transform):
+    root = at.recompute_grad(np.sqrt)
+    with pytest.warns(at.AutotapeWarning, match="NaN"):
+        transform(lambda x: np.sum(root(x * np.array([0.0, 4.0]))))(np.ones(2))
+
+
 def test_a_second_derivative_at_a_turning_point_under_a_root_warns():
     with pytest.warns(at.AutotapeWarning, match="kink"):
         at.hessian(lambda x: np.sum(np.cos(np.sqrt(x**2))))(np.zeros(2))

@@ -1,6 +1,7 @@
 """Every registered function has a sample row, and a place in the docs."""
 
 import functools
+import inspect
 import random
 import runpy
 from pathlib import Path
@@ -36,7 +37,7 @@ def test_every_function_has_a_row(script, monkeypatch):
     def noting(implementation):
         @functools.wraps(implementation)
         def call(*args, **kwargs):
-            called.add(implementation)
+            called.add(inspect.unwrap(implementation))
             return implementation(*args, **kwargs)
 
         return call
@@ -52,6 +53,7 @@ def test_every_function_has_a_row(script, monkeypatch):
     missing = [
         function if type(function) is tuple else full_name(function)
         for function, implementation in registry.items()
-        if implementation not in called and getattr(implementation, "name", None) not in log.names
+        if inspect.unwrap(implementation) not in called
+        and getattr(implementation, "name", None) not in log.names
     ]
     assert not missing, f"no sample row calls {missing}"

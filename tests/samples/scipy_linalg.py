@@ -344,6 +344,7 @@ def fft(d):
             sf.idstn(x, kind, axes=axis),
             sf.irfft2(x),
             sf.fftshift(x),
+            sf.ifftshift(x),
         )
         return real, many, sf.fft(x, n, axis, norm, workers=1), sf.rfftn(x, axes=axis)
 

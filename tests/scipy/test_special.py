@@ -262,8 +262,9 @@ def test_an_argument_without_a_derivative_is_named(name, argument, transform):
 
 
 def test_a_principal_value_warns():
-    with pytest.warns(at.AutotapeWarning, match="negative argument"):
+    with pytest.warns(at.AutotapeWarning) as warned:
         assert np.isnan(at.grad(special.elliprc)(1.0, -2.0))
+    assert "negative argument" in str(warned[0].message)
 
 
 @pytest.mark.parametrize(

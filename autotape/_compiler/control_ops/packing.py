@@ -11,6 +11,7 @@ from autotape._compiler.graph import Graph, walk
 from autotape._core.types import Array, Arrays, Cotangent, Shaped
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
+from autotape._ops.families import STEEP, TAME
 
 Terms = Sequence[Cotangent]
 
@@ -27,8 +28,8 @@ def hazards_in(*operands: Array, **params: object) -> int:
 class Packing:
     """Which of some derivatives have a value and which a mask. An absent one is all masked."""
 
-    def __init__(self, terms: Terms, with_masks: object = True) -> None:
-        self.with_masks = bool(with_masks)
+    def __init__(self, terms: Terms, hazards: int = STEEP) -> None:
+        self.with_masks = bool(hazards & ~TAME)
         self.values = Guesses(present(terms))
         self.masks = Guesses([False] * len(terms))
         self.include(terms, 0)
