@@ -131,7 +131,9 @@ def _interpret(
         elif isinstance(scope, Interpreter) and scope.claims(values):
             with using(context.before(scope)):
                 return scope.run(op, operands, params), recorders
-    if kernel and not context.monitors and not any(isinstance(x, Foreign) for x in values):
+    # Monitors and interceptors may keep the operands, and a scope may have to restore a variable.
+    is_watched = context.monitors or context.interceptors
+    if kernel and not is_watched and type(operands[0]) is Tensor and not _any_foreign(values):
         return kernel(*values, **params), recorders
     compute: Compute = compute_op
     for monitor in context.monitors:
@@ -142,6 +144,10 @@ def _interpret(
                     x.copy("K") if type(x) is np.ndarray else v for x, v in zip(operands, values)
                 ]
     return compute(op, values, params), recorders
+
+
+def _any_foreign(values: Values) -> bool:
+    return any(isinstance(value, Foreign) for value in values)
 
 
 def compute_op(op: Op, values: Values, params: Params) -> Result:

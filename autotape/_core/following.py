@@ -42,11 +42,12 @@ def links_of(node: TapeTensor | None) -> Iterator[Link]:
 
 def is_followed(node: TapeTensor | None) -> bool:
     """Whether a recorder that is active here follows the value."""
-    active = current().recorders
-    return any(
-        link.recorder in active and link.recorder.open and link.recorder.follows(link)
-        for link in links_of(node)
-    )
+    if node is None or not (active := current().recorders):
+        return False
+    for link in links_of(node):
+        if link.recorder in active and link.recorder.open and link.recorder.follows(link):
+            return True
+    return False
 
 
 def unseen_by(nodes: Nodes, context: Context) -> list[Unseen]:

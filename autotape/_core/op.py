@@ -63,6 +63,7 @@ class Op:
     reorders: bool = False  # its result may be out of C order although its operands are in it
     jumps: bool = False  # its floating-point result is not continuous
     compares: bool = False  # so a Python integer need not fit the other operand's dtype
+    keeps_nan: bool = False  # each element of the result that depends on a NaN is NaN
     keeps_weak: bool = False  # on Python numbers, Python's own operator gives a Python number
     effect: bool = False  # never pruned, folded, merged or reordered
     transfers: bool = False  # copies between devices; to the parameter `target`, or the host

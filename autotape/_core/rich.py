@@ -33,7 +33,7 @@ is_rich: Callable[[type], bool] = lru_cache(maxsize=256)(_is_rich)
 
 def bare(x: object) -> object:
     """An index or a value to write, of which an ndarray too takes only the plain numbers."""
-    return np.asarray(x) if isinstance(x, REFUSED) else x
+    return np.asarray(x) if issubclass(type(x), REFUSED) else x
 
 
 def cure_for(kind: type) -> str:

@@ -1,11 +1,16 @@
-"""The warning of a NaN derivative, for compiled calls: they check only what they return."""
+"""The warning of a NaN derivative, for compiled calls: they check their results and assignments."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from autotape._backends import Runner
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._core.types import Data, is_a
-from autotape._ops.audits import audit, may_hold_nan
+from autotape._compiler.guards import guard
+from autotape._compiler.probes import probed, without_safeguards
+from autotape._core.execute import RAW_TYPES
+from autotape._core.types import Data
+from autotape._ops.audits import audit
 
 
 def _suspects(graph: Graph) -> set[Value]:
@@ -38,22 +43,43 @@ def _pure_audits(graph: Graph) -> Graph:
     return Graph(graph.inputs, kept[::-1], [])
 
 
-def audited(run: Runner, graph: Graph, returned: int | None) -> Runner:
-    """`run`, which stands for `graph`, checking its first `returned` results."""
-    suspects = _suspects(graph)
-    outputs = graph.outputs[:returned]
-    places = [i for i, x in enumerate(outputs) if x in suspects and x.dtype.kind in "fc"]
-    if not places:
+class Watch:
+    """Runs a graph so that its NaN derivatives are noticed, and most calls pay for no safeguard."""
+
+    def __init__(self, traced: Graph, optimised: Graph, is_on_host: bool) -> None:
+        suspects = _suspects(traced)
+        self._traced, self._optimised = traced, optimised
+        self._places = [
+            i for i, x in enumerate(traced.outputs) if x in suspects and x.dtype.kind in "fc"
+        ]
+        self._hopeful = None  # until it has met a NaN
+        if self._places and is_on_host and all(map(_can_repeat, optimised.nodes)):
+            self._hopeful = without_safeguards(optimised, self._places)
+        self.graph = probed(self._hopeful or optimised, self._places) if self._places else optimised
+
+    def around(self, compiled: Callable[[Graph], Runner]) -> Runner:
+        """`compiled` remembers what it has made."""
+        if not self._places:
+            return compiled(self.graph)
+        count = len(self._optimised.outputs)
+
+        def run(*arrays: Data) -> tuple[Data, ...]:
+            is_hopeful = self._hopeful is not None
+            results = compiled(self.graph)(*arrays)
+            for peak in results[count:]:
+                # A result that stays on a device is not waited for.
+                is_alarming = type(peak) in RAW_TYPES and not abs(peak) < np.inf
+                if is_alarming and any(np.isnan(results[i]).any() for i in self._places):
+                    if is_hopeful:
+                        self.graph, self._hopeful = probed(self._optimised, self._places), None
+                        return run(*arrays)
+                    with np.errstate(all="ignore"):
+                        _pure_audits(self._traced).run(*arrays)
+                    break
+            return tuple(results[:count])
+
         return run
 
-    def checked(*arrays: Data) -> tuple[Data, ...]:
-        results = run(*arrays)
-        for i in places:
-            # A result that stays on a device is not waited for.
-            if is_a(x := results[i], np.ndarray | np.generic) and may_hold_nan(x):
-                with np.errstate(all="ignore"):
-                    _pure_audits(graph).run(*arrays)
-                break
-        return tuple(results)
 
-    return checked
+def _can_repeat(node: Node) -> bool:
+    return node.op is guard or not node.has_effect

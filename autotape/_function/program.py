@@ -18,7 +18,7 @@ from autotape._core import Op, counters
 from autotape._core.op import declare
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Params, Result
-from autotape._function.audits import audited
+from autotape._function.audits import Watch
 
 _DERIVED_LIMIT = 32
 
@@ -30,29 +30,31 @@ class Program:
         backend: str,
         passes: Pipeline,
         origins: dict[Value, Origin] | None = None,
-        returned: int | None = None,
     ) -> None:
-        """The first `returned` outputs go to the caller, and the rest to variables."""
-        self.returned = returned
         self.graph, self.backend = graph, backend  # as traced, and so still differentiable
         self.passes = passes
         self.origins = origins or {}
+        self.runners: dict[Graph, Runner] = {}
         self._derived: dict[Hashable, tuple[Program, Packing]] = {}
 
     @cached_property
     def optimised(self) -> Graph:
         return optimise(self.graph, self.passes)
 
+    def compiled(self, graph: Graph) -> Runner:
+        if graph not in self.runners:
+            compile_graph, start = compiler(self.backend), time.perf_counter()
+            self.runners[graph] = compile_graph(graph)
+            counters.compile_seconds.add(time.perf_counter() - start, backend=self.backend)
+        return self.runners[graph]
+
     @cached_property
-    def compiled(self) -> Runner:
-        compile_graph, start = compiler(self.backend), time.perf_counter()
-        run = compile_graph(self.optimised)
-        counters.compile_seconds.add(time.perf_counter() - start, backend=self.backend)
-        return run
+    def watch(self) -> Watch:
+        return Watch(self.graph, self.optimised, is_on_host=self.backend != "xla")
 
     @cached_property
     def run(self) -> Runner:
-        return audited(self.compiled, self.graph, self.returned)
+        return self.watch.around(self.compiled)
 
     @cached_property
     def has_effect(self) -> bool:

@@ -1,6 +1,7 @@
 """What makes two calls of a compiled function alike."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from inspect import isroutine
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
 from autotape._core.rich import warn_if_rich
 from autotape._core.tensor import data_of
-from autotape._core.types import DType, is_a
+from autotape._core.types import DType, Nest, is_a
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
 
@@ -20,17 +21,27 @@ def is_traced(x: object) -> bool:
     return is_a(x, np.ndarray | np.generic) and x.dtype.kind in "biufc"
 
 
-def flatten(arguments: object) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
+def flatten(arguments: Nest) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
     """Also the keys of each dict, whose order a function can see although a structure cannot."""
+    leaves, structure = nests.flatten(arguments)
+    if not _has_ordered_keys(structure):
+        return leaves, structure, ()
     orders = []
 
     def note(x: object) -> bool:
-        if isinstance(x, dict):
+        if is_a(x, dict):
             orders.append(tuple(x))
         return False
 
-    leaves, structure = nests.flatten_until(arguments, note)
+    nests.flatten_until(arguments, note)
     return leaves, structure, tuple(orders)
+
+
+@lru_cache(maxsize=256)
+def _has_ordered_keys(structure: nests.Structure) -> bool:
+    is_dict = issubclass(structure.type or object, dict)
+    children = structure.children()
+    return (is_dict and len(children) > 1) or any(map(_has_ordered_keys.__wrapped__, children))
 
 
 def leaf_key(x: Any) -> Any:

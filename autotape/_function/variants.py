@@ -174,7 +174,7 @@ class Variant:
         if not hold(self.conditions, bound):
             return None
         graph = specialise(self.graph, bound) if bound else self.graph
-        return Program(graph, self.backend, self.passes, self.origins, len(self.places))
+        return Program(graph, self.backend, self.passes, self.origins)
 
     def run(self, leaves: Sequence[object], live: Sequence[Array]) -> Nest:
         """The function's result, or an error such as `GuardFailed` with nothing assigned."""

@@ -37,12 +37,13 @@ from autotape._ops.parameters import TEXT, keeps_shape, takes
 from autotape._ops.structure import cast
 
 _NUMBERS = int | float | np.integer | np.floating
+_PLAIN = {"keeps_nan": True, "keeps_weak": True}
 
 
 def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule, **traits: Rule) -> Op:
     """On NumPy scalars, Python's operator is ten times as fast as the ufunc."""
     tuned = partial(kernels.for_pairs_of_rows, ufunc)
-    return elementwise(ufunc, kernel, x=x, y=y, tuned=tuned, keeps_weak=True, **traits)
+    return elementwise(ufunc, kernel, x=x, y=y, tuned=tuned, **_PLAIN, **traits)
 
 
 add = _arithmetic(np.add, operator.add, x=lambda g: g, y=lambda g: g)
@@ -63,13 +64,13 @@ divide = _arithmetic(
     hazards=lambda x, y: 0 if is_a(y, _NUMBERS) and y else POLE,
     flat=lambda i, wanted, out, x, y: not_equal(out, 0) | isinf(y) if wanted == 2 else None,
 )
-negative = elementwise(np.negative, operator.neg, x=lambda g: -g, keeps_weak=True)
+negative = elementwise(np.negative, operator.neg, x=lambda g: -g, **_PLAIN)
 # `g` is often a broadcast, and so cheap to double; but a scaled loss is near the top of float16.
 square = elementwise(
     np.square,
     x=lambda g, x: g * x * 2 if x.dtype.char == "e" else g * 2 * x,
     turns=lambda x: x,
-    keeps_weak=True,
+    **_PLAIN,
 )
 
 
@@ -143,6 +144,7 @@ where = elementwise(
     ),
     flat=lambda i, wanted, out, condition, x, y: condition if i == 1 else logical_not(condition),
     allocates=True,
+    keeps_nan=True,
 )
 
 
@@ -226,7 +228,7 @@ def with_edge(ufunc: np.ufunc, is_edge: Callable[[Array], Array], x: Rule) -> Op
         rests = is_edge(x) & (t == 0)
         return kinked(where(rests, 0, moving(tangents, out, inputs, params)), where(rests, t, 1))
 
-    return elementwise(ufunc, x=x, jvp=jvp, hazards=steep)
+    return elementwise(ufunc, x=x, jvp=jvp, hazards=steep, keeps_nan=True)
 
 
 sqrt = with_edge(np.sqrt, lambda x: x == 0, x=lambda g, out: g / out * 0.5)
@@ -267,7 +269,9 @@ absolute = elementwise(
 # 1 where x > y, a half where they tie, otherwise 0.
 share = elementwise("share", kernels.share, takes(0, 0))
 # `x * weight` for a piecewise constant `weight`, whose zeros silence even an infinite `x`.
-gated = elementwise("gated", kernels.gated, x=lambda g, weight: gated(g, weight), weight=zero)
+gated = elementwise(
+    "gated", kernels.gated, x=lambda g, weight: gated(g, weight), weight=zero, keeps_nan=True
+)
 maximum = elementwise(
     np.maximum,
     x=lambda g, x, y: gated(g, share(x, y)),

@@ -119,5 +119,6 @@ matmul = bilinear(
     y=_right_transpose,
     apply=product,
     layout=np.matmul,
+    keeps_nan=True,
     allocates=True,
 )

@@ -24,6 +24,7 @@ cumsum = linear(
     "cumsum",
     lambda x, axis: np.add.accumulate(x, axis, x.dtype),
     takes(1, axis=AXIS),
+    keeps_nan=True,
     transpose=lambda g, x, axis: flip(cumsum(flip(g, axis), axis=axis), axis),
     infer=lambda x, axis: Spec(x.shape, x.dtype),
     batch=shifting_axis,

@@ -42,6 +42,7 @@ astype = elementwise(
     takes(0, dtype=DTYPE),
     x=lambda g, dtype: g,
     layout=lambda x, dtype: np.empty_like(x),
+    keeps_nan=True,
 )
 
 

@@ -51,5 +51,6 @@ overlap_add = linear(
     takes(2, axis=AXIS, fits=lambda x, axis: axis < x.ndim - 1),
     transpose=lambda g, x, axis: windows(g, size=x.shape[-1], axis=axis),
     infer=_infer_overlap_add,
+    keeps_nan=True,
     batch=shifting_axis,
 )

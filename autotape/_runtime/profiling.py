@@ -5,11 +5,11 @@ import json
 import os
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any, NamedTuple, Self
 
-from autotape._backends import timed
+from autotape._backends import Runner, timed
 from autotape._compiler.graph import Graph, Value
 from autotape._compiler.origins import Origin, Watching, origin
 from autotape._core import Op, Tensor
@@ -113,17 +113,18 @@ class _Profiler(Watching):
                 key = name, source.phase, source.line
                 self._note(self.kernels, name, key, 1, start, stop, size)
 
-            start, is_new, run = (
-                perf_counter_ns(),
-                "compiled" not in vars(program),
-                program.compiled,
-            )
-            if is_new:
-                key = "call", "compile", caller.line
-                self._note(self.ops, "compile", key, 1, start, perf_counter_ns(), 0)
+            @cache
+            def compiled(graph: Graph) -> Runner:
+                start, is_new = perf_counter_ns(), graph not in program.runners
+                run = program.compiled(graph)
+                if is_new:
+                    key = "call", "compile", caller.line
+                    self._note(self.ops, "compile", key, 1, start, perf_counter_ns(), 0)
+                return timed(program.backend, graph, run, report)
+
+            compiled(program.watch.graph)
             twin = copy.copy(program)
-            vars(twin).pop("run", None)  # which is made from `compiled`
-            twin.compiled = timed(program.backend, program.optimised, run, report)
+            twin.run = program.watch.around(compiled)
             twins[caller] = twin
         return twins[caller]
 

@@ -34,7 +34,7 @@ def _item(item: Any) -> Any:
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
     if is_a(item, np.integer):
         return int(item)
-    if isinstance(item, np.ndarray | Tensor):
+    if isinstance(item, Tensor | np.ndarray):
         item = operand(bare(item))
     elif not (item := array(item)).size:  # an empty list has no dtype of its own
         return np.zeros(item.shape, np.intp)
@@ -48,7 +48,7 @@ def _item(item: Any) -> Any:
 
 def _parse(key: object) -> tuple[Index, bool]:
     """The items of an index, and whether it is basic."""
-    given = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+    given = key if type(key) is tuple else tuple(key) if is_a(key, tuple) else (key,)
     for item in given:
         if type(item) is slice:
             if type(item.start) in _STATIC and type(item.stop) in _STATIC and item.step is None:

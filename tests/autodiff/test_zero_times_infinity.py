@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from tests.oracle import BACKENDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -270,3 +271,39 @@ def test_a_gradient_taken_in_a_compiled_loop_warns():
 
     with pytest.warns(at.AutotapeWarning, match="NaN"):
         at.function(descend)(np.float64(0))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])  # xla leaves variables on its device
+def test_a_compiled_step_warns_of_a_nan_that_it_only_assigns(backend):
+    v = at.Variable(np.zeros(2))
+
+    def step():
+        v.assign_sub(at.grad(lambda x: np.sum(np.sqrt(x) ** 2))(v[...]))
+
+    with pytest.warns(at.AutotapeWarning, match="NaN"):
+        at.function(step, backend=backend)()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_compiled_call_finds_a_nan_in_the_rows_of_a_large_gradient(backend):
+    slope = at.grad(lambda table: np.sum(np.sqrt(table[[3, 7]]) ** 2))
+    with pytest.warns(at.AutotapeWarning, match="NaN"):
+        at.function(slope, backend=backend)(np.zeros((10_000, 4)))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "use",
+    [lambda g: 2 * g, np.isnan, lambda g: np.where(g > -1, 1.0, 2.0), lambda g: np.fmax(g, -1)],
+)
+def test_safeguards_hold_whichever_call_first_needs_them(use, backend):
+    steps = at.Variable(0.0)
+
+    def step(x):
+        steps.assign_add(1)
+        return use(at.grad(lambda x: np.sum(1 / (1 + np.exp(-x))))(x))
+
+    compiled = at.function(step, backend=backend)
+    for x in np.array([[0.0, 1], [-800, 1], [2, 1], [0, -800]]):
+        np.testing.assert_allclose(compiled(x), step(x), 1e-12)
+    assert steps.numpy() == 8
