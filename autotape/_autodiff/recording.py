@@ -99,6 +99,7 @@ class Recording(Recorder):
         self.cuts: dict[tuple[str, int], int] = {}  # (op name, source bits) -> its own bit
         self.variables: dict[Variable, None] = {}
         self.companions: set[Scope] = set()  # others that may follow what this one saved
+        self.finite: set[int] = set()  # ids of sources whose gradients need no search for a NaN
         self._watched: dict[int, tuple[weakref.ref[Tensor], TapeTensor]] = {}
         self._watched_early: list[Tensor] = []  # before the block, which their views must see
         self._bits_used = 0

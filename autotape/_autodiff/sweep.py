@@ -196,6 +196,8 @@ class _Sweep:
 
     def _keep(self, key: int) -> None:
         g = self.sums[key]
+        if type(g) is Total and not self.tape.persistent and g.is_surely_finite():
+            self.tape.finite.add(key)
         rows = g.sparse() if self.sparse and type(g) is Total else None
         self.found[key] = (finished if key in self.exposed else dense)(g) if rows is None else rows
 

@@ -66,6 +66,13 @@ class Total:
         self.parts.clear()
         return self.array
 
+    def is_surely_finite(self) -> bool:
+        """Whether a look at the scattered parts, which may be far smaller, shows that."""
+        values = [part.value for part in self.parts]
+        if self.array is not None or not _are_raw(*values):
+            return False
+        return all(np.isfinite(np.vdot(x, x)) for x in values)
+
     def finished(self) -> Cotangent:
         if self.used is None:
             return self.dense()

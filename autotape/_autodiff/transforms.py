@@ -153,7 +153,9 @@ class Pullback:
                 self.tape.discard()
 
     def gradients(self, seeds: Arrays) -> Nest:
-        audit(found := self.transpose(seeds), self.leaves, self.outputs, seeds)
+        found = self.transpose(seeds)
+        suspects = [g for g, x in zip(found, self.sources) if x.id not in self.tape.finite]
+        audit(suspects, self.leaves, self.outputs, seeds)
         return self.in_structure.unflatten(
             ops.zeros(x) if g is None else ops.conj(g) for g, x in zip(found, self.sources)
         )

@@ -131,9 +131,8 @@ def _interpret(
         elif isinstance(scope, Interpreter) and scope.claims(values):
             with using(context.before(scope)):
                 return scope.run(op, operands, params), recorders
-    # Monitors and interceptors may keep the operands, and a scope may have to restore a variable.
-    is_watched = context.monitors or context.interceptors
-    if kernel and not is_watched and type(operands[0]) is Tensor and not _any_foreign(values):
+    is_watched = context.monitors or context.interceptors  # which may keep the operands
+    if kernel and not is_watched and not any(isinstance(x, Foreign) for x in values):
         return kernel(*values, **params), recorders
     compute: Compute = compute_op
     for monitor in context.monitors:
@@ -144,10 +143,6 @@ def _interpret(
                     x.copy("K") if type(x) is np.ndarray else v for x, v in zip(operands, values)
                 ]
     return compute(op, values, params), recorders
-
-
-def _any_foreign(values: Values) -> bool:
-    return any(isinstance(value, Foreign) for value in values)
 
 
 def compute_op(op: Op, values: Values, params: Params) -> Result:

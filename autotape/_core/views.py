@@ -326,5 +326,6 @@ def update(op: Op, target: Array, others: Arrays, params: Params) -> Array:
     """`op(target, *others)` for a caller that is done with the old value of `target`."""
     if not isinstance(target, Tensor):
         return op(target, *others, **params)
-    kernel = op.in_place if owns_buffer(refreshed(target)) else None
+    is_final = type(target) is Tensor or current().routine  # a scope may restore a variable
+    kernel = op.in_place if is_final and owns_buffer(refreshed(target)) else None
     return execute(op, (target, *others), params, kernel)

@@ -285,10 +285,11 @@ def test_a_compiled_step_warns_of_a_nan_that_it_only_assigns(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_compiled_call_finds_a_nan_in_the_rows_of_a_large_gradient(backend):
+def test_a_nan_is_found_in_the_rows_of_a_large_gradient(backend):
     slope = at.grad(lambda table: np.sum(np.sqrt(table[[3, 7]]) ** 2))
-    with pytest.warns(at.AutotapeWarning, match="NaN"):
-        at.function(slope, backend=backend)(np.zeros((10_000, 4)))
+    for f in (slope, at.function(slope, backend=backend)):
+        with pytest.warns(at.AutotapeWarning, match="NaN"):
+            f(np.zeros((10_000, 4)))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
