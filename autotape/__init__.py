@@ -28,8 +28,11 @@ from autotape.numpy._conversion import stop_gradient, tensor
 if _typing.TYPE_CHECKING:
     from autotape import distributed, graph, io, nn, optim, runtime, testing
     from autotape._function.function import function
+    from autotape._models import ravel, variables
 
 _LOADED_ON_USE = ("distributed", "graph", "io", "nn", "optim", "runtime", "testing")
+# The compiler alone would add a third to the time of this import.
+_HOMES = {"function": "_function.function", "ravel": "_models", "variables": "_models"}
 # What other libraries call things.
 _OTHER_NAMES = {
     "array": "at.tensor",
@@ -67,6 +70,7 @@ __all__ = [
     "numpy",
     "optim",
     "random",
+    "ravel",
     "recompute_grad",
     "runtime",
     "scan",
@@ -75,6 +79,7 @@ __all__ = [
     "tensor",
     "testing",
     "value_and_grad",
+    "variables",
     "vjp",
     "vmap",
     "while_loop",
@@ -82,8 +87,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name == "function":  # the compiler would add a third to the time of this import
-        globals()[name] = _importlib.import_module("autotape._function.function").function
+    if name in _HOMES:
+        globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         return globals()[name]
     if name in _LOADED_ON_USE:
         return _importlib.import_module(f"{__name__}.{name}")

@@ -119,15 +119,25 @@ def standard_basis(shape: Shape, dtype: DType) -> tuple[int, Callable[[Array], A
     return count, lambda i: ops.reshape(ops.cast(np.arange(count) == i, dtype), shape=shape)
 
 
-def _axes_for(axes: object, nest: Nest, what: str) -> list[int | None]:
-    """An axis for each leaf of `nest`, from a prefix of it."""
+def _axes_for(
+    axes: object, nest: Nest, what: str, flatten_shared: Func
+) -> tuple[list[Any], list[int | None], nests.Structure]:
+    """The leaves of `nest`, an axis for each from the prefix `axes`, and their structure."""
     if axes is None or is_a(axes, int | np.integer):
-        return [None if axes is None else int(axes)] * len(nests.flatten(nest)[0])
-    children, structure = nests.flatten_until(axes, lambda x: x is not axes)
-    if structure.is_leaf():
+        leaves, structure = flatten_shared(nest) if axes is None else nests.flatten(nest)
+        return leaves, [None if axes is None else int(axes)] * len(leaves), structure
+    children, prefix = nests.flatten_until(axes, lambda x: x is not axes)
+    if prefix.is_leaf():
         raise ArgumentError(f"{what} must hold integers or None, not {axes!r}")
-    parts = nests.flatten_like(structure, nest, f"to match {what}, the values")
-    return [axis for pair in zip(children, parts) for axis in _axes_for(*pair, what)]
+    parts = nests.flatten_like(prefix, nest, f"to match {what}, the values")
+    found = [_axes_for(*pair, what, flatten_shared) for pair in zip(children, parts)]
+    structures = (structure for _, _, structure in found)
+    top = nests.flatten_until(nest, lambda x: x is not nest)[1]
+    return (
+        [x for leaves, _, _ in found for x in leaves],
+        [axis for _, axes, _ in found for axis in axes],
+        top.transform(None, lambda leaf: next(structures)),
+    )
 
 
 def _checked_axis(axis: int, ndim: int, what: str) -> int:
@@ -155,8 +165,9 @@ def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | No
         raise ArgumentError(f"chunk_size must be at least 1, not {chunk_size}")
 
     def mapped(*args: object, **kwargs: object) -> Nest:
-        leaves, structure = nests.flatten((args, kwargs))
-        axes = _axes_for(in_axes, args, "in_axes") + _axes_for(0, kwargs, "in_axes")
+        leaves, axes, structure = _axes_for(
+            (in_axes, 0), (args, kwargs), "in_axes", nests.flatten_objects
+        )
         wholes = {i: fresh(leaves[i]) for i, axis in enumerate(axes) if axis is not None}
         for i, x in wholes.items():
             wholes[i] = ops.move_axis(x, _checked_axis(axes[i] or 0, x.ndim, "in_axes"), 0)
@@ -171,9 +182,8 @@ def vmap(fun: Func, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | No
                     for i, x in enumerate(leaves)
                 )
                 result = fun(*args, **kwargs)
-                outputs, shape = nests.flatten(result)
+                outputs, places, shape = _axes_for(out_axes, result, "out_axes", nests.flatten)
                 outputs = [as_result(x, "the result of a mapped function") for x in outputs]
-            places = _axes_for(out_axes, result, "out_axes")
             if any(batch.owns(x) for x, axis in zip(outputs, places) if axis is None):
                 raise ArgumentError("out_axes is None for a result that differs between examples")
             return (

@@ -49,7 +49,8 @@ def differentiable(x: object, transform: str) -> Tensor:
     if result.dtype.kind not in "fc":
         raise ArgumentError(
             f"{transform} cannot differentiate with respect to an integer or boolean "
-            f"({result.dtype}). Pass floats (2.0, not 2), or leave it out of `argnums`."
+            f"({result.dtype}). Pass floats (2.0, not 2), or leave it out of `argnums`; mark a "
+            "dataclass's field with `field(metadata={'static': True})`."
         )
     return result
 

@@ -87,10 +87,16 @@ def _leads_to(tape: Recording, targets: Nodes, source: TapeTensor) -> bool:
     return False
 
 
-def warn_about(tape: Recording, targets: Nodes, sources: Sequence[Tensor], nodes: Nodes) -> None:
-    """Warn of sources that cannot have a gradient, and of gradients that an assignment stopped."""
+def warn_about(
+    tape: Recording, targets: Nodes, sources: Sequence[Tensor], nodes: Nodes, is_model: bool = False
+) -> None:
+    """Warn of sources that cannot have a gradient, and of gradients that an assignment stopped.
+
+    A model's frozen variables come along with those that it trains, and are no mistake.
+    """
+    is_model = is_model and any(x.trainable for x in sources)
     for position, (source, node) in enumerate(zip(sources, nodes)):
-        if reason := _not_followed(tape, source, node):
+        if (not is_model or source.trainable) and (reason := _not_followed(tape, source, node)):
             name = repr(source.name) if getattr(source, "name", None) else position
             warn(f"No gradient for source {name}. {reason}")
     warn_of_assignments(tape, targets, nodes)

@@ -199,7 +199,8 @@ class GradientTape:
             for y, g in zip(targets, given)
         ]
         nodes = [tape.source_node(leaf) for leaf in leaves]
-        explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes)
+        is_model = isinstance(sources, dict) and all(isinstance(x, Variable) for x in leaves)
+        explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes, is_model)
         view_sources.warn_of_other_reads(tape, [node for node, _ in seeds], leaves, nodes)
         ends = {node for node, _ in seeds}
         missed = [node not in ends and explanations.missed_by_others(tape, node) for node in nodes]

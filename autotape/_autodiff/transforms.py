@@ -75,7 +75,7 @@ def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Fun
 
 def _shielded(nest: Nest) -> Nest:
     """An argument that is not differentiated, with handles of its own for its tensors."""
-    leaves, structure = nests.flatten(nest)
+    leaves, structure = nests.flatten_objects(nest)
     if Tensor not in map(type, leaves):
         return nest
     return structure.unflatten(snapshot(x) if type(x) is Tensor else x for x in leaves)
@@ -86,7 +86,8 @@ def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Struc
     if has_aux:
         if not nests.is_pair(result):
             raise ArgumentError("with has_aux=True the function must return a pair (value, aux)")
-        result, aux = result[0], nests.map_leaves(_private, result[1])
+        extras, shape = nests.flatten_objects(result[1])
+        result, aux = result[0], shape.unflatten(map(_private, extras))
     leaves, structure = nests.flatten(result)
     return [as_result(x, "the function's result") for x in leaves], structure, aux
 
@@ -95,11 +96,15 @@ def _private(x: object) -> Nest:
     return snapshot(x) if isinstance(x, Tensor) else x.copy() if is_a(x, np.ndarray) else x
 
 
-def _delivered(results: list[Any], arguments: object) -> Any:
-    """`results`, a list of nests that the caller lets go of, as a tuple fit for the user."""
+def _delivered(results: list[Any], aux: Nest, arguments: object) -> tuple[Nest, ...]:
+    """`results`, a list of nests that the caller lets go of, and then `aux`, fit for the user."""
     leaves, structure = nests.flatten(tuple(results))
     results.clear()
-    return structure.unflatten(deliver(leaves, nests.flatten(arguments)[0]))
+    extras, shape = nests.flatten_objects(aux)
+    leaves += extras
+    given = iter(deliver(leaves, nests.flatten_objects(arguments)[0]))
+    own = structure.unflatten(itertools.islice(given, structure.num_leaves))
+    return *own, shape.unflatten(given)
 
 
 def _is_list_of_floats(nest: Nest) -> bool:
@@ -118,7 +123,7 @@ class Pullback:
         persistent: bool = False,
         hazards: int = 0,
     ) -> None:
-        self.leaves, self.in_structure = nests.flatten(nest)
+        self.leaves, self.in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, name) for x in self.leaves]
         self.tape = tape = Recording(persistent)
         if persistent:
@@ -184,7 +189,7 @@ def pull_back(
 
 @transform
 def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
-    """A function that returns `(value, gradient)` of the real scalar `fun`.
+    """A function that returns `(value, gradient)` of `fun`, whose result is one real number.
 
     `argnums` picks the positional argument, or a tuple of them, to differentiate. With `has_aux`,
     `fun` returns `(value, aux)` and the result is `((value, aux), gradient)`.
@@ -202,15 +207,16 @@ def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Fu
                 f"{nests.describe(call.out_structure)}; for (value, extra), pass has_aux=True"
             )
         (y,) = call.outputs
-        if y.shape:
+        if y.shape and y.size != 1:
             raise ShapeError(
                 f"grad needs a scalar, but the function returned shape {y.shape}. Sum it, or use "
                 "at.jacrev or at.vjp."
             )
         if y.dtype.kind == "c":
             raise ArgumentError("grad needs a real result; take np.real or np.abs, or use at.vjp")
-        results = [(y, call.aux) if has_aux else y, call.gradients([y.dtype.type(1)])]
-        return _delivered(results, (args, kwargs))
+        results = [y, call.gradients([ops.full(y, 1) if y.shape else y.dtype.type(1)])]
+        value, gradient, aux = _delivered(results, call.aux, (args, kwargs, call.leaves))
+        return (value, aux) if has_aux else value, gradient
 
     return evaluate
 
@@ -238,7 +244,7 @@ def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
     may be called many times.
     """
     call = Pullback(lambda nest: fun(*nest), primals, "vjp", has_aux, persistent=True)
-    tensors = [x for x in nests.flatten(primals)[0] if isinstance(x, Tensor)][:1]
+    tensors = [x for x in call.leaves if isinstance(x, Tensor)][:1]
 
     def pullback(cotangent: object) -> Nest:
         given = nests.flatten_like(call.out_structure, cotangent, "the cotangent")
@@ -246,9 +252,9 @@ def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
             None if g is None else checked_seed(g, y, "the cotangent")
             for g, y in zip(given, call.outputs)
         ]
-        return _delivered([call.gradients(seeds)], (tensors, cotangent))[0]
+        return _delivered([call.gradients(seeds)], None, (tensors, given))[0]
 
-    value, aux = _delivered([call.value(), call.aux], primals)
+    value, aux = _delivered([call.value()], call.aux, tensors)
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
@@ -295,17 +301,17 @@ def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> 
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("jvp takes a tuple of primals and one of tangents: jvp(f, (x,), (v,))")
-    leaves, in_structure = nests.flatten(tuple(primals))
+    sources, in_structure = nests.flatten_sources(tuple(primals))
     given = nests.flatten_like(in_structure, tuple(tangents), "the tangents")
-    leaves = [x if t is not None else fresh(x) for x, t in zip(leaves, given)]
+    leaves = [x if t is not None else fresh(x) for x, t in zip(sources, given)]
     outputs, pushed, structure, aux = push_forward(
         lambda inputs: fun(*in_structure.unflatten(inputs)), leaves, given, has_aux
     )
     audit(pushed, leaves, given, outputs)
     pushed = [ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
-    results = [structure.unflatten(outputs), structure.unflatten(pushed), aux]
+    results = [structure.unflatten(outputs), structure.unflatten(pushed)]
     del outputs, pushed
-    return _delivered(results, (primals, tangents))[: 3 if has_aux else 2]
+    return _delivered(results, aux, (sources, given))[: 3 if has_aux else 2]
 
 
 def _basis(likes: Sequence[Any]) -> tuple[Tensor, Callable[[Array], list[Array]], list[slice]]:
@@ -342,7 +348,7 @@ def jacrev(
             nests.map_leaves(functools.partial(block, *pair), rows)
             for pair in zip(call.outputs, shares)
         )
-        result = _delivered([blocks, call.aux], (args, kwargs))
+        result = _delivered([blocks], call.aux, (args, kwargs, call.leaves))
         return result if has_aux else result[0]
 
     return jacobian
@@ -359,7 +365,7 @@ def jacfwd(
 
     def jacobian(*args: object, **kwargs: object) -> Nest:
         of_one_nest, nest = _partially(fun, argnums, args, kwargs)
-        leaves, in_structure = nests.flatten(nest)
+        leaves, in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, "jacfwd") for x in leaves]
         reject_complex(inputs, "the arguments of jacfwd", "at.jacrev or at.jvp")
         indices, vector, shares = _basis([spec_of(x) for x in inputs])
@@ -386,7 +392,7 @@ def jacfwd(
             )
 
         result = nests.map_leaves(blocks, vmap(column, chunk_size=chunk_size)(indices))
-        result = _delivered([result, aux], (args, kwargs))
+        result = _delivered([result], aux, (args, kwargs, leaves))
         return result if has_aux else result[0]
 
     return jacobian

@@ -76,11 +76,12 @@ def cond(pred: object, true_fun: Function, false_fun: Function, *operands: objec
     np.float64(1.0)
     """
     predicate = _predicate(pred, "the predicate of cond")
+    given, shape = nests.flatten_objects(operands)
     structures: list[nests.Structure] = []
     seen: list[list[Any]] = []  # the leaves of each result so far
 
     def flat(function: Function) -> list[Tensor]:
-        result = function(*nests.map_leaves(_own, operands))
+        result = function(*shape.unflatten(map(_own, given)))
         structures.append(nests.flatten(result)[1])
         leaves = nests.flatten_like(structures[0], result, "the result of each branch")
         seen.append(leaves)
@@ -99,7 +100,7 @@ def cond(pred: object, true_fun: Function, false_fun: Function, *operands: objec
         results = orders.give(ops.settled(lambda: ops.branch(predicate, *branches)))
     else:
         results = flat(true_fun if predicate else false_fun)
-    return structures[0].unflatten(deliver(results, [pred, *nests.flatten(operands)[0]]))
+    return structures[0].unflatten(deliver(results, [pred, *given]))
 
 
 class _State:

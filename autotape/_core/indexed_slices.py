@@ -7,7 +7,8 @@ import optree
 
 from autotape._core.errors import ShapeError
 from autotape._core.hooks import hooks
-from autotape._core.nests import NAMESPACE, Structure, flatten_until
+from autotape._core.nests import Structure, flatten_until
+from autotape._core.records import NAMESPACE
 from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor
 from autotape._core.types import Array, DType, DTypeLike, NDArray, Nest

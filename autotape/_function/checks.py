@@ -13,6 +13,7 @@ from autotape._autodiff.places import CELL, GLOBAL, MISSING, OWN, PART, VIEW, Pl
 from autotape._autodiff.walker import ATOMS, has_dict
 from autotape._core import Tensor
 from autotape._core.foreign import owner_of
+from autotape._core.records import is_record
 from autotape._core.types import is_a
 from autotape._function.search import Search, is_flat
 
@@ -76,7 +77,9 @@ class Checks:
         self._known: dict[int, tuple[str, Path, str]] = {}  # an object's code, path and label
         for i, leaf in enumerate(leaves):
             if not is_a(leaf, (*ATOMS, np.ndarray, Tensor)):
-                self._known.setdefault(id(leaf), (f"leaves[{i}]", (i,), type(leaf).__name__))
+                own = f"leaves[{i}]", (i,), type(leaf).__name__
+                if (first := self._known.setdefault(id(leaf), own)) is not own and is_record(leaf):
+                    self._add(own[1], own[2], f"{own[0]} is not {first[0]}")
         for identity, (place, value) in search.places.items():
             self._add_place(identity, place, value, is_live)
         self._add_absences(search)

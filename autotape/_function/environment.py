@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape._autodiff.names import READ
 from autotape._autodiff.walker import ATOMS
 from autotape._compiler.graph import Graph
 from autotape._compiler.guards import GuardedTrace
@@ -20,6 +21,7 @@ from autotape._compiler.passes import prune
 from autotape._core import Tensor, warn
 from autotape._core.foreign import owner_of
 from autotape._core.library import is_library_class, is_library_module
+from autotape._core.records import reflected
 from autotape._core.types import Func, is_a
 from autotape._function.checks import Checks, Path
 from autotape._function.draws import GENERATORS, MAKERS, Draws
@@ -37,6 +39,7 @@ class Changes:
     def __init__(self) -> None:
         self.counts: Counter[Path] = Counter()
         self.plain: set[Path] = set()  # places that cannot be live
+        self.reflected: set[str] = set()  # attributes that autotape reads for the function
         self.can_retry = True  # whether what a trace does to Python's state can be undone
 
     def is_live(self, path: Path, x: Any) -> bool:
@@ -69,7 +72,8 @@ class Environment:
         """Call `record`, which runs the function in `trace`."""
         may_be_live = changes.can_retry and bool(changes.counts)
         with standing_in if may_be_live else contextlib.nullcontext():
-            found = search([function, *[x for x in leaves if not is_a(x, (np.ndarray, Tensor))]])
+            objects = [x for x in leaves if not is_a(x, (np.ndarray, Tensor))]
+            found = search([function, *objects], also_read=changes.reflected)
             fixed = fixed_owners(found) if may_be_live else set()
             self._checks = Checks(
                 found,
@@ -80,7 +84,7 @@ class Environment:
             )
             unimported = [name for name in found.module_names() if name not in sys.modules]
             generators = [x for x in found.objects if is_a(x, GENERATORS)]
-            with Draws(generators, found.is_named(MAKERS)) as draws:
+            with Draws(generators, found.is_named(MAKERS)) as draws, _noting(changes.reflected):
                 if self._checks.live:
                     self._record_live(found, changes, trace, record)
                 else:
@@ -92,6 +96,9 @@ class Environment:
                 "changes, later calls will not notice. Read it outside, and pass the values in."
             )
         self._note_own_changes(found, leaves, changes)
+        for name in changes.reflected:
+            if not found.names.attributes.get(name, 0) & READ:  # the next trace will guard it
+                self._stale = name
         for name in unimported:
             if name in sys.modules and not is_library_module(sys.modules[name]):
                 self._stale = name
@@ -149,6 +156,15 @@ class Environment:
         if changes:
             changes.counts.update(self._checks.paths[line] for line in changed)
         return self._stale or self._checks.labels[changed[0] if changed else -1]
+
+
+@contextlib.contextmanager
+def _noting(names: set[str]) -> Iterator[None]:
+    token = reflected.set(names)
+    try:
+        yield
+    finally:
+        reflected.reset(token)
 
 
 def _is_iterator(x: object) -> bool:

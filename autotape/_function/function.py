@@ -100,7 +100,7 @@ class Function(Wrapper):
         except (GuardFailed, NeedsPython):
             pass  # a guard that was just made can fail too, as compiled code rounds differently
         with _Transaction():
-            results, structure = nests.flatten(self._run_python(call))
+            results, structure = nests.flatten_objects(self._run_python(call), _is_tensor)
         return structure.unflatten(deliver(results, call.leaves))
 
     def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -200,6 +200,10 @@ class Function(Wrapper):
         if not self._has_warned:
             self._has_warned = True
             warn(f"{self._name} {message}")
+
+
+def _is_tensor(x: object) -> bool:
+    return type(x) is Tensor
 
 
 def _own(x: object) -> Tensor:

@@ -8,7 +8,7 @@ import pickle
 import sys
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -67,14 +67,20 @@ def contents(x: object) -> bytes:
 class Search(Walker):
     """An object may be passed to any function, so the names that any of them uses are followed."""
 
-    def __init__(self, roots: Sequence[object], unread: set[str], with_results: bool) -> None:
+    def __init__(
+        self,
+        roots: Sequence[object],
+        unread: set[str],
+        with_results: bool,
+        also_read: Iterable[str],
+    ) -> None:
         super().__init__()
         self.roots = roots
         self.places: dict[Hashable, tuple[Place, object]] = {}  # each after those of its owner
         self.tallies: set[Hashable] = set()  # places that are not inputs, if the call changes them
         self.objects: list[Any] = []
         self.hidden: list[str] = []  # the classes of objects whose state cannot be seen
-        self.names = Names({}, {})
+        self.names = Names({}, dict.fromkeys(also_read, READ))
         self.reflects = False
         self._unread, self._with_results = unread, with_results
         self._functions: dict[str, set[FunctionType]] = {}  # by package; the caller's is first
@@ -211,12 +217,17 @@ class Search(Walker):
         return True
 
 
-def search(roots: Sequence[object], with_results: bool = False) -> Search:
-    """`with_results`: also the places that the code only writes to."""
+def search(
+    roots: Sequence[object], with_results: bool = False, also_read: Collection[str] = ()
+) -> Search:
+    """`with_results`: also the places that the code only writes to.
+
+    `also_read` are attributes to follow although no function may name them.
+    """
     unread: set[str] = set()
     while True:
         try:
-            (found := Search(roots, unread, with_results)).run()
+            (found := Search(roots, unread, with_results, also_read)).run()
             return found
         except _TooLarge as package:
             unread.add(str(package))

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
+from autotape._core.records import RECORDS, is_record
 from autotape._core.rich import warn_if_rich
 from autotape._core.tensor import data_of
 from autotape._core.types import DType, Nest, is_a
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
+_HOLDS_DATA: dict[type, bool] = {}  # only speed depends on it, so the first instance decides
 
 
 def is_traced(x: object) -> bool:
@@ -23,7 +25,7 @@ def is_traced(x: object) -> bool:
 
 def flatten(arguments: Nest) -> tuple[list[Any], nests.Structure, tuple[Any, ...]]:
     """Also the keys of each dict, whose order a function can see although a structure cannot."""
-    leaves, structure = nests.flatten(arguments)
+    leaves, structure = nests.flatten_objects(arguments)
     if not _has_ordered_keys(structure):
         return leaves, structure, ()
     orders = []
@@ -31,7 +33,7 @@ def flatten(arguments: Nest) -> tuple[list[Any], nests.Structure, tuple[Any, ...
     def note(x: object) -> bool:
         if is_a(x, dict):
             orders.append(tuple(x))
-        return False
+        return type(x) in RECORDS
 
     nests.flatten_until(arguments, note)
     return leaves, structure, tuple(orders)
@@ -44,6 +46,17 @@ def _has_ordered_keys(structure: nests.Structure) -> bool:
     return (is_dict and len(children) > 1) or any(map(_has_ordered_keys.__wrapped__, children))
 
 
+def _is_data(record: object) -> bool:
+    """Whether its class is one for parameters, made anew at each step, and not for models."""
+    if type(record) not in _HOLDS_DATA:
+        leaves = nests.leaves_in(record)
+        is_plain = all(is_traced(x) or type(x) in (int, bool) for x in leaves)
+        has_arrays = any(is_traced(x) and type(x) is not float for x in leaves)
+        has_floats_alone = set(map(type, leaves)) == {float}
+        _HOLDS_DATA[type(record)] = is_plain and (has_arrays or has_floats_alone)
+    return _HOLDS_DATA[type(record)]
+
+
 def leaf_key(x: Any) -> Any:
     """What a trace assumes of a leaf. An object that has no value to go by is known by its id."""
     kind: Any = type(x)
@@ -51,6 +64,8 @@ def leaf_key(x: Any) -> Any:
         return (data := data_of(x)).shape, data.dtype
     if kind is float:
         return float
+    if is_record(x) and _is_data(x):
+        return kind, "any"  # its fields are Python state, which the trace guards or takes as inputs
     if kind.__hash__ is object.__hash__:
         return id(x)
     if (kind is np.ndarray or is_a(x, np.ndarray | np.generic)) and x.dtype.kind in "biufc":
@@ -156,7 +171,7 @@ def conformed(
     given = nests.flatten_like(shape, rest[:count], "to fit input_signature, the arguments")
     arrays = shape.unflatten(map(Expected.conform, entries, given))
     leaves, structure, orders = flatten(((*first, *arrays, *rest[count:]), kwargs))
-    expected = dict(enumerate(entries, len(nests.flatten(first)[0]) if first else 0))
+    expected = dict(enumerate(entries, len(nests.flatten_objects(first)[0]) if first else 0))
     keys = [
         (expected[i].shape, x.dtype) if i in expected else leaf_key(x) for i, x in enumerate(leaves)
     ]

@@ -110,7 +110,9 @@ class Variant:
                     self._argument(trace, x, example.expected.get(i)) if is_traced(x) else x
                     for i, x in enumerate(leaves)
                 )
-                self.results, self.structure = nests.flatten(function(*args, **kwargs))
+                self.results, self.structure = nests.flatten_objects(
+                    function(*args, **kwargs), partial(_hides_symbol, trace=trace, depth=0)
+                )
                 self.places = [i for i, x in enumerate(self.results) if _is_array(x)]
                 outputs = [trace.value_of(_readable(self.results[i])) for i in self.places]
         except ShapeError as error:
@@ -124,7 +126,7 @@ class Variant:
         for x in self.results:
             if _hides_symbol(x, trace):
                 raise Untraceable(
-                    f"it returns arrays inside a {type(x).__name__}, not a tuple or a dict"
+                    f"it returns arrays inside a {type(x).__name__}, which is no nest"
                 )
         self.captured = [handle for handle, _ in trace.captures.values()]
         arrays = [leaves[i] for i in self.operands] + self.captured

@@ -79,7 +79,7 @@ def restore(
 
     Every name, shape and dtype is checked first, and on an error nothing changes. With `partial`,
     the file may hold more than `nest` does. An optimizer need not have taken a step yet. A number
-    is replaced in the list or dictionary that holds it.
+    is replaced in the list, dictionary or dataclass that holds it.
     """
     _refuse_in_a_trace("restore")
     data = read_file(url, storage_options)

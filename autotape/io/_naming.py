@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape._core import ArgumentError, Tensor, Variable, nests
 from autotape._core.indexed_slices import IndexedSlices
+from autotape._core.records import children_of, is_record
 from autotape._core.types import Nest
 from autotape.io._format import Arrays, CheckpointError
 from autotape.optim import Optimizer
@@ -34,6 +35,8 @@ def _children(nest: Nest) -> tuple[str, list[tuple[Any, Any]]] | None:
         return "dict", list(nest.items())
     if isinstance(nest, tuple) and hasattr(nest, "_fields"):
         return "dict", list(zip(nest._fields, nest))
+    if is_record(nest):
+        return "dict", list(children_of(nest).items())
     children, structure = nests.flatten_until(nest, lambda x: x is not nest)
     if structure.is_leaf() or isinstance(nest, IndexedSlices):
         return None
@@ -72,7 +75,8 @@ class Layout:
         for key, _ in items:
             if not isinstance(key, str | int):
                 raise ArgumentError(f"a checkpoint's keys are strings or integers, not {key!r}")
-        return {kind: [[k, self._walk((*path, k), Place(x, nest, k))] for k, x in items]}
+        holder = getattr(nest, "__dict__", nest) if is_record(nest) else nest
+        return {kind: [[k, self._walk((*path, k), Place(x, holder, k))] for k, x in items]}
 
     def _add(self, name: str, place: Place) -> Any:
         if not isinstance(place.leaf, (Tensor, np.ndarray, np.generic, *NUMBERS)):

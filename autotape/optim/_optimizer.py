@@ -46,6 +46,10 @@ def _checked_variable(variable: object) -> Variable:
         raise ArgumentError(
             f"an optimizer updates an at.Variable, not a {type(variable).__name__}. {_PAIRS}"
         )
+    return variable
+
+
+def _trainable(variable: Variable) -> Variable:
     if variable.dtype.kind not in "fc":
         raise ArgumentError(f"cannot train {variable._label()} that holds {variable.dtype} values")
     return variable
@@ -87,7 +91,7 @@ def _by_variable(pairs: Iterable[tuple[Any, Any]]) -> dict[Variable, Any]:
                     f"{variable._label()} of shape {variable.shape} has two gradients. List it "
                     "once: a tape's gradient already covers all of its uses."
                 )
-            found[variable] = _checked_gradient(gradient, variable)
+            found[variable] = _checked_gradient(gradient, _trainable(variable))
     return found
 
 
@@ -124,9 +128,12 @@ class Optimizer:
         That is `step`, and under the name of each slot a nest shaped like `variables`.
         """
         leaves, structure = nests.flatten(variables)
-        slots = [self._slots_of(_checked_variable(variable)) for variable in leaves]
+        slots = [
+            self._slots_of(x) if x.dtype.kind in "fc" else None
+            for x in map(_checked_variable, leaves)
+        ]
         return {"step": self.step} | {
-            name: structure.unflatten(each[i] for each in slots)
+            name: structure.unflatten(each and each[i] for each in slots)
             for i, name in enumerate(self._slot_names)
         }
 

@@ -1,11 +1,11 @@
 """Arguments, results, variables, threads and transforms around a compiled function."""
 
 import copy
-import dataclasses
 import gc
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,9 +116,8 @@ def test_results_share_memory_with_nothing(function):
 
 
 def test_arrays_inside_other_objects_make_it_run_eagerly():
-    Result = dataclasses.make_dataclass("Result", ["value"])
-    compiled = at.function(lambda x: Result(x * 2))
-    with pytest.warns(at.AutotapeWarning, match="inside a Result"):
+    compiled = at.function(lambda x: SimpleNamespace(value=x * 2))
+    with pytest.warns(at.AutotapeWarning, match="inside a SimpleNamespace"):
         assert_close(compiled(X).value, 2 * X)
     assert_close(compiled(-X).value, -2 * X)
 

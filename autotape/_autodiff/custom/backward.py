@@ -65,7 +65,7 @@ class _GradientCall(CustomCall):
         # Where the rule uses the function's result, the derivative of that is the rule again.
         pairs = zip(nests.flatten(value)[0], outs)
         results = {id(y): out for y, out in pairs if not _is_on_a_private_tape(y)}
-        for x in nests.flatten(arguments)[0]:
+        for x in self.in_structure.flatten_up_to(arguments):
             results.pop(id(x), None)
         return rebound(gradient, lambda x: handle(results[id(x)]) if id(x) in results else x)
 

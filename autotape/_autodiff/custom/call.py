@@ -16,6 +16,7 @@ from autotape._autodiff.custom.surroundings import Surroundings
 from autotape._core import NoRuleError, Op, ShapeError, StateError, Tensor, Variable, nests
 from autotape._core.context import using
 from autotape._core.execute import execute
+from autotape._core.following import is_followed
 from autotape._core.foreign import Foreign, is_weak
 from autotape._core.reading import snapshot
 from autotape._core.shapes import same_shape
@@ -27,6 +28,10 @@ from autotape.numpy._conversion import array, as_tensor, constant
 
 def is_array(x: object) -> bool:
     return isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype.kind in "biufc"
+
+
+def _is_source(x: object) -> bool:
+    return type(x) is Tensor and is_followed(node_if_any(x))
 
 
 def handle(x: Array) -> Tensor:
@@ -52,7 +57,7 @@ class CustomCall:
         """Fix what the rule will see."""
 
     def run(self, args: Sequence[object]) -> Nest:
-        leaves, self.in_structure = nests.flatten(tuple(args))
+        leaves, self.in_structure = nests.flatten_objects(tuple(args), _is_source)
         self.places = [i for i, x in enumerate(leaves) if is_array(x) and not is_weak(x)]
         self.static = [None if is_array(x) and not is_weak(x) else x for x in leaves]
         inputs = [snapshot(as_tensor(leaves[i])) for i in self.places]

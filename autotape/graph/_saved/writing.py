@@ -76,9 +76,8 @@ class _TraceWriter:
 
     def describe(self, order: int) -> dict[str, Any]:
         variant, slots = self.traced.variant, iter(range(len(self.traced.graph.inputs)))
-        arguments = nests.map_leaves(
-            lambda x: Slot(next(slots)) if is_traced(x) else x, self.traced.arguments
-        )
+        leaves, structure = nests.flatten_objects(self.traced.arguments)
+        arguments = structure.unflatten(Slot(next(slots)) if is_traced(x) else x for x in leaves)
         results = variant.results.copy()
         for position, place in enumerate(variant.places):
             results[place] = Slot(position)
