@@ -27,12 +27,18 @@ from autotape.numpy._conversion import stop_gradient, tensor
 
 if _typing.TYPE_CHECKING:
     from autotape import distributed, graph, io, nn, optim, runtime, testing
+    from autotape._function.foreign_code import numpy_function
     from autotape._function.function import function
     from autotape._models import ravel, variables
 
 _LOADED_ON_USE = ("distributed", "graph", "io", "nn", "optim", "runtime", "testing")
 # The compiler alone would add a third to the time of this import.
-_HOMES = {"function": "_function.function", "ravel": "_models", "variables": "_models"}
+_HOMES = {
+    "function": "_function.function",
+    "numpy_function": "_function.foreign_code",
+    "ravel": "_models",
+    "variables": "_models",
+}
 # What other libraries call things.
 _OTHER_NAMES = {
     "array": "at.tensor",
@@ -68,6 +74,7 @@ __all__ = [
     "jvp",
     "nn",
     "numpy",
+    "numpy_function",
     "optim",
     "random",
     "ravel",

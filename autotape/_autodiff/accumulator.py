@@ -11,7 +11,7 @@ from autotape._autodiff.hazards import audit, hazards_after, in_rule, nonzero
 from autotape._autodiff.motion import push_elementwise, routed
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import tensors_in, wants_zeros
-from autotape._autodiff.transposing import jvp_from_vjp
+from autotape._autodiff.transposing import Opaque, jvp_from_vjp
 from autotape._core import ArgumentError, Op, ShapeError, Spec, Tensor, Variable, nests, warn
 from autotape._core.context import BoundRule, Context, Recorder, current, using
 from autotape._core.following import reject_unseen
@@ -32,7 +32,7 @@ from autotape.numpy._conversion import array, as_tensor, tensor
 class Tangent(Link):
     __slots__ = ("ambiguous", "hazards", "moves", "stopped", "value")
     value: Array  # None for zero
-    stopped: bool  # part of the tangent was lost in an assignment to a variable
+    stopped: bool | Opaque  # part of it was lost, in an assignment to a variable or for that error
     ambiguous: Array  # a mask of the elements that warn when they are used, or None
     moves: Array  # a mask of the elements that depend on the primals, or None for all
     hazards: int  # of the ops that it has come through; see `hazards.py`
@@ -40,7 +40,7 @@ class Tangent(Link):
     def __init__(
         self,
         value: Array,
-        stopped: bool = False,
+        stopped: bool | Opaque = False,
         ambiguous: Array = None,
         moves: Array = None,
         hazards: int = 0,
@@ -59,7 +59,7 @@ class Accumulation(Recorder):
     has_ambiguity = False
 
     def follows(self, link: Tangent) -> bool:
-        return link.value is not None
+        return link.value is not None or type(link.stopped) is Opaque
 
     def watch(self, primal: Tensor, tangent: Array, moves: Array = None, hazards: int = 0) -> None:
         node = identity_of(refreshed(primal))
@@ -94,7 +94,10 @@ class Accumulation(Recorder):
         outputs = outputs_of(result)
         if not any(output.dtype.kind in "fc" for output in outputs):
             return
-        stopped = any(link and link.stopped for link in links)
+        stopped: bool | Opaque = False
+        for link in links:
+            if link and link.stopped and type(stopped) is bool:
+                stopped = link.stopped
         results: Arrays = [None] * len(outputs)
         mask, hazards = None, 0
         if any(link and link.value is not None for link in links):
@@ -111,6 +114,11 @@ class Accumulation(Recorder):
                 token = in_rule.set(True)
                 try:
                     results, mask = self._push(op, links, operands, params, result, raw, hazards)
+                except Opaque as error:
+                    # A rule runs its function again, and may well use none of those tangents.
+                    if token.old_value is not True:
+                        raise
+                    stopped = error
                 finally:
                     in_rule.reset(token)
             if op.in_place and links[0] and data_of(outputs[0]) is values[0]:
@@ -175,6 +183,8 @@ class Accumulation(Recorder):
         reject_unseen(node, self)
         link = find(node, self)
         if link is not None and link.stopped:
+            if isinstance(link.stopped, Opaque):
+                raise link.stopped
             warn(
                 "The result depends on a primal through an assignment to a Variable, and the "
                 "tangent stops there. Compute with the assigned tensor itself to include that "

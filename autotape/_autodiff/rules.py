@@ -59,7 +59,11 @@ def _batched_backward(rule: Rule, mapped: Flags, all_results: Flags) -> Rule:
 
 
 def _batched_forward(rule: Rule, mapped: Flags, all_results: Flags) -> Rule:
-    return lambda *groups: _mapped(rule, groups, [mapped, all_results, mapped])
+    def batched(*groups: Arrays) -> Any:
+        return _mapped(rule, groups, [mapped, all_results, mapped])
+
+    vars(batched)["origin"] = getattr(rule, "origin", None)
+    return batched
 
 
 def _carrier(name: str, batched: Callable[..., Rule], **fields: Any) -> Op:

@@ -4,11 +4,13 @@ The sweep needs these rules as they need it, so it is passed in.
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
+from autotape._autodiff.batching import map_flat, standard_basis
 from autotape._autodiff.recording import Recording
-from autotape._core import Op, Tensor, warn
+from autotape._core import NoRuleError, Op, Tensor, warn
 from autotape._core.context import current
 from autotape._core.foreign import Foreign, is_foreign
 from autotape._core.hooks import on_device_of
@@ -20,6 +22,18 @@ from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
 from autotape._ops.elementwise import unmasked
 from autotape.numpy._conversion import constant
+
+_under_way = ContextVar[tuple[object, ...]]("autotape.transposing", default=())  # custom functions
+
+_NOT_LINEAR = (
+    "a {} rule is not linear in the tangent or gradient that it is given, so it has no transpose "
+    "to serve the other mode. Its slope near zero is used, which may be wrong: make the rule "
+    "linear, or use only the mode that it was written for."
+)
+
+
+class Opaque(NoRuleError):
+    """An op runs code that has no derivative, although it may well be linear."""
 
 
 def is_plain(x: Cotangent) -> bool:
@@ -44,6 +58,41 @@ def _is_linear(tape: Recording, outputs: Arrays) -> bool:
     return not any(np.any(np.abs(x) > 0) for x in known)
 
 
+def _by_columns(op: Op, linear: Rule, likes: Sequence[Shaped], seeds: Arrays) -> list[Array]:
+    """The transpose of a rule that can only be called: once for each element of its inputs."""
+
+    def paired(inputs: Arrays) -> tuple[Array, Array]:
+        """The rule's results against the seeds, and the size of the terms of that sum."""
+        pairs = [pair for pair in zip(linear(inputs), seeds) if all(x is not None for x in pair)]
+        terms = [np.real(unmasked(x) * unmasked(seed)) for x, seed in pairs]
+        return sum(map(np.sum, terms)), sum(np.sum(abs(x)) for x in terms)
+
+    def slopes(i: int, unit: complex) -> Array:
+        count, vector = standard_basis(likes[i].shape, likes[i].dtype)
+        zeros = [None if x is None else _placeholder(x) for x in likes]
+        (found,) = map_flat(
+            lambda k: [paired([*zeros[:i], unit * vector(k), *zeros[i + 1 :]])[0]],
+            [True],
+            [np.arange(count)],
+        )
+        return ops.reshape(found, shape=likes[i].shape)
+
+    results: list[Array] = [None] * len(likes)
+    trial: list[Array] = [None] * len(likes)
+    predicted, rng = 0, np.random.default_rng(0)
+    for i, like in enumerate(likes):
+        if like is not None:
+            results[i] = (
+                slopes(i, 1) - 1j * slopes(i, 1j) if like.dtype.kind == "c" else slopes(i, 1)
+            )
+            trial[i] = constant(np.asarray(rng.uniform(-2, -0.5, like.shape), like.dtype))
+            predicted = predicted + np.sum(np.real(results[i] * trial[i]))
+    actual, size = paired(trial)
+    is_bent = abs(actual - predicted) > 1e-3 * size  # loosely, for an iterative solver
+    message = _NOT_LINEAR.format(op.name)
+    return [x if x is None else ops.warn_where(x, is_bent, message=message) for x in results]
+
+
 def _transposed(
     sweep: Rule, op: Op, linear: Rule, likes: Sequence[Shaped], seeds: Arrays
 ) -> list[Array]:
@@ -61,14 +110,15 @@ def _transposed(
             for output, seed in zip(outputs, seeds)
             if isinstance(output, Tensor) and seed is not None
         ]
-    if not _is_linear(tape, outputs):
-        warn(
-            f"a {op.name} rule is not linear in the tangent or gradient that it is given, so it "
-            "has no transpose to serve the other mode. Its slope at zero is used, which may be "
-            "wrong: make the rule linear, or use only the mode that it was written for."
-        )
-    results = sweep(tape, pairs, list(map(node_if_any, inputs)))
-    tape.discard()
+    is_linear = _is_linear(tape, outputs)
+    try:
+        results = sweep(tape, pairs, list(map(node_if_any, inputs)))
+    except Opaque:
+        results, is_linear = _by_columns(op, linear, likes, seeds), True
+    finally:
+        tape.discard()
+    if not is_linear:
+        warn(_NOT_LINEAR.format(op.name))
     return [data_of(x) if was_raw and is_plain(x) else x for x in results]
 
 
@@ -80,7 +130,15 @@ def vjp_from_jvp(
         return outputs_of(op.jvp(tangents, out, inputs, params))
 
     likes = [x if wanted >> i & 1 else None for i, x in enumerate(inputs)]
-    return _transposed(sweep, op, push, likes, outputs_of(g))
+    if (origin := getattr(params.get("rule"), "origin", None)) is None:
+        return _transposed(sweep, op, push, likes, outputs_of(g))
+    if origin in _under_way.get():
+        raise Opaque("a rule applies its own function to a tangent, so no sweep can transpose it")
+    token = _under_way.set((*_under_way.get(), origin))
+    try:
+        return _transposed(sweep, op, push, likes, outputs_of(g))
+    finally:
+        _under_way.reset(token)
 
 
 def jvp_from_vjp(

@@ -61,6 +61,12 @@ class Node:
     def has_effect(self) -> bool:
         return self.op.effect or (bool(self.params) and any(x.op.effect for x in self.nested()))
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether it may run at any time, and any number of times."""
+        nodes = (self, *self.nested()) if self.params else (self,)
+        return not any(x.op.effect or x.op.volatile for x in nodes)
+
     def nested(self) -> list[Node]:
         """The nodes of the graphs that it calls, at any depth."""
         return [node for _, graph in self.subgraphs() for node in walk(graph)]

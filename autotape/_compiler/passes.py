@@ -69,7 +69,8 @@ def _folded(node: Node, builder: Builder) -> Replacement:
     if not all(is_known(value.shape) for value in node.outputs):
         return None
     grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
-    if grows or node.op is ops.broadcast_to or (is_pinned(node) and node.op is not guard):
+    must_stay = (is_pinned(node) or not node.is_pure) and node.op is not guard
+    if grows or node.op is ops.broadcast_to or must_stay:
         return None
     try:
         with warnings.catch_warnings(action="error"):
@@ -171,7 +172,7 @@ def merge_common(graph: Graph) -> Graph:
         return (value.dtype, value.data.tobytes()) if is_number else value
 
     def merged(node: Node, builder: Builder) -> Replacement:
-        if node.has_effect:
+        if not node.is_pure:
             return None
         key = node.op, *map(key_of, node.inputs), frozen(node.params) if node.params else None
         earlier = seen.setdefault(key, node.outputs)

@@ -19,7 +19,9 @@ TO_ARRAY = "Converting to an ndarray"
 _BUILD = "Build arrays after `import autotape.numpy as np`."
 _WRITE = "Make that array after `import autotape.numpy as np`, or pass it through that np.array."
 _MATH = "Use NumPy's functions rather than `math` or float()."
-_RULE = "It has no rule: give it one with at.custom_gradient, or pass x.numpy() to leave it out."
+_RULE = (
+    "It has no rule: use at.custom_gradient and at.numpy_function, or x.numpy() to leave it out."
+)
 _DRAW = (
     "Draw with fixed parameters and transform the result, as in mean + scale * rng.normal(size=n)."
 )

@@ -81,7 +81,7 @@ def execute(
         else:
             data = (kernel or op.kernel)(*values)
     except ValueError as error:
-        if type(error) is not ValueError:
+        if type(error) is not ValueError or op.volatile:
             raise
         raise shape_error(op, values, error) from None
 

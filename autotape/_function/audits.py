@@ -82,4 +82,4 @@ class Watch:
 
 
 def _can_repeat(node: Node) -> bool:
-    return node.op is guard or not node.has_effect
+    return node.op is guard or node.is_pure

@@ -10,10 +10,12 @@ import numpy as np
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
 from autotape._core.records import RECORDS, is_record
 from autotape._core.rich import warn_if_rich
+from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of
 from autotape._core.types import DType, Nest, is_a
 
 _DATA = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, dict)
+_SIZES = (int, np.integer, UnknownDimension)
 _HOLDS_DATA: dict[type, bool] = {}  # only speed depends on it, so the first instance decides
 
 
@@ -131,7 +133,7 @@ class Expected(NamedTuple):
 
 
 def _is_shape(x: Any) -> bool:
-    return type(x) in (tuple, list) and all(n is None or type(n) is int for n in x)
+    return type(x) in (tuple, list) and all(n is None or is_a(n, _SIZES) for n in x)
 
 
 def _expected(entry: Any) -> Expected | None:
@@ -143,6 +145,12 @@ def _expected(entry: Any) -> Expected | None:
     if is_pair and isinstance(entry[1], str | type | np.dtype):
         return Expected(tuple(entry[0]), np.dtype(entry[1]))
     return None
+
+
+def parse_specs(nest: Nest) -> tuple[list[Expected | None], nests.Structure]:
+    """`None` for a leaf that describes no array."""
+    entries, structure = nests.flatten_until(nest, lambda x: bool(_expected(x)))
+    return list(map(_expected, entries)), structure
 
 
 def parse_signature(signature: object) -> tuple[list[Expected], nests.Structure]:

@@ -72,7 +72,15 @@ def test_every_row_of_the_sample_table_and_its_gradient():
         assert_close(loaded(*case.args), case.everything(*case.args), case.rtol)
     assert {name: x for name, x in refused.items() if "cannot hold the op" not in x} == {}
     unsaveable = {name for name, op in OPS.items() if op.takes is None and not op.effect}
-    assert unsaveable == {"call", "copy_in", "copy_out", "pack", "unpack", "sum_out"}
+    assert unsaveable == {
+        "call",
+        "numpy_function",
+        "copy_in",
+        "copy_out",
+        "pack",
+        "unpack",
+        "sum_out",
+    }
 
 
 def test_transforms_and_compiled_functions_take_a_loaded_one():

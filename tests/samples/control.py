@@ -105,3 +105,15 @@ def custom_rules(d):
 
     shape = d.shape()
     return f, d.array(shape, -1, 0, complex=True), d.array(shape, -0.5, 0.5)
+
+
+@row
+def numpy_function(d):
+    sine, cosine = at.numpy_function(np.sin), at.numpy_function(np.cos)
+
+    @at.custom_jvp
+    def wave(x, order):
+        return (sine, cosine)[order % 2](x) * (-1) ** (order // 2)
+
+    wave.defjvp(lambda xs, ts: (wave(*xs), wave(xs[0], xs[1] + 1) * ts[0]))
+    return lambda xp, x: wave(x, 0) if xp is AUTOTAPE else xp.sin(x), d.array()

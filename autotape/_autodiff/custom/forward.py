@@ -18,6 +18,8 @@ class _JvpCall(CustomCall):
     op = custom_forward
 
     def __init__(self, fun: Func, jvp: Func, fixed: dict[int, Any]) -> None:
+        self.origin = fun  # the same for all the calls of one function
+
         @functools.wraps(fun)
         def with_fixed(*free: object) -> Nest:
             args = list(free)
