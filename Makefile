@@ -11,13 +11,16 @@ NEWEST_PYTHON ?= $(ENVS)/python-3.15/bin/python
 INTERPRETER_TESTS := tests/autodiff tests/backends/test_native.py tests/core tests/runtime \
 	$(wildcard tests/test_*.py)
 
-.PHONY: demo test test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
+.PHONY: demo test test-slow test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
 
 demo: .venv/native.installed
 	$(BIN)/python -m autotape demo
 
 test: .venv/dev.installed
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-slow: .venv/dev.installed
+	$(BIN)/python $(PYTEST) -m slow
 
 test-versions: test-oldest test-newest
 

@@ -1,5 +1,6 @@
 """Finding the tensors that a function reads besides its arguments, and supplying them again."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,10 @@ _LEAK = (
     "returned from it, so its derivative was not recorded. Return it, or apply at.stop_gradient "
     "inside the function."
 )
+
+
+# `stop_gradient`, as another object: the bridge to JAX, which ignores rules, goes through it.
+cut = dataclasses.replace(stop_gradient)
 
 
 class Capture(Interceptor, Recorder):
@@ -42,7 +47,7 @@ class Capture(Interceptor, Recorder):
     def argument(self, x: Tensor) -> Tensor:
         """`x` for use inside. A graph, which is differentiated later, must see the cut too."""
         with using(self.hidden()):
-            inside = stop_gradient(x)
+            inside = cut(x)
         self._claim(inside, [node_if_any(x)])
         return inside
 

@@ -249,7 +249,7 @@ def _turn(g: Array, unit: Array, x: Array) -> Array:
 
 
 real_sign = elementwise("sign", np.sign)
-_complex_sign = elementwise(
+complex_sign = elementwise(
     "complex_sign",
     np.sign,
     x=lambda g, out, x: _turn(g, out, x),
@@ -258,7 +258,7 @@ _complex_sign = elementwise(
 
 
 def sign(x: Array) -> Array:
-    return _complex_sign(x) if dtype_of(x).kind == "c" else real_sign(x)
+    return complex_sign(x) if dtype_of(x).kind == "c" else real_sign(x)
 
 
 absolute = elementwise(

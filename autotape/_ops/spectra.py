@@ -242,7 +242,7 @@ def _spectrum_vjp(g: Array, wanted: Flags, out: Array, *inputs: Array, singular:
 
 
 # The row `values` of a decomposition of `a`, with a rule that never divides by their gaps.
-_spectrum = general(
+spectrum = general(
     "spectrum",
     lambda a, values, u, v, singular: values,
     takes(2, 2, 2, 2, singular=FLAG),
@@ -254,13 +254,13 @@ _spectrum = general(
 
 def eigenvalues(a: Array, w: Array, v: Array) -> Array:
     """The `w` of `eigh(a)`, cheap to differentiate."""
-    return _spectrum(a, as_row(w), v, v, singular=False)[..., 0, :]
+    return spectrum(a, as_row(w), v, v, singular=False)[..., 0, :]
 
 
 def singular_values(a: Array, u: Array, s: Array, vh: Array) -> Array:
     """The `s` of `svd(a)`, cheap to differentiate."""
     k = s.shape[-1]
-    return _spectrum(a, as_row(s), u[..., :k], adjoint(vh[..., :k, :]), singular=True)[..., 0, :]
+    return spectrum(a, as_row(s), u[..., :k], adjoint(vh[..., :k, :]), singular=True)[..., 0, :]
 
 
 def _truncation_term(da: Array, u: Array, s: Array, v: Array, kept: Array) -> Array:

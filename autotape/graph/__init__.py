@@ -5,6 +5,7 @@ from autotape._compiler.graph import Graph
 from autotape._compiler.pipeline import PassError, register_pass
 from autotape._compiler.pipeline import defaults as passes
 from autotape.graph._functions import named, rewrite, to_stablehlo, trace
+from autotape.graph._jax.tracing import to_jax
 from autotape.graph._saved.container import GraphFileError
 from autotape.graph._saved.functions import load, save
 
@@ -20,6 +21,7 @@ __all__ = [
     "rewrite",
     "save",
     "to_dot",
+    "to_jax",
     "to_stablehlo",
     "trace",
 ]

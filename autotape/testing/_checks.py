@@ -1,19 +1,26 @@
 """Derivatives held against finite differences, and against JAX."""
 
-import functools
-import importlib
 import operator
 from collections.abc import Iterator, Sequence
-from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import optree
 
 from autotape._autodiff import transforms
-from autotape._autodiff.closures import rebound
-from autotape._core import ArgumentError, AutotapeError, Tensor, nests, require
+from autotape._compiler.tracing import Untraceable
+from autotape._core import (
+    ArgumentError,
+    AutotapeError,
+    EscapeError,
+    NoRuleError,
+    StateError,
+    Tensor,
+    nests,
+    require,
+)
 from autotape._core.types import Func, is_a
+from autotape.graph._jax.tracing import along_one_path
 
 _Function = Func
 _Arrays = list[Any]
@@ -41,7 +48,11 @@ class _Arguments:
     def __init__(self, args: object) -> None:
         if not isinstance(args, tuple | list):
             raise ArgumentError("`args` is a tuple of the function's arguments, such as (x,)")
-        self.leaves, self.structure = nests.flatten(tuple(args))
+        # After the first argument, a dataclass of numbers alone is taken for settings.
+        first = set(map(id, nests.leaves_in(args[:1])))
+        self.leaves, self.structure = nests.flatten_objects(
+            tuple(args), lambda x: _is_inexact(x) and (id(x) in first or hasattr(x, "dtype"))
+        )
         self.places = [i for i, x in enumerate(self.leaves) if _is_inexact(x)]
         if not self.places:
             raise ArgumentError("there is nothing to check: no argument is floating or complex")
@@ -194,24 +205,43 @@ def check_grads(
                 pending.append((derivative, [*applied, mode]))
 
 
-_JAX_MODULES = {
-    f"{prefix}{name}": f"jax.{name}"
-    for prefix in ("", "autotape.")
-    for name in "numpy numpy.linalg numpy.fft scipy scipy.special scipy.linalg scipy.stats".split()
-}
+def _pulled_by_columns(jax: Any, f: _Function, vector: _Arrays) -> _Function:
+    """JAX's VJP from its forward mode, which passes over a discarded NaN and takes any loop."""
+    jnp = jax.numpy
+
+    def pulled(*xs: Any) -> _Arrays:
+        def weighted(parts: list[tuple[Any, Any]]) -> Any:
+            moved = [
+                x + a + 1j * b if x.dtype.kind == "c" else x + a for x, (a, b) in zip(xs, parts)
+            ]
+            return sum(jnp.vdot(w, y).real for w, y in zip(vector, f(*moved)))
+
+        slopes = jax.jacfwd(weighted)([(jnp.zeros(x.shape),) * 2 for x in xs])
+        return [a + 1j * b if x.dtype.kind == "c" else a for x, (a, b) in zip(xs, slopes)]
+
+    return pulled
 
 
-def _in_jax(x: Any, home: str) -> Any:
-    """JAX's module or function in place of NumPy's, also inside the functions of module `home`."""
-    if isinstance(x, ModuleType):
-        return importlib.import_module(_JAX_MODULES.get(x.__name__, x.__name__))
-    if isinstance(x, FunctionType) and x.__module__ == home:
-        translate = functools.partial(_in_jax, home=home)
-        return lambda *args, **kwargs: rebound(x, translate)(*args, **kwargs)
-    for name, theirs in _JAX_MODULES.items() if callable(x) else ():
-        if getattr(x, "__module__", None) == name:
-            return getattr(importlib.import_module(theirs), x.__name__, x)
-    return x
+def _by_jax(jax: Any, candidates: list[_Function], xs: _Arrays) -> tuple[_Function, _Arrays]:
+    """Of some equal functions, the first that runs with no NaN, or else the last; and its value."""
+    for f in candidates:
+        try:
+            with jax.enable_x64(True):
+                values = [np.asarray(y) for y in f(*map(jax.numpy.asarray, xs))]
+        except (TypeError, ValueError, NotImplementedError, NoRuleError) as error:
+            if f is candidates[-1]:
+                raise _needs_reference(error) from error
+        else:
+            if not any(np.isnan(y).any() for y in values):
+                break
+    return f, values
+
+
+def _needs_reference(error: Exception) -> ArgumentError:
+    return ArgumentError(
+        f"JAX cannot run or differentiate the function: {str(error).splitlines()[0].rstrip('.')}. "
+        "Pass a `reference` that is written with jax.numpy, or use check_grads."
+    )
 
 
 def check_against_jax(
@@ -226,33 +256,35 @@ def check_against_jax(
 ) -> None:
     """Check the value and derivatives of `f(*args)` against JAX's of `reference(*args)`.
 
-    By default the reference is `f` itself, with `jax.numpy` and `jax.scipy` in place of NumPy and
-    SciPy; a function with writes or custom rules needs a `reference` written for JAX.
+    By default the reference is what `f` computes, traced and given to JAX without any derivative
+    rule of ours or yours, along the path that Python takes for `args`.
 
     >>> at.testing.check_against_jax(lambda x: np.sin(x) * x, (np.array([1.0, 2.0]),))
     """
     jax = require("jax", "xla")
     _check_order(order, modes)
     arguments, rng = _Arguments(args), np.random.default_rng(0)
-    xs, reference = arguments.values, reference or _in_jax(f, getattr(f, "__module__", ""))
-    pending = [(arguments.flat(f), arguments.flat(reference), [])]  # type: ignore[var-annotated]
-    for ours, theirs, applied in pending:
-        got = _evaluate(ours, xs)
+    xs, function = arguments.values, arguments.flat(f)
+    value = _evaluate(function, xs)
+    if reference is None:
         try:
-            with jax.enable_x64(True):
-                want = [np.asarray(y) for y in theirs(*map(jax.numpy.asarray, xs))]
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(
-                "JAX could not run the function: pass a `reference` that is written with jax.numpy"
-            ) from error
+            translation = along_one_path(function, xs)
+        except (EscapeError, StateError, Untraceable) as error:
+            raise _needs_reference(error) from error
+    pending = [(function, [arguments.flat(reference) if reference else translation], [])]  # type: ignore[var-annotated]
+    for ours, candidates, applied in pending:
+        got = _evaluate(ours, xs) if applied else value
+        theirs, want = _by_jax(jax, candidates, xs)
         if len(got) != len(want):
             raise _Mismatch(f"the function has {len(got)} results, but the reference {len(want)}")
         for a, b, what in zip(got, want, _labels(applied, arguments, len(got))):
             _compare(a, b, what, "JAX", rtol, atol)
-        for mode in modes if len(applied) < order else ():
+        # Reverse mode comes first, as its report names the argument.
+        for mode in sorted(modes, reverse=True) if len(applied) < order else ():
             vector = _random_like(rng, xs if mode == "fwd" else got)
-            pair = (
-                _derivative(transforms, ours, mode, vector),
-                _derivative(jax, theirs, mode, vector),
+            candidates = [_derivative(jax, theirs, mode, vector)]
+            if mode == "rev":
+                candidates.append(_pulled_by_columns(jax, theirs, vector))
+            pending.append(
+                (_derivative(transforms, ours, mode, vector), candidates, [*applied, mode])
             )
-            pending.append((*pair, [*applied, mode]))

@@ -62,6 +62,7 @@ def every_kernel():
     return list(dict.fromkeys(kernel for kernels in seen for kernel in kernels))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # what the rows compute is checked elsewhere
 def test_the_sample_table_compiles_for_other_systems():
     kernels = every_kernel()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.boundary import as_result, deliver
-from autotape._autodiff.capture import Capture, Substitution
+from autotape._autodiff.capture import Capture, Substitution, cut
 from autotape._autodiff.closures import rebound
 from autotape._autodiff.custom.surroundings import Surroundings
 from autotape._core import NoRuleError, Op, ShapeError, StateError, Tensor, Variable, nests
@@ -22,7 +22,7 @@ from autotape._core.reading import snapshot
 from autotape._core.shapes import same_shape
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Array, Arrays, Flags, Func, Nest
-from autotape._ops.structure import identity, stop_gradient
+from autotape._ops.structure import identity
 from autotape.numpy._conversion import array, as_tensor, constant
 
 
@@ -66,7 +66,7 @@ class CustomCall:
         with using(capture.hidden()), capture:
             result = self.fun(*arguments, **self.kwargs)
             outputs, self.out_structure = self._outputs(result)
-            outputs = [stop_gradient(y) for y in outputs]  # they leave by the proper way
+            outputs = [cut(y) for y in outputs]  # they leave by the proper way
             # By position among the inputs. What `prepare` captures is read by the rule alone.
             self.read_by_function = dict(enumerate(capture.handles.values(), len(inputs)))
             for x in self.static:

@@ -12,9 +12,9 @@ from autotape._compiler.graph import Graph
 
 
 def _call(
-    graph: Graph, status: JaxArray, operands: Sequence[JaxArray]
+    outer: Emitter, graph: Graph, status: JaxArray, operands: Sequence[JaxArray]
 ) -> tuple[JaxArray, list[JaxArray]]:
-    inner = Emitter(status)
+    inner = type(outer)(status)
     results = inner.run(graph, operands)
     return inner.status, results
 
@@ -24,7 +24,7 @@ def _cond(
     e: Emitter, predicate: JaxArray, *operands: JaxArray, true: Graph, false: Graph
 ) -> JaxArray:
     def branch(graph: Graph) -> Callable[[], JaxArray]:
-        return lambda: _call(graph, e.status, operands)
+        return lambda: _call(e, graph, e.status, operands)
 
     e.status, results = lax.cond(predicate, branch(true), branch(false))
     return tuple(results)
@@ -43,7 +43,7 @@ def _scan(
     xs, constants = operands[carried : carried + scanned], operands[carried + scanned :]
 
     def step(state: Sequence[JaxArray], row: JaxArray) -> JaxArray:
-        status, results = _call(body, state[0], [*state[1], *row, *constants])
+        status, results = _call(e, body, state[0], [*state[1], *row, *constants])
         return (status, results[:carried]), results[carried:]
 
     start = jnp.asarray(e.status), list(operands[:carried])
@@ -58,12 +58,12 @@ def _while_loop(
     carry, constants = list(operands[: len(body.outputs)]), operands[len(body.outputs) :]
 
     def tested(status: JaxArray, carry: list[JaxArray]) -> JaxArray:
-        status, (goes_on,) = _call(test, status, [*carry, *constants])
+        status, (goes_on,) = _call(e, test, status, [*carry, *constants])
         # After an error the state means nothing, and might never end the loop.
         return goes_on & (status == FINE), jnp.asarray(status), carry
 
     def step(state: Sequence[JaxArray]) -> JaxArray:
-        return tested(*_call(body, state[1], [*state[2], *constants]))
+        return tested(*_call(e, body, state[1], [*state[2], *constants]))
 
     _, e.status, carry = lax.while_loop(lambda state: state[0], step, tested(e.status, carry))
     return tuple(carry)

@@ -23,6 +23,7 @@ class Lowering(NamedTuple):
     emit: Rule  # (emitter, *operands, **params); the results are cast to fit
     kinds: str  # of the dtypes that it handles as NumPy does
     accepts: Callable[[Node], bool]
+    reads: int | None = None  # how many of the operands it is given, if not all
 
 
 LOWERINGS: dict[Op | np.ufunc, Lowering] = {}  # an op that has a ufunc goes by that
@@ -38,15 +39,17 @@ def lowers(
     return register
 
 
+def fits(lowering: Lowering, node: Node) -> bool:
+    values = (*node.inputs, *node.outputs)
+    is_typed = all(x.dtype in DTYPES and x.dtype.kind in lowering.kinds for x in values)
+    return is_typed and lowering.accepts(node)
+
+
 def can_lower(node: Node) -> bool:
     lowering = LOWERINGS.get(node.op.ufunc or node.op)
     return (
         lowering is not None
-        and all(
-            x.dtype in DTYPES and x.dtype.kind in lowering.kinds
-            for x in (*node.inputs, *node.outputs)
-        )
-        and lowering.accepts(node)
+        and fits(lowering, node)
         and all(all(map(can_lower, called.nodes)) for _, called in node.subgraphs())
     )
 
@@ -69,6 +72,7 @@ class Emitter:
     """Issues the JAX operations for one graph, and keeps its status."""
 
     node: Node  # the one that is being lowered
+    needed: set[Value]  # known only to the bridge to JAX
 
     def __init__(self, status: JaxArray = FINE) -> None:
         self.status = status
@@ -83,6 +87,10 @@ class Emitter:
         if is_a(trouble, np.ndarray | np.generic) and not trouble.any():
             return
         self.status = lax.select((self.status == FINE) & jnp.any(trouble), status, self.status)
+
+    def fail(self, trouble: JaxArray) -> None:
+        """As `report`, where NumPy is sure to raise an error."""
+        self.report(trouble)
 
     def run(self, graph: Graph, operands: Sequence[JaxArray]) -> list[JaxArray]:
         self.walls = stencil_outputs(graph)

@@ -26,7 +26,7 @@ def _loop_dtypes(node: Node) -> Sequence[DType]:
     return [np.result_type(*dtypes, node.outputs[0].dtype)] * len(dtypes)
 
 
-def _promoted(e: Emitter, operands: Sequence[JaxArray]) -> list[JaxArray]:
+def promoted(e: Emitter, operands: Sequence[JaxArray]) -> list[JaxArray]:
     return list(map(converted, operands, _loop_dtypes(e.node)))
 
 
@@ -34,10 +34,10 @@ def _pointwise(op: Op | np.ufunc, function: Rule, kinds: str, differs: Rule | No
     """`differs` marks the operands for which `function` is not NumPy's."""
 
     def emit(e: Emitter, *operands: JaxArray, **params: object) -> JaxArray:
-        promoted = _promoted(e, operands)
-        if differs and (trouble := differs(*promoted)) is not False:
+        cast = promoted(e, operands)
+        if differs and (trouble := differs(*cast)) is not False:
             e.report(trouble)
-        return function(*promoted, **params)
+        return function(*cast, **params)
 
     # NumPy compares these two exactly, and JAX as floats.
     mixed = {np.dtype(np.uint64), np.dtype(np.int64)}
@@ -111,7 +111,7 @@ _pointwise(unwrap(scipy.special.log_expit), lambda x: -jnp.logaddexp(0, -x), "f"
 
 @lowers(np.power, kinds="iuf")
 def _power(e: Emitter, x: JaxArray, y: JaxArray) -> JaxArray:
-    (x, y), known = _promoted(e, (x, y)), e.node.inputs[1].data
+    (x, y), known = promoted(e, (x, y)), e.node.inputs[1].data
     if known is not None and not known.shape:
         if known in (0, 1, 2, 3, 4):
             return lax.integer_pow(x, int(known))

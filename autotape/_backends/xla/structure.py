@@ -55,7 +55,7 @@ def _positions(e: Emitter, shape: Shape, arrays: JaxArray) -> tuple[JaxArray, ..
     for array, size, value in zip(arrays, shape, e.node.inputs[-len(arrays) :]):
         array = converted(array, np.dtype(np.int64))
         seen = array if value.data is None else value.data.astype(np.int64)
-        e.report((seen < -size) | (seen >= size))
+        e.fail((seen < -size) | (seen >= size))
         positions.append(jnp.where(array < 0, array + size, array))
     return tuple(positions)
 

@@ -67,10 +67,11 @@ y1 = special(sp.y1, x=lambda g, out, x: g * (y0(x) - out / x))
 k0 = special(sp.k0, x=lambda g, x: -g * k1(x))
 k1 = special(sp.k1, x=lambda g, out, x: -g * (k0(x) + out / x))
 # NumPy has an `i0` too.
-i0 = composed(sp.i0)(elementwise("cephes_i0", inspect.unwrap(sp.i0), x=lambda g, x: g * i1(x)))
-i1 = composed(sp.i1)(
-    elementwise("cephes_i1", inspect.unwrap(sp.i1), x=lambda g, x: g * (i0(x) + iv(2, x)) / 2)
+cephes_i0 = elementwise("cephes_i0", inspect.unwrap(sp.i0), x=lambda g, x: g * i1(x))
+cephes_i1 = elementwise(
+    "cephes_i1", inspect.unwrap(sp.i1), x=lambda g, x: g * (i0(x) + iv(2, x)) / 2
 )
+i0, i1 = composed(sp.i0)(cephes_i0), composed(sp.i1)(cephes_i1)
 
 # The signs of the recurrence, and the rate of the exponential by which each is scaled.
 _SCALED = {

@@ -1,0 +1,1 @@
+"""Functions as JAX code. Only `tracing` can be imported without JAX."""
