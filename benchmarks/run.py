@@ -4,7 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ["ratios", "programs", "modes", "scaling", "memory", "training", "runtime", "guards"]
+BENCHMARKS = [
+    "ratios",
+    "programs",
+    "modes",
+    "scaling",
+    "memory",
+    "training",
+    "runtime",
+    "guards",
+    "language_model",
+]
 
 if __name__ == "__main__":
     for name in BENCHMARKS:

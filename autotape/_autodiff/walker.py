@@ -41,7 +41,7 @@ _UNCALLED = frozenset("__repr__ __str__ __del__ __getstate__ __reduce__ __annota
 
 
 def has_dict(x: object) -> bool:
-    return bool(type(x).__dictoffset__) or is_a(x, threading.local)
+    return (bool(type(x).__dictoffset__) and hasattr(x, "__dict__")) or is_a(x, threading.local)
 
 
 class Walker:

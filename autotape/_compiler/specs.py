@@ -49,8 +49,8 @@ def number_for(op: Op, x: Any, dtype: DType) -> Result:
         if op.compares and dtype.kind in "iu":
             return np.array(math.inf if x > 0 else -math.inf)
         if op.ufunc is None and np.array(x).dtype.kind in "iu":
-            # np.where wraps it around
-            return np.array(x).astype(dtype) if op is where else np.array(x)
+            # Before NumPy 2.5 np.where wraps it around, and since then it raises.
+            return np.where(True, x, np.zeros((), dtype)) if op is where else np.array(x)
         raise
 
 

@@ -64,13 +64,18 @@ def test_simpson_with_repeated_points(size):
 
 @every_mode
 @pytest.mark.parametrize(("dtype", "number"), [("u1", -1), ("i1", 300), ("u8", -1), ("i4", 2**40)])
-def test_where_wraps_an_integer_that_does_not_fit(dtype, number, run):
+def test_where_treats_an_integer_that_does_not_fit_as_numpy_does(dtype, number, run):
     def f(x):
         return np.stack([np.where(x > 1, x, number), np.where(x > 1, number, x)])
 
     x = np.array([1, 2], dtype)
-    assert_array_equal(run(f)(at.tensor(x)).numpy(), f(x), strict=True)
-    assert_array_equal(run(at.vmap(f, out_axes=1))(x), f(x), strict=True)
+    for g in (f, at.vmap(f, out_axes=1)):
+        if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+            for function, argument in ((f, x), (run(g), at.tensor(x))):
+                with pytest.raises(OverflowError):
+                    function(argument)
+        else:
+            assert_array_equal(run(g)(at.tensor(x)).numpy(), f(x), strict=True)
 
 
 @every_mode

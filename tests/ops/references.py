@@ -10,6 +10,7 @@ from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
+from autotape._autodiff.capture import cut
 from autotape._compiler.graph import walk
 from autotape._compiler.guards import GuardedTrace
 from autotape._core.op import OPS
@@ -25,6 +26,7 @@ SEEDS = range(8)
 # Ops that go to JAX, but not in both modes and at second order for all their operands.
 PARTLY = {
     "betainc betaincc gammainc gammaincc": "JAX lacks a derivative in the parameters",
+    "exp1 expi expn spence": "JAX's own derivative fails, or is NaN for some arguments",
     "while_loop": "JAX has no reverse mode for it",
     "eig": "JAX has no derivative for the vectors",
     "reassigned": "A derivative stops there by design",
@@ -33,7 +35,8 @@ WHY = {name: why for names, why in PARTLY.items() for name in names.split()}
 
 
 def has_slope(node):
-    return bool(node.op.vjp or node.op.jvp) and any(x.dtype.kind in "fc" for x in node.outputs)
+    has_rule = node.op.vjp or node.op.jvp or node.op is cut
+    return has_rule and any(x.dtype.kind in "fc" for x in node.outputs)
 
 
 def is_expressible(node, used):

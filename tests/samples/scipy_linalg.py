@@ -31,6 +31,8 @@ def solve(d):
     )
     transposed = d.flag() and a.dtype.kind == "f"
     trans, unit = d.choice(0, "T", 2), d.flag()
+    b = _right_side(d, a.shape[-1])
+    transposed = transposed and b.dtype.kind == "f"  # SciPy transposes no complex system
 
     def f(xp, a, b):
         la = xp.scipy.linalg
@@ -41,7 +43,7 @@ def solve(d):
             la.det(a),
         )
 
-    return f, a, _right_side(d, a.shape[-1])
+    return f, a, b
 
 
 @row("scipy.linalg.cholesky")
