@@ -74,9 +74,21 @@ def probed(graph: Graph, watched: Iterable[int]) -> Graph:
     They are maxima, which cannot overflow, and which a backend takes as it stores the elements.
     """
     builder, peaks = Builder(), dict[DType, Value]()
-    for x in _witnesses(graph, [graph.outputs[i] for i in watched]):
+    pending = dict.fromkeys(_witnesses(graph, [graph.outputs[i] for i in watched]))
+    maxima = []
+
+    def probe(x: Value) -> None:
+        del pending[x]
         if 0 not in x.shape:
-            if axis := tuple(range(len(x.shape))):
-                x = builder.add(ops.reduce_max, x, axis=axis, keepdims=False)
-            peaks[x.dtype] = builder.add(ops.maximum, peaks[x.dtype], x) if x.dtype in peaks else x
-    return Graph(graph.inputs, graph.nodes + builder.nodes, [*graph.outputs, *peaks.values()])
+            axis = tuple(range(len(x.shape)))
+            maxima.append(builder.add(ops.reduce_max, x, axis=axis, keepdims=False) if axis else x)
+
+    for node in graph.nodes:  # each right after its value, so that one loop makes both
+        for x in builder.append(node):
+            if x in pending:
+                probe(x)
+    for x in list(pending):
+        probe(x)
+    for x in maxima:
+        peaks[x.dtype] = builder.add(ops.maximum, peaks[x.dtype], x) if x.dtype in peaks else x
+    return Graph(graph.inputs, builder.nodes, [*graph.outputs, *peaks.values()])

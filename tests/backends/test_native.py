@@ -279,3 +279,13 @@ def test_a_deep_network_keeps_one_huge_array_a_layer(activation):
     gradient = at.grad(loss)
     assert plan(gradient, weights, x).size < 1.5 * depth * x.nbytes
     assert_close(native(gradient)(weights, x), gradient(weights, x))
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_transposed_product_is_right_whoever_else_reads_it(is_shared):
+    def f(a, b):
+        product = a @ b
+        return product.T + 1, product[0] if is_shared else a[0]
+
+    a, b = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)
+    assert_close(at.function(f, backend="native")(a, b), f(a, b))

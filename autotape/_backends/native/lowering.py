@@ -1,6 +1,7 @@
 """From a graph to scheduled steps: which values are fused into their users, and which stored."""
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from autotape._backends.native.schedule import Schedule
 from autotape._backends.native.sources import Source, Strided, constant, fresh
 from autotape._backends.numpy_backend import Runner, kernel_of
 from autotape._compiler import control_ops
-from autotape._compiler.graph import Graph, Node, Value, evaluate
+from autotape._compiler.graph import Builder, Graph, Node, Value, evaluate
 from autotape._core.counters import native_fallbacks
 from autotape._core.types import Func
 from autotape._ops import primitives as ops
@@ -39,6 +40,28 @@ def lower(
         x.buffer.is_external = True
         outputs.append(x)
     return lowering.schedule, inputs, outputs
+
+
+def _turn_products(graph: Graph) -> Graph:
+    """`(a @ b).T` as `b.T @ a.T`, as in the gradient of `x @ w.T`: products take any strides."""
+    made = {node.outputs[0]: node for node in graph.nodes if node.op is ops.matmul}
+    turned = {
+        node.inputs[0]: node.outputs
+        for node in graph.nodes
+        if node.op is ops.transpose and node.params["axes"] == (1, 0) and node.inputs[0] in made
+    }
+    if not turned:
+        return graph
+    uses = Counter(itertools.chain(graph.outputs, *[node.inputs for node in graph.nodes]))
+    turned = {x: outputs for x, outputs in turned.items() if uses[x] == 1}
+    builder = Builder()
+    for node in graph.nodes:
+        if node.op is ops.matmul and node.outputs[0] in turned:
+            factors = [builder.add(ops.transpose, x, axes=(1, 0)) for x in node.inputs[::-1]]
+            builder.append(Node(ops.matmul, tuple(factors), {}, turned[node.outputs[0]]))
+        elif node.op is not ops.transpose or node.inputs[0] not in turned:
+            builder.append(node)
+    return Graph(graph.inputs, builder.nodes, graph.outputs)
 
 
 def _evaluations(graph: Graph) -> Counter[Value]:
@@ -90,7 +113,7 @@ class _Lowering(Emitter):
         self.compile_body = compile_body
 
     def block(self, graph: Graph, operands: Sequence[Source]) -> list[Source]:
-        graph, recomputed = recompute_late(graph)
+        graph, recomputed = recompute_late(_turn_products(graph))
         evaluations = _evaluations(graph)
         updated = {node.inputs[0] for node in graph.nodes if node.op.in_place}
 
