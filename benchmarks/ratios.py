@@ -23,7 +23,7 @@ def draw(ratios: dict[str, dict[str, float]], path: str) -> None:
         colours = ["#2a6f97" if ratio <= 1 else "#c8553d" for ratio in column.values()]
         panel.bar_label(panel.barh([*column], [*column.values()], color=colours), fmt=" %.2f")
         panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(title=title, xlabel="ratio of times (lower is faster)", xlim=(0, 1.6))
+        panel.set(title=title, xlabel="ratio of times (lower is faster)", xlim=(0, 2.6))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].invert_yaxis()
     figure.savefig(path, dpi=110)

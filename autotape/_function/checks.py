@@ -73,6 +73,7 @@ class Checks:
         self.lines_of: dict[Hashable, int] = {}  # by the identity of a place
         self.live: dict[Hashable, str] = {}  # the variables of the places that may change
         self._lines: list[str] = []
+        self._buffers: list[memoryview] = []  # of small arrays, which one comparison covers
         self._constants: dict[str, object] = {}
         self._known: dict[int, tuple[str, Path, str]] = {}  # an object's code, path and label
         for i, leaf in enumerate(leaves):
@@ -85,16 +86,18 @@ class Checks:
         self._add_absences(search)
         found = ", ".join(self.live.values())
         body = "".join(f"    {line}\n" for line in self._lines)
-        source = f"def check(leaves, changed):\n{body}    return [{found}]"
+        source = f"def check(leaves, changed, is_written):\n{body}    return [{found}]"
         exec(compile(source, "<guards>", "exec"), self._constants)
         self._check: Any = self._constants.pop("check")
-        self._lines, self._known = [], {}
+        self._lines, self._known, self._bytes = [], {}, b"".join(self._buffers)
 
     def run(self, leaves: Sequence[object]) -> tuple[list[int], list[Any]]:
         """The lines whose test fails, and the values in the live places."""
         changed: list[int] = []
         try:
-            return changed, self._check(leaves, changed.append)
+            return changed, self._check(
+                leaves, changed.append, b"".join(self._buffers) != self._bytes
+            )
         except Exception as error:  # the place is gone
             assert error.__traceback__ and error.__traceback__.tb_next
             return [*changed, (error.__traceback__.tb_next.tb_lineno - 2)], []
@@ -168,8 +171,12 @@ class Checks:
             if type(value) is not np.ndarray or value.nbytes >= 1 << 16:
                 return f"{failure}{order} or not {k(_has_bits)}({x}, {k(np.array(value))})"
             other_kind = f"type({x}) is not {k(np.ndarray)} or {x}.dtype != {k(value.dtype)}"
-            other_bits = f"{x}.tobytes() != {k(value.tobytes())} or {x}.shape != {k(value.shape)}"
-            return f"({first} is not {k(value)} and ({other_kind}{order})) or {other_bits}"
+            other_bits = f"{x}.tobytes() != {k(value.tobytes())}"
+            failure = f"({first} is not {k(value)} and ({other_kind}{order} or {other_bits}))"
+            if value.flags.c_contiguous and value.dtype.kind in "biufc":
+                self._buffers.append(value.data)
+                other_bits = f"is_written and {other_bits}"
+            return f"{failure} or {other_bits} or {x}.shape != {k(value.shape)}"
         if is_a(value, dict) or (is_a(value, (list, tuple)) and is_flat(value)):
             flat = is_flat(value)
             return f"{failure} or not {k(_has_parts)}({x}, {k(_parts(value, flat))}, {flat})"
