@@ -1,5 +1,7 @@
 """References for values and derivatives, and comparisons of nests."""
 
+import os
+
 import numpy as np
 import optree
 
@@ -9,17 +11,23 @@ from autotape._core.op import outputs_of
 from autotape._core.shapes import spec_of
 
 BACKENDS = ["numpy", "native", "xla"]
+NOISE = 1e-9  # of `difference`, with its usual step
+DEPTH = int(os.environ.get("AUTOTAPE_TEST_DEPTH", 1))  # multiplies the number of random examples
 
 
-def assert_close(got, want, rtol=1e-9, strict=True):
-    """Leaf by leaf, relative to the largest element; `strict` compares dtypes too."""
+def assert_close(got, want, rtol=1e-9, strict=True, noise=0.0):
+    """Leaf by leaf, relative to the largest element; `strict` compares dtypes too.
+
+    What cancels to zero may keep the rounding of numbers near 1, and the `noise` of its reference.
+    """
     got, want = optree.tree_leaves(got), optree.tree_leaves(want)
     assert len(got) == len(want)
     for a, b in zip(map(np.asarray, got), map(np.asarray, want)):
         assert a.shape == b.shape
         assert a.dtype == b.dtype or not strict
-        scale = np.abs(b[np.isfinite(b)].astype(complex)).max(initial=1.0)
-        np.testing.assert_allclose(a + 0.0, b + 0.0, rtol, rtol * scale)
+        scale = np.abs(b[np.isfinite(b)].astype(complex)).max(initial=0.0)
+        rounding = min(rtol, 128 * max(np.finfo((x + 0.0).dtype).eps for x in (a, b)))
+        np.testing.assert_allclose(a + 0.0, b + 0.0, rtol, rtol * scale + rounding + noise)
 
 
 def is_inexact(x):

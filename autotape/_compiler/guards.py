@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class GuardedTrace(Trace):
     def __init__(self, examples: Arrays) -> None:
         super().__init__()
         self.revealed: list[Tensor] = []  # captured tensors whose values Python has seen
+        self.around_kernels: Callable[[], AbstractContextManager[None]] = nullcontext
         self._examples = examples
         self._numbers: set[Value] = set()  # the arguments that are Python floats
         self._known: dict[Value, Any] = {}
@@ -105,7 +107,8 @@ class GuardedTrace(Trace):
                 if given not in self._known:
                     self._known[given] = data_of(read(x)) if isinstance(x, Tensor) else x
         try:
-            (data,) = evaluate(Graph([], nodes, [value]), [], _compute, known=self._known)
+            with self.around_kernels():
+                (data,) = evaluate(Graph([], nodes, [value]), [], _compute, known=self._known)
         except DATA_ERRORS:  # here they would reach the function at the wrong line
             raise GuardFailed from None
         for dim in value.shape:

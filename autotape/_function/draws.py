@@ -2,7 +2,8 @@
 
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
@@ -33,7 +34,7 @@ class Draws:
         hooks = [(sys.getprofile, sys.setprofile), (sys.gettrace, sys.settrace)]
         free = [install for get, install in hooks if get() is None]
         self._installs = free[:1] if self._may_make_one else []
-        self._took_entropy = self._may_make_one and not free
+        self._drew = self._may_make_one and not free
         for install in self._installs:
             install(self._listen)
         return self
@@ -42,8 +43,20 @@ class Draws:
         for install in self._installs:
             install(None)
 
+    def _has_drawn(self) -> bool:
+        return self._drew or self._states != list(map(_state_of, self._generators))
+
+    @contextmanager
+    def excused(self) -> Iterator[None]:
+        """For kernels, which will draw again at each call, as SciPy's `logm` does."""
+        drew = self._has_drawn()
+        try:
+            yield
+        finally:
+            self._drew, self._states = drew, list(map(_state_of, self._generators))
+
     def warn_of_any(self) -> None:
-        if self._took_entropy or self._states != list(map(_state_of, self._generators)):
+        if self._has_drawn():
             warn(
                 "Random numbers were drawn from NumPy or Python while tracing, so every call will "
                 "get the same ones. Draw them with at.random, or outside the function, and pass "
@@ -52,7 +65,7 @@ class Draws:
 
     def _listen(self, frame: FrameType, event: str, argument: object) -> None:
         if frame.f_code is _ENTROPY:
-            self._took_entropy = True
+            self._drew = True
 
 
 def _state_of(generator: Any) -> Any:

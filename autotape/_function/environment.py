@@ -85,6 +85,7 @@ class Environment:
             unimported = [name for name in found.module_names() if name not in sys.modules]
             generators = [x for x in found.objects if is_a(x, GENERATORS)]
             with Draws(generators, found.is_named(MAKERS)) as draws, _noting(changes.reflected):
+                trace.around_kernels = draws.excused
                 if self._checks.live:
                     self._record_live(found, changes, trace, record)
                 else:

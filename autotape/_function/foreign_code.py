@@ -95,8 +95,10 @@ class _Call:
             key, known = (), {}
         if self.results is None:
             examples = list(map(_example, operands))
+            traces = [x for x in current().entered if isinstance(x, GuardedTrace)]
             try:
-                self(*[_made_up(*spec) if x is None else x for x, spec in zip(examples, specs)])
+                with traces[0].around_kernels() if traces else contextlib.nullcontext():
+                    self(*[_made_up(*spec) if x is None else x for x, spec in zip(examples, specs)])
             except Exception as error:
                 if any(x is None for x in examples):
                     error.add_note(

@@ -1,12 +1,14 @@
 """Programs with branches, loops, writes and views give the same compiled as they do eagerly."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import autotape as at
-from tests.oracle import BACKENDS, assert_close
+from tests.oracle import BACKENDS, DEPTH, assert_close
 from tests.programs import programs
 from tests.programs.test_programs import swapped
 
@@ -36,6 +38,7 @@ EXPRESSIONS = [
     lambda a, b: b.T,
     lambda a, b: b[::-1, None][:, 0],
     lambda a, b: b.copy(),
+    lambda a, b: at.grad(lambda z: np.sum(np.sin(z * b) * z.T))(a),
 ]
 
 
@@ -115,18 +118,47 @@ def compound(kind, i, body, state):
     )[1]
 
 
-def is_structured(block):
-    return any(k in STRUCTURED or (type(k) is str and is_structured(body)) for k, _, body in block)
+def with_more(block, seed):
+    """Hypothesis starts with its simplest program, which alone would test next to nothing."""
+    rng = random.Random(seed)
+
+    def statements(count):
+        kinds = [rng.choice(rng.choice([EXPRESSIONS, WRITES])) for _ in range(count)]
+        return [(kind, rng.randrange(3), rng.randrange(3)) for kind in kinds]
+
+    return [*statements(3), *block, (rng.choice(STRUCTURED), rng.randrange(3), statements(2))]
+
+
+@settings(max_examples=15 * DEPTH, phases=[Phase.generate])
+@given(blocks(STRUCTURED, 1), st.integers(0, 999))
+def test_programs_agree_across_modes_and_vmap(block, data_seed):
+    rng, block = np.random.default_rng(data_seed), with_more(block, data_seed)
+    xs, v, w = rng.uniform(-1, 1, (3, 2, 3, 4, 4))
+
+    def loss(x):
+        return np.sum(np.sin(np.stack(interpret(block, [matrix.copy() for matrix in x]))) * w[0])
+
+    gradients = np.stack([at.grad(loss)(x) for x in xs])
+    assert np.isfinite(gradients).all() and gradients.any()
+    assert_close(at.vmap(at.grad(loss))(xs), gradients, 1e-8)
+    assert_close(at.jvp(loss, (xs[0],), (v[0],))[1], np.vdot(gradients[0], v[0]), 1e-8)
+    curved = at.grad(lambda x: np.sum(at.grad(loss)(x) * v[0]))(xs[0])
+    assert_close(at.hvp(loss, xs[0], v[0]), curved, 1e-8)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("switches", SWITCHES, ids=lambda off: "-".join(["without", *off]))
 def test_programs_agree_with_eager(backend, switches):
     @seed(str((backend, switches)))
-    @settings(max_examples=EXAMPLES.get(backend, 2), phases=[Phase.generate])
+    @settings(max_examples=EXAMPLES.get(backend, 2) * DEPTH, phases=[Phase.generate])
     @given(blocks(["if", "while", *STRUCTURED], 2), st.integers(0, 999))
     def run(block, data_seed):
-        check(block, np.random.default_rng(data_seed), backend, switches)
+        check(
+            with_more(block, str((backend, switches, data_seed))),
+            np.random.default_rng(data_seed),
+            backend,
+            switches,
+        )
 
     run()
 
@@ -143,9 +175,11 @@ def check(block, rng, backend, switches):
     results = [compiled(x) for x in xs]  # a later call must leave earlier results alone
     for x, (value, gradient) in zip(xs, results):
         want, want_gradient = eager(x)
-        if is_structured(block) and not np.isfinite(x).all():
-            # One graph serves all iterations and both branches, so it may multiply NaN by a zero
-            # where the eager run has no term at all.
+        assert np.isfinite(want_gradient).all() or not np.isfinite(x).all()
+        if not np.isfinite(x).all():
+            # One graph serves all iterations and both branches, so it may multiply a NaN of the
+            # input by a zero where the eager run has no term at all. It must not lose them all.
+            assert np.isfinite(gradient).any() or np.isnan(want_gradient).mean() > 0.5
             want_gradient[np.isnan(gradient)] = np.nan
         assert_close((value, gradient), (want, want_gradient), 1e-7)
 

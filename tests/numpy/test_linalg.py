@@ -7,7 +7,7 @@ import optree
 import pytest
 
 import autotape as at
-from tests.oracle import OpLog, assert_close, difference
+from tests.oracle import NOISE, OpLog, assert_close, difference
 
 la = np.linalg
 RNG = np.random.default_rng(0)
@@ -131,7 +131,7 @@ def test_rebuilding_from_tied_singular_values(d):
 def check_slope(f, a, d, direction=None):
     direction = WEIGHTS[: a.shape[0], : a.shape[1]] if direction is None else direction
     (want,) = difference(lambda a: [f(a)], [a], [direction])
-    assert_close(np.sum(d(f)(a) * direction, (-2, -1)), want, 1e-7)
+    assert_close(np.sum(d(f)(a) * direction, (-2, -1)), want, 1e-7, noise=NOISE)
 
 
 def test_eigenvectors_of_complex_pairs_up_to_their_sign():

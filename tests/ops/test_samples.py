@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import autotape as at
 from autotape._core.op import OPS
 from tests.oracle import (
+    DEPTH,
+    NOISE,
     OpLog,
     assert_close,
     derivatives,
@@ -64,7 +66,7 @@ def over_the_table(examples, dtypes=("float64", "float32")):
         def test(name):
             row = ROWS[name]
 
-            @settings(max_examples=examples)
+            @settings(max_examples=examples * DEPTH)
             @given(st.data(), st.integers(0, 2**16).filter(bool))
             def run(data, seed):
                 # Hypothesis alone would start every row with the same, trivial, choices.
@@ -122,10 +124,10 @@ def derivatives_against_the_oracle(row, case):
         assert_close((pushed, pulled, curved), want, 1e-8, strict=False)
     else:
         slope = difference(partial(case.on, NUMPY), case.xs, case.vs)
-        assert_close(pushed, slope, 1e-6, strict=False)
-        assert_close(inner(pulled, case.vs), inner(case.ws, slope), 1e-6)
+        assert_close(pushed, slope, 1e-6, strict=False, noise=NOISE)
+        assert_close(inner(pulled, case.vs), inner(case.ws, slope), 1e-6, noise=NOISE)
         bend = difference(lambda *xs: case.derivatives(*xs)[1], case.xs, case.vs)
-        assert_close(curved, bend, 1e-6, strict=False)
+        assert_close(curved, bend, 1e-6, strict=False, noise=NOISE)
 
     def gradient(*xs):
         return list(at.vjp(partial(case.on, AUTOTAPE), *xs)[1](case.ws))
@@ -142,7 +144,7 @@ test_value_adjoint_and_batching = over_the_table(examples=10)(value_adjoint_and_
 test_derivatives_against_the_oracle = over_the_table(2, ["float64"])(derivatives_against_the_oracle)
 test_numpy_backend = over_the_table(examples=2)(partial(against_eager, "numpy"))
 test_native_backend = over_the_table(examples=2)(partial(against_eager, "native"))
-test_xla_backend = over_the_table(examples=1)(partial(against_eager, "xla"))
+test_xla_backend = pytest.mark.slow(over_the_table(examples=1)(partial(against_eager, "xla")))
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -223,3 +223,11 @@ def test_its_own_errors_come_through_and_made_up_values_are_named():
 def test_it_cannot_be_saved(tmp_path):
     with pytest.raises(at.AutotapeError, match="numpy_function"):
         at.graph.save(tmp_path / "f", sparse_solve, (K, LOAD))
+
+
+def test_its_random_draws_are_not_frozen_and_so_give_no_warning():
+    noisy = at.numpy_function(lambda x: x + np.random.uniform(1, 2))
+    compiled = at.function(lambda x: y if (y := noisy(x))[0] > 0 else -y)
+    assert compiled(X)[0] != compiled(X)[0]
+    with pytest.warns(at.AutotapeWarning, match="Random numbers"):
+        at.function(lambda x: noisy(x * np.random.uniform())[:2] + noisy(x[:2]))(X)

@@ -93,8 +93,8 @@ class Draw:
         shape = self.shape() if shape is None else shape
         values = np.asarray(self.rng.uniform(low, high, shape), self.dtype)
         if complex and self.flag():
-            return np.asarray(values + 1j * self.rng.uniform(0.2, 1, shape).astype(self.dtype))
-        return values
+            values = np.asarray(values + 1j * self.rng.uniform(0.2, 1, shape).astype(self.dtype))
+        return np.asfortranarray(values) if values.ndim > 1 and self.choice(0, 0, 1) else values
 
     def arrays(self, count, low=-2.0, high=2.0, complex=False):
         """Arrays that broadcast together."""

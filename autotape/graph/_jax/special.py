@@ -4,7 +4,7 @@ from inspect import unwrap
 
 import jax.numpy as jnp
 import jax.scipy.special as special
-import scipy.special
+import scipy.special as sp
 
 from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import Emitter
@@ -12,34 +12,33 @@ from autotape._core.types import Axes, Rule
 from autotape.graph._jax.translations import pointwise, translates
 from autotape.scipy._special import bessel, error, gamma, integrals, softmax
 
-_ALIKE = """
-    beta betainc betaln entr erfinv exp1 expi expit expn gamma gammainc gammaincc gammaln hyp1f1
-    hyp2f1 i0e i1e kl_div log_ndtr logit ndtr ndtri poch rel_entr spence xlog1py xlogy
-"""
-_SINCE_LATER = "boxcox boxcox1p dawsn erfcx loggamma owens_t"  # than the oldest JAX that we admit
+for _alike in (
+    sp.beta, sp.betainc, sp.betaln, sp.boxcox, sp.boxcox1p, sp.dawsn, sp.entr, sp.erfcx, sp.erfinv,
+    sp.exp1, sp.expi, sp.expit, sp.expn, sp.gamma, sp.gammainc, sp.gammaincc, sp.gammaln, sp.hyp1f1,
+    sp.hyp2f1, sp.i0e, sp.i1e, sp.kl_div, sp.log_ndtr, sp.loggamma, sp.logit, sp.ndtr, sp.ndtri,
+    sp.owens_t, sp.poch, sp.rel_entr, sp.spence, sp.wofz, sp.xlog1py, sp.xlogy,
+):  # fmt: skip
+    if _theirs := getattr(special, _alike.__name__, None):  # an older JAX lacks a few
+        pointwise(unwrap(_alike), _theirs, "fc" if _alike is sp.wofz else "biuf")
 
-_DEFINITIONS: dict[str, Rule] = {
-    "psi": special.digamma,
-    "rgamma": lambda x: 1 / special.gamma(x),
-    "binom": lambda n, k: special.poch(n - k + 1, k) / special.gamma(k + 1),
-    "erfcinv": lambda y: -special.ndtri(y / 2) / 2**0.5,
-    "ndtri_exp": lambda y: special.ndtri(jnp.exp(y)),
-    "exp10": lambda x: 10.0**x,
-    "cosm1": lambda x: -2 * jnp.sin(x / 2) ** 2,
-    "powm1": lambda x, y: jnp.expm1(y * jnp.log(x)),
-    "huber": lambda d, r: jnp.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)),
-    "pseudo_huber": lambda d, r: r * r / (1 + jnp.sqrt(1 + (r / d) ** 2)),
-    "betaincc": lambda a, b, x: special.betainc(b, a, 1 - x),
-    "pdtr": lambda k, m: special.gammaincc(jnp.floor(k) + 1, m),
-    "pdtrc": lambda k, m: special.gammainc(jnp.floor(k) + 1, m),
+_DEFINITIONS: dict[Rule, Rule] = {
+    sp.psi: special.digamma,
+    sp.rgamma: lambda x: 1 / special.gamma(x),
+    sp.binom: lambda n, k: special.poch(n - k + 1, k) / special.gamma(k + 1),
+    sp.erfcinv: lambda y: -special.ndtri(y / 2) / 2**0.5,
+    sp.ndtri_exp: lambda y: special.ndtri(jnp.exp(y)),
+    sp.exp10: lambda x: 10.0**x,
+    sp.cosm1: lambda x: -2 * jnp.sin(x / 2) ** 2,
+    sp.powm1: lambda x, y: jnp.expm1(y * jnp.log(x)),
+    sp.huber: lambda d, r: jnp.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)),
+    sp.pseudo_huber: lambda d, r: r * r / (1 + jnp.sqrt(1 + (r / d) ** 2)),
+    sp.betaincc: lambda a, b, x: special.betainc(b, a, 1 - x),
+    sp.pdtr: lambda k, m: special.gammaincc(jnp.floor(k) + 1, m),
+    sp.pdtrc: lambda k, m: special.gammainc(jnp.floor(k) + 1, m),
 }
-_OWN = {name: getattr(special, name, None) for name in (_ALIKE + _SINCE_LATER).split()}
-for _name, _function in (_OWN | _DEFINITIONS).items():
-    if _function:
-        pointwise(unwrap(getattr(scipy.special, _name)), _function)
+for _function, _definition in _DEFINITIONS.items():
+    pointwise(unwrap(_function), _definition)
 
-if hasattr(special, "wofz"):
-    pointwise(unwrap(scipy.special.wofz), special.wofz, "fc")
 pointwise(bessel.cephes_i0, special.i0)
 pointwise(bessel.cephes_i1, special.i1)
 pointwise(gamma.hurwitz_zeta, special.zeta)
