@@ -113,3 +113,8 @@ def test_a_saved_function_goes_to_jax_unless_it_has_a_rule(tmp_path):
     at.graph.save(tmp_path / "rule", at.recompute_grad(np.sin), (np.float32(0),))
     with pytest.raises(at.AutotapeError, match="custom rule"):
         to_jax(at.graph.load(tmp_path / "rule"))(jnp.zeros(()))
+
+
+def test_it_does_not_drop_the_derivative_of_a_tape_outside():
+    with pytest.raises(at.AutotapeError, match="drop the derivative"):
+        at.grad(lambda k: k * float(to_jax(lambda x: k * x)(jnp.ones(()))))(2.0)

@@ -12,7 +12,6 @@ from autotape._compiler.graph import Graph, Value, walk
 from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.tracing import Trace, any_variable
 from autotape._core import ArgumentError, EscapeError, Spec, StateError, Tensor, nests, require
-from autotape._core.context import no_scopes
 from autotape._core.cures import diagnose
 from autotape._core.types import Arrays, Func, Nest
 from autotape._function.variants import locked
@@ -42,8 +41,7 @@ def _in_jax(trace: Trace, outputs: Sequence[Value]) -> Callable[..., Arrays]:
         )
     if any(isinstance(node.params.get("rule"), SavedRule) for node in walk(graph)):
         raise StateError("a saved function with a custom rule cannot go to JAX; use the original")
-    with no_scopes():
-        captured = [handle.numpy() for handle, _ in trace.captures.values()]
+    captured = [np.array(handle) for handle, _ in trace.captures.values()]
     translated = importlib.import_module(f"{__package__}.translator").translated
     return lambda *operands: translated(graph, [*operands, *captured])
 
