@@ -10,6 +10,9 @@ from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
+import jax
+import numpy as np
+
 from autotape._autodiff.capture import cut
 from autotape._compiler.graph import walk
 from autotape._compiler.guards import GuardedTrace
@@ -39,7 +42,19 @@ def has_slope(node):
     return has_rule and any(x.dtype.kind in "fc" for x in node.outputs)
 
 
+def differentiates_qr(node):
+    """JAX 0.8 does so only for the thin factors of a tall matrix."""
+    a = np.ones(node.inputs[0].shape, np.float32)
+    try:
+        jax.eval_shape(jax.jacfwd(partial(jax.lax.linalg.qr, full_matrices=node.params["full"])), a)
+    except NotImplementedError:
+        return False
+    return True
+
+
 def is_expressible(node, used):
+    if node.op.name == "qr" and not differentiates_qr(node):
+        return False
     if node.op.name in ("eigh", "svd") and node.inputs[0].dtype.kind == "c":
         return not any(x.dtype.kind == "c" for x in used)  # JAX moves the vectors' phases otherwise
     inside = [x for _, graph in node.subgraphs() for x in walk(graph) if has_slope(x)]
