@@ -1,7 +1,7 @@
 """Running Python on symbols, to get a graph."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -51,14 +51,15 @@ reassigned = elementwise(
 )
 
 
+@final
 class Symbol(Foreign):
     """A value of the graph. A `weak` one stands for a Python number, and adopts others' dtypes."""
 
-    __slots__ = ("dtype", "owner", "shape", "value", "weak")
+    __slots__ = ("dtype", "home", "owner", "shape", "value", "weak")
     owner: "Trace"
 
-    def __init__(self, value: Value, owner: "Trace", weak: bool = False) -> None:
-        self.value, self.owner, self.weak = value, owner, weak
+    def __init__(self, value: Value, owner: "Trace", weak: bool = False, home: Any = None) -> None:
+        self.value, self.owner, self.weak, self.home = value, owner, weak, home
         self.shape, self.dtype = value.shape, value.dtype
 
     def compute(self, op: Op, values: Values, params: Params) -> Result:

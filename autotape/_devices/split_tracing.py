@@ -57,12 +57,8 @@ def new_trace(examples: Arrays) -> tuple[GuardedTrace, Scope]:
     return SplitTrace(examples), Placement(block.target) if block else Scope()
 
 
-class _SplitSymbol(Symbol):
-    __slots__ = ("home",)
-
-    def __init__(self, symbol: Symbol, home: object) -> None:
-        super().__init__(symbol.value, symbol.owner, symbol.weak)
-        self.home = home
+def _on(symbol: Symbol, home: object) -> Symbol:
+    return Symbol(symbol.value, symbol.owner, symbol.weak, home)
 
 
 class SplitTrace(GuardedTrace):
@@ -72,25 +68,25 @@ class SplitTrace(GuardedTrace):
 
     def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         home, tensor = self._homes[len(self.arguments)], super().argument(spec, weak)
-        set_data(tensor, _SplitSymbol(data_of(tensor), home))
+        set_data(tensor, _on(data_of(tensor), home))
         return tensor
 
     def read(self, tensor: Tensor) -> Tensor:
         seen = super().read(tensor)
         if seen is not tensor:
-            set_data(seen, _SplitSymbol(data_of(seen), split_home(tensor)))
+            set_data(seen, _on(data_of(seen), split_home(tensor)))
         return seen
 
     def run(self, op: Op, operands: Arrays, params: Params) -> Result:
         if op.transfers and "target" in params:
-            return _SplitSymbol(data_of(operands[0]), params["target"])
+            return _on(data_of(operands[0]), params["target"])
         if op.transfers:
             return params["source"]._fetch_in_graph(self, operands[0])
         home = next(filter(None, map(home_of, operands)), None)
         result = super().run(op, operands, params)
         if type(result) is tuple:
-            return tuple([_SplitSymbol(symbol, home) for symbol in result])
-        return _SplitSymbol(result, home)
+            return tuple([_on(symbol, home) for symbol in result])
+        return _on(result, home)
 
 
 def splits_here() -> bool:

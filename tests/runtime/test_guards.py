@@ -6,6 +6,7 @@ import math
 import random
 import sys
 import types
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -132,7 +133,8 @@ def test_counters_and_logs_do_not_cause_retracing():
     assert (count, log) == (1, [(3,)])
 
 
-def test_state_that_the_function_reads_and_changes_stays_right():
+@pytest.mark.parametrize("elsewhere", [nullcontext, lambda: at.runtime.ParallelDevice(2)])
+def test_state_that_the_function_reads_and_changes_stays_right(elsewhere):
     time = 0.0
 
     @at.function
@@ -142,7 +144,8 @@ def test_state_that_the_function_reads_and_changes_stays_right():
         time = now + 1
         return x * now
 
-    assert [advance(1.0) for _ in range(4)] == [0, 1, 2, 3]
+    with elsewhere():  # while a parallel device exists, traces keep track of devices
+        assert [advance(1.0) for _ in range(4)] == [0, 1, 2, 3]
 
 
 def test_keeping_a_traced_value_as_state_is_loud():
