@@ -46,9 +46,18 @@ def inner(a, b):
     return sum(np.vdot(x, y).real for x, y in zip(a, b, strict=True))
 
 
-def difference(f, xs, vs, step=1e-5):
-    """The derivative of `f(*xs)`, a list of arrays, along `vs`, by a fourth-order formula."""
+def difference(f, xs, vs, step=1e-5, assume=None):
+    """The derivative of `f(*xs)`, a list of arrays, along `vs`, by a fourth-order formula.
+
+    The formula is no reference across a kink, which sets the slopes of its two chords apart.
+    `assume` is told whether they agree.
+    """
     shifted = [f(*[np.asarray(x + k * step * v) for x, v in zip(xs, vs)]) for k in (-2, -1, 1, 2)]
+    if assume:
+        assume(len({tuple(y.shape for y in ys) for ys in shifted}) == 1)
+        for a, b, c, d in zip(*shifted):
+            wide, narrow = np.asarray(d - a) / (4 * step), np.asarray(c - b) / (2 * step)
+            assume(not (abs(wide - narrow) > 1e-6 * abs(narrow).max(initial=0) + NOISE).any())
     return [(a - 8 * b + 8 * c - d) / (12 * step) for a, b, c, d in zip(*shifted)]
 
 

@@ -29,7 +29,8 @@ def _norm(x: Data, axis: Axes, keepdims: bool) -> Data:
 
 def _slope(out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     length = keep_dims(out, x.shape, axis, keepdims)
-    return kinked(conj(x) / nonzero_or_one(length), length)
+    slope = conj(x) / nonzero_or_one(length)
+    return slope if any(type(n) is int and not n for n in x.shape) else kinked(slope, length)
 
 
 def _jvp(tangents: Tangents, out: Array, x: Array, **params: Any) -> Array:

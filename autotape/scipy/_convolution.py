@@ -120,7 +120,8 @@ def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
     b, a, x = np.atleast_1d(array(b)), np.atleast_1d(array(a)), ops.move_axis(array(x), axis, -1)
     if a.ndim > 1 or b.ndim > 1:
         raise ShapeError(f"the coefficients must be vectors, not of shapes {b.shape} and {a.shape}")
-    n = int(x.shape[-1])
+    if not (n := int(x.shape[-1])):
+        return ops.move_axis(x * b[0] / a[0], -1, axis)
     driven = ops.convolve(x, b, starts=(0,), lengths=(n,), method="direct")
     y = ops.solve_banded(ops.expand(ops.as_column(a), (len(a), n)), ops.as_column(driven), upper=0)
     return ops.move_axis(y[..., 0], -1, axis)

@@ -1,14 +1,16 @@
 """Every check of every row of the sample table."""
 
 import random
+import warnings
 from functools import partial
 
 import jax
 import numpy as np
 import optree
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, assume, given, reject, settings
 from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
 
 import autotape as at
 from autotape._core.op import OPS
@@ -25,7 +27,7 @@ from tests.oracle import (
 )
 from tests.samples import ROWS
 from tests.samples.devices import device_row
-from tests.samples.table import AUTOTAPE, JAX, NUMPY, Draw
+from tests.samples.table import AUTOTAPE, JAX, NUMPY, TWISTS, Draw
 
 
 class Case:
@@ -38,6 +40,8 @@ class Case:
         self.xs = [self.args[i] for i in self.places]
         self.want = self.f(NUMPY, *[x.copy() for x in self.args])
         self.vs = random_like(draw.rng, self.xs)
+        if draw.twist == "mixed magnitudes" and row.oracle == "differences":
+            self.vs = [np.asarray(v * np.minimum(abs(x), 1)) for v, x in zip(self.vs, self.xs)]
         self.ws = random_like(draw.rng, filter(is_inexact, optree.tree_leaves(self.want)))
         self.is_differentiable = bool(self.vs and self.ws)
         self.rtol = 1e-9 if draw.dtype == np.float64 else 1e-3
@@ -60,13 +64,25 @@ class Case:
         return value, tape.gradient(targets, sources, self.ws, "zero")
 
 
+def answered_case(row, draw):
+    """With an empty axis, there may be no index to draw, and NumPy may have no answer."""
+    if draw.twist != "an empty axis":
+        return Case(row, draw)
+    assume(row.empty)
+    try:
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            return Case(row, draw)
+    except (ArithmeticError, InvalidArgument, LookupError, ValueError, RuntimeWarning):
+        reject()
+
+
 def over_the_table(examples, dtypes=("float64", "float32")):
     def decorate(check):
         @pytest.mark.parametrize("name", ROWS)
         def test(name):
             row = ROWS[name]
 
-            @settings(max_examples=examples * DEPTH)
+            @settings(max_examples=examples * DEPTH, phases=[Phase.generate])
             @given(st.data(), st.integers(0, 2**16).filter(bool))
             def run(data, seed):
                 # Hypothesis alone would start every row with the same, trivial, choices.
@@ -77,9 +93,12 @@ def over_the_table(examples, dtypes=("float64", "float32")):
                     return low + step % (high - low + 1)
 
                 dtype = dtypes[integer(0, len(dtypes) - 1) if row.float32 else 0]
-                check(row, Case(row, Draw(integer, seed, dtype)))
+                draw = Draw(integer, seed, dtype, TWISTS[integer(0, len(TWISTS) - 1)])
+                check(row, answered_case(row, draw))
 
             run()
+            if DEPTH > 1:  # JAX keeps all that it compiles
+                jax.clear_caches()
 
         return test
 
@@ -123,16 +142,18 @@ def derivatives_against_the_oracle(row, case):
             )
         assert_close((pushed, pulled, curved), want, 1e-8, strict=False)
     else:
-        slope = difference(partial(case.on, NUMPY), case.xs, case.vs)
+        slope = difference(partial(case.on, NUMPY), case.xs, case.vs, assume=assume)
         assert_close(pushed, slope, 1e-6, strict=False, noise=NOISE)
         assert_close(inner(pulled, case.vs), inner(case.ws, slope), 1e-6, noise=NOISE)
-        bend = difference(lambda *xs: case.derivatives(*xs)[1], case.xs, case.vs)
+        bend = difference(lambda *xs: case.derivatives(*xs)[1], case.xs, case.vs, assume=assume)
         assert_close(curved, bend, 1e-6, strict=False, noise=NOISE)
 
     def gradient(*xs):
         return list(at.vjp(partial(case.on, AUTOTAPE), *xs)[1](case.ws))
 
-    assert_close(at.vjp(gradient, *case.xs)[1](case.vs), curved, 1e-8)
+    # A part that cancels to zero keeps the rounding of the others.
+    rounding = 1e-14 * max(abs(x).max(initial=0) for x in (*curved, *pulled))
+    assert_close(at.vjp(gradient, *case.xs)[1](case.vs), curved, 1e-8, noise=rounding)
 
 
 def against_eager(backend, row, case):

@@ -59,18 +59,16 @@ def cholesky(d):
     return f, a, _right_side(d, len(a))
 
 
-@row("scipy.linalg.lu")
+@row("scipy.linalg.lu", empty=False)
 def lu(d):
     a, trans, options = d.matrices(stack=(), complex=True)[::-1], d.integer(0, 2), d.integer(0, 2)
 
     def f(xp, a, b, c):
         la = xp.scipy.linalg
         factors = la.lu_factor(a)
-        return (
-            factors,
-            la.lu_solve(factors, b, trans),
-            la.lu(c, options == 1, p_indices=options == 2),
-        )
+        first, *others = la.lu(c, options == 1, p_indices=options == 2)
+        first = first if options else xp.real(first)  # SciPy's is complex for 1 by 1 alone
+        return factors, la.lu_solve(factors, b, trans), first, others
 
     c = rectangular(d)
     if c.shape[-2] <= c.shape[-1]:
@@ -309,7 +307,7 @@ def convolve(d):
     return f, *_signals(d, d.integer(1, 3), mode)
 
 
-@row("scipy.signal.convolve2d")
+@row("scipy.signal.convolve2d", empty=False)
 def convolve2d(d):
     mode = d.choice("full", "same", "valid")
     options = mode, d.choice("fill", "wrap", "symm"), d.choice(0, 1.5)

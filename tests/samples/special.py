@@ -60,7 +60,7 @@ def _(d):
     return f, x
 
 
-@row("special.logsumexp_weighted", oracle="differences")
+@row("special.logsumexp_weighted", oracle="differences", empty=False)
 def _(d):
     x = d.array(d.shape(1), -0.5, 0.5, complex=True)
     axis, signed = d.axis(x.ndim), d.flag()

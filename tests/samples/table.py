@@ -8,11 +8,14 @@ whatever is static.
 
 import importlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 ROWS = {}
+TWISTS = ("none", "an empty axis", "a long axis", "mixed magnitudes")
+TAILS = (5, 7, 9, 17, 33, 67)  # lengths that no vector's width divides
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,17 @@ class Row:
     oracle: str  # "jax", or "differences" where JAX lacks the function or gets it wrong
     batches: bool  # false only if the shape of the result depends on the data
     float32: bool  # false only if single precision is meaningless or NumPy does not keep it
+    empty: bool  # false only if the library's answer for an empty axis is an accident
 
 
-def row(name, build=None, *, oracle="jax", batches=True, float32=True):
+def row(name, build=None, *, oracle="jax", batches=True, float32=True, empty=True):
     """Add a row; also a decorator, when `name` is the function."""
     if callable(name):
         name, build = name.__name__, name
     if build is None:
-        return lambda build: row(name, build, oracle=oracle, batches=batches, float32=float32)
+        return partial(row, name, oracle=oracle, batches=batches, float32=float32, empty=empty)
     assert name not in ROWS, f"two rows are named {name}"
-    ROWS[name] = Row(name, build, oracle, batches, float32)
+    ROWS[name] = Row(name, build, oracle, batches, float32, empty)
     return build
 
 
@@ -55,12 +59,17 @@ JAX = Library("jax.numpy", scipy=Library("jax.scipy"))
 
 
 class Draw:
-    """Structure comes from `integer(low, high)`, which Hypothesis shrinks; values from a seed."""
+    """Structure comes from `integer(low, high)`, which Hypothesis draws; values from a seed.
 
-    def __init__(self, integer, seed, dtype):
+    A twist makes the draw awkward in one way, as far as the row leaves that open.
+    """
+
+    def __init__(self, integer, seed, dtype, twist="none"):
         self.integer = integer
         self.rng = np.random.default_rng(seed)
         self.dtype = np.dtype(dtype)
+        self.twist = twist
+        self.has_odd_axis = False
 
     def choice(self, *options):
         return options[self.integer(0, len(options) - 1)]
@@ -69,8 +78,17 @@ class Draw:
         return self.choice(False, True)
 
     def shape(self, min_dims=0, max_dims=3, min_side=1, max_side=4):
-        ndim = self.integer(min_dims, max_dims)
-        return tuple(self.integer(min_side, max_side) for _ in range(ndim))
+        odd = ()
+        if self.twist == "an empty axis" and min_side == 1:
+            odd = (0,)
+        if self.twist == "a long axis" and max_side >= 4:
+            odd = TAILS
+        twisted = bool(odd and max_dims) and not self.has_odd_axis
+        ndim = self.integer(max(min_dims, twisted), max_dims)
+        sides = [self.integer(min_side, max_side) for _ in range(ndim)]
+        if twisted:
+            sides[self.axis(ndim)], self.has_odd_axis = self.choice(*odd), True
+        return tuple(sides)
 
     def broadcastable(self, count, shape=None):
         """`count` shapes that broadcast to one."""
@@ -92,6 +110,9 @@ class Draw:
         """Floats in a range; with `complex`, sometimes with an imaginary part."""
         shape = self.shape() if shape is None else shape
         values = np.asarray(self.rng.uniform(low, high, shape), self.dtype)
+        # A narrower range is a perturbation, without which signs of vectors turn on rounding.
+        if self.twist == "mixed magnitudes" and min(-low, high) >= 0.5:
+            values *= 10.0 ** -self.rng.choice([0, 0, 1, 3, 6], shape)
         if complex and self.flag():
             values = np.asarray(values + 1j * self.rng.uniform(0.2, 1, shape).astype(self.dtype))
         return np.asfortranarray(values) if values.ndim > 1 and self.choice(0, 0, 1) else values
