@@ -145,7 +145,7 @@ def eigh(d):
 
     def f(xp, a, b):
         la = xp.scipy.linalg
-        general = la.eigh(a, b, lower=lower, type=kind)
+        general = _signless(xp, *la.eigh(a, b, lower=lower, type=kind))
         part = _signless(xp, *la.eigh(a, lower=lower, subset_by_index=(1, len(a) - 1)))
         return part, general, la.eigvalsh(a, b)
 
@@ -295,7 +295,7 @@ def _signals(d, ndim, mode):
     return d.array(first, complex=True), d.array(second, complex=True)
 
 
-@row("scipy.signal.convolve")
+@row("scipy.signal.convolve", empty=False)
 def convolve(d):
     mode, method = d.choice("full", "same", "valid"), d.choice("auto", "direct", "fft")
 

@@ -25,7 +25,7 @@ class Row:
     oracle: str  # "jax", or "differences" where JAX lacks the function or gets it wrong
     batches: bool  # false only if the shape of the result depends on the data
     float32: bool  # false only if single precision is meaningless or NumPy does not keep it
-    empty: bool  # false only if the library's answer for an empty axis is an accident
+    empty: bool = True  # false only if the library's answer for an empty axis is an accident
 
 
 def row(name, build=None, *, oracle="jax", batches=True, float32=True, empty=True):
