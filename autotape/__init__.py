@@ -27,6 +27,7 @@ from autotape.numpy._conversion import stop_gradient, tensor
 
 if _typing.TYPE_CHECKING:
     from autotape import distributed, graph, io, nn, optim, runtime, testing
+    from autotape._adoption.adopt import adopt
     from autotape._function.foreign_code import numpy_function
     from autotape._function.function import function
     from autotape._models import ravel, variables
@@ -34,6 +35,7 @@ if _typing.TYPE_CHECKING:
 _LOADED_ON_USE = ("distributed", "graph", "io", "nn", "optim", "runtime", "testing")
 # The compiler alone would add a third to the time of this import.
 _HOMES = {
+    "adopt": "_adoption.adopt",
     "function": "_function.function",
     "numpy_function": "_function.foreign_code",
     "ravel": "_models",
@@ -59,6 +61,7 @@ __all__ = [
     "TapeTensor",
     "Tensor",
     "Variable",
+    "adopt",
     "cond",
     "custom_gradient",
     "custom_jvp",

@@ -16,7 +16,7 @@ from autotape import numpy as _mirror
 from autotape._core.types import Array, ArrayLike, is_a
 from autotape.numpy._conversion import tensor
 from autotape.numpy._methods import method
-from autotape.numpy._namespace import map_results
+from autotape.numpy._twins import map_results
 
 __array_api_version__ = np.__array_api_version__
 

@@ -21,8 +21,9 @@ from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
-from autotape._autodiff.wrappers import transform
+from autotape._autodiff.wrappers import transform, whole
 from autotape._core import ArgumentError, ShapeError, Tensor, nests
+from autotape._core.adoption import ADOPTION
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
 from autotape._core.hooks import on_device_of
@@ -68,7 +69,8 @@ def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Fun
     def of_one_nest(nest: Nest) -> Nest:
         given = dict(zip(numbers, [nest] if is_single else nest))
         positional = [given[i] if i in given else _shielded(x) for i, x in enumerate(args)]
-        return fun(*positional, **{name: _shielded(x) for name, x in kwargs.items()})
+        call = ADOPTION[0].with_data(fun) if ADOPTION else fun
+        return call(*positional, **{name: _shielded(x) for name, x in kwargs.items()})
 
     return of_one_nest, args[numbers[0]] if is_single else tuple(args[i] for i in numbers)
 
@@ -237,6 +239,7 @@ def grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     return gradient
 
 
+@whole
 def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
     """`(value, pullback)`, or `(value, pullback, aux)`.
 
@@ -293,6 +296,7 @@ def push_tangents(
     return push_forward(lambda xs: fun(*xs), inputs, tangents, False, hazards)[:2]
 
 
+@whole
 def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> tuple[Any, ...]:
     """`(value, tangent)` of `fun(*primals)` along `tangents`, or `(value, tangent, aux)`.
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, ParamSpec
 
+from autotape._core.adoption import ADOPTION
 from autotape._core.types import Func, Nest
 
 Options = ParamSpec("Options")
@@ -62,6 +63,8 @@ class Transformed(Wrapper):
         self._call = call
 
     def __call__(self, /, *args: object, **kwargs: object) -> Nest:
+        if ADOPTION:
+            return ADOPTION[0].around(self._call, self.__wrapped__, args, kwargs)
         return self._call(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -83,3 +86,15 @@ def transform(maker: Callable[Options, Func]) -> Callable[Options, Func]:
         return Transformed(call, function, make, args[1:], kwargs)
 
     return make
+
+
+def whole(run: Callable[Options, Nest]) -> Callable[Options, Nest]:
+    """For a transform that calls the function, its first argument, at once."""
+
+    @functools.wraps(run)
+    def call(*args: Any, **kwargs: Any) -> Nest:
+        if ADOPTION:
+            return ADOPTION[0].around(run, args[0] if args else run, args, kwargs)
+        return run(*args, **kwargs)
+
+    return call

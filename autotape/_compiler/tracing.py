@@ -9,7 +9,7 @@ from autotape._compiler.graph import Builder, Graph, Node, Value, constant
 from autotape._compiler.held import Held
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
-from autotape._core.context import Context, Interceptor, Interpreter, current, using
+from autotape._core.context import Context, Interceptor, Interpreter, current, no_scopes, using
 from autotape._core.cures import diagnose
 from autotape._core.foreign import Foreign, is_weak
 from autotape._core.orders import order_of, set_order
@@ -74,6 +74,9 @@ class Symbol(Foreign):
         if not self.owner.open:
             raise _leaked()
         return self.owner.decide(self.value, kind)
+
+    def left_behind(self) -> Data:
+        return self.owner.constant_value(self.value)
 
     def shown(self) -> Data:
         """Text that is made from Python's own state must be what it would be eagerly."""
@@ -266,6 +269,14 @@ class Trace(Interpreter, Interceptor):
         _, arguments, captured = self._ancestry(value)
         kinds = {type(data_of(handle)) for handle in captured.values()}
         return not arguments and kinds == {Held}
+
+    def constant_value(self, value: Value) -> Data:
+        """What `value` is at every call, or `None` if that depends on the call."""
+        nodes, arguments, captured = self._ancestry(value)
+        if arguments or captured or any(node.op.volatile for node in nodes):
+            return None
+        with no_scopes():
+            return data_of(Graph([], nodes, [value]).replay()[0])
 
     def _ask_outside(self, value: Value, action: str) -> Tensor:
         """In a branch or a loop body: a value that is the same each time, computed outside it."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Self, TypeAlias
 
+from autotape._core.adoption import ADOPTION
 from autotape._core.errors import EscapeError, StateError
 from autotape._core.links import Follower, Link, Nodes, TapeTensor
 from autotape._core.op import Op
@@ -23,6 +24,7 @@ class Scope:
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
     open = False
+    transforms = False  # it differentiates, batches or traces the code inside it
     _contexts: weakref.WeakSet[Context] | None = None  # those that hold it, if it is no recorder
     # Whether code inside it asked for the memory order of foreign data, and whether it did
     # something by which an order could show in its results.
@@ -33,6 +35,8 @@ class Scope:
             raise StateError("this block is already open; nest a new object instead")
         self.open, self._contexts = True, None
         set_context(current().with_scope(self))
+        if ADOPTION and self.transforms:
+            ADOPTION[0].enter(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -41,6 +45,8 @@ class Scope:
         set_context(Context(_omit(context.active, self), _omit(context.entered, self)))
         for other in list(self._contexts or ()):  # a thread that began in the block may have one
             other.rebuild(_omit(other.active, self), _omit(other.entered, self))
+        for adoption in ADOPTION:
+            adoption.leave(self)
         # NumPy answers `array[i] = tensor` with an error of its own that hides the cure.
         if type(error) is ValueError and isinstance(error.__cause__, EscapeError):
             raise error.__cause__.with_traceback(error.__traceback__) from None
@@ -70,6 +76,8 @@ class Interceptor(Scope):
 
 class Interpreter(Scope):
     """A scope that computes the ops it claims, by issuing others to the scopes before it."""
+
+    transforms = True
 
     def claims(self, values: Values) -> bool:
         raise NotImplementedError
@@ -113,6 +121,8 @@ class Monitor(Scope):
 
 class Recorder(Scope, Follower):
     """A scope that sees each op after it ran, and links notes to the results."""
+
+    transforms = True
 
     def __init__(self) -> None:
         self.plain = True  # all it saw was NumPy data that no other thread follows
@@ -220,6 +230,14 @@ set_context = _context.set
 
 # Whether this thread or task differentiates on its own account, rather than helping another.
 has_recorded = ContextVar("autotape.has_recorded", default=False)
+
+
+def is_transforming() -> bool:
+    """Whether a tape, an accumulator, `vmap` or a trace is in effect here."""
+    for scope in current().active:  # noqa: SIM110 (adopted code asks at every call)
+        if scope.transforms and scope.open:
+            return True
+    return False
 
 
 class using:

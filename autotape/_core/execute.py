@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
+from autotape._core.adoption import ADOPTION
 from autotape._core.context import Compute, Context, Interpreter, Recorder, current, using
 from autotape._core.errors import ShapeError
 from autotape._core.following import mark_unseen, unseen_by
@@ -96,6 +97,8 @@ def execute(
         for mark in marks:
             for output in outputs_of(result):
                 mark_unseen(node_of(output), mark)
+    if ADOPTION:
+        ADOPTION[0].made(result)
     for recorder in recorders:
         recorder.record(op, operands, values, nodes, params, result)
     return result

@@ -41,6 +41,10 @@ class Foreign:
         """NumPy data that holds all its elements, if that costs nothing; or else `None`."""
         return None
 
+    def left_behind(self) -> Data:
+        """Its NumPy value now that its interpreter has closed, or `None` if it has none."""
+        return None
+
     def shown(self) -> Data:
         """What to print."""
         return self if self.owner else self.concrete("printing")

@@ -158,10 +158,15 @@ def is_scalar(tensor: Tensor) -> bool:
     return not tensor.shape if history is None else history.lock is _VARIABLE_VIEW
 
 
+def plain_class(tensor: Tensor) -> type:
+    """The type of the value that `tensor` takes the place of."""
+    return tensor.dtype.type if is_scalar(tensor) else np.ndarray
+
+
 def _apparent_class(tensor: Tensor) -> type:
     data = tensor._data
     if (isinstance(data, Foreign) and data.stands_in) or is_followed(tensor._node):
-        return tensor.dtype.type if is_scalar(tensor) else np.ndarray
+        return plain_class(tensor)
     return Tensor
 
 

@@ -19,6 +19,7 @@ from autotape._compiler.origins import GraphOrigins
 from autotape._compiler.pipeline import Pipeline
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
 from autotape._core import ShapeError, Spec, Tensor, Variable, counters, nests
+from autotape._core.adoption import ADOPTION
 from autotape._core.context import current
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import check_escape, unseen_by
@@ -87,6 +88,8 @@ class Variant:
         trace, block = new_trace(self._operands(leaves))
         record = partial(self._record, function, example, trace, block, local_variables)
         self.environment = Environment()
+        if ADOPTION:
+            record = partial(ADOPTION[0].around, partial(_ignoring, record), function, leaves, {})
         self.environment.trace(function, leaves, changes, trace, record)
         position = {id(x): i for i, x in enumerate(self.captured)}
         self._revealed = [position[id(x)] for x in trace.revealed]
@@ -269,6 +272,10 @@ def traced(
                     function, example, backend, passes, changes, **flags, fixed_sizes=True
                 )
         raise
+
+
+def _ignoring(record: Callable[[], Graph], *leaves: object) -> Graph:
+    return record()
 
 
 def _unseen_data(operands: Arrays) -> list[Any] | None:

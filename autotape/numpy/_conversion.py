@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Spec, Tensor
+from autotape._core.adoption import ADOPTION
 from autotape._core.context import current
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.foreign import is_weak
@@ -82,7 +83,12 @@ def constant(data: Any) -> Tensor:
     if not data.ndim:
         data = data[()]
     # A trace must be able to tell what was made inside it from what it captured.
-    return execute(ops.identity, (data,)) if current().interceptors else wrap(data)
+    if current().interceptors:
+        return execute(ops.identity, (data,))
+    made = wrap(data)
+    for adoption in ADOPTION:
+        adoption.made(made)
+    return made
 
 
 def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:

@@ -1,12 +1,15 @@
 """The methods by which a value leaves autotape: as NumPy data, a Python number or text."""
 
 import operator
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from autotape._core import Tensor
+from autotape._core.adoption import ADOPTION
 from autotape._core.cures import TO_ARRAY
 from autotape._core.following import check_deliberate_escape
 from autotape._core.foreign import Answer, Foreign, concrete
@@ -14,7 +17,9 @@ from autotape._core.reading import plain_data, read
 from autotape._core.shapes import read_only
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Data, DTypeLike, NDArray
+from autotape.numpy._math import number
 from autotape.numpy._methods import define, method
+from autotape.numpy._rich import are_free
 
 
 @method
@@ -25,15 +30,35 @@ def _numpy(self: Tensor) -> NDArray:
     return np.array(concrete(tensor, ".numpy()"))[()]
 
 
+def _is_kept(tensor: Tensor) -> bool:
+    """Whether the caller of a method is adopted, and a plain number would lose something."""
+    if not ADOPTION or tensor.dtype.kind not in "fc" or are_free([tensor]):
+        return False
+    return ADOPTION[0].covers(sys._getframe(2).f_globals)
+
+
+def _number(x: Tensor) -> Any:
+    return number(x, complex if x.dtype.kind == "c" else float)
+
+
+def _listed(x: Tensor) -> Any:
+    return [_listed(row) for row in x] if x.shape else _number(x)
+
+
 @method
 def _item(self: Tensor, *index: int | tuple[int, ...]) -> complex:
-    """One element as a Python number."""
+    """One element as a Python number. In adopted code, it keeps its derivative."""
+    if _is_kept(self):
+        place = np.arange(self.size).reshape(self.shape).item(*index)
+        return _number(self.ravel()[place])
     return plain_data(self, ".item()").item(*index)
 
 
 @method
 def _tolist(self: Tensor) -> object:
-    """The value as nested lists of Python numbers."""
+    """The value as nested lists of Python numbers. In adopted code, they keep their derivatives."""
+    if _is_kept(self):
+        return _listed(self)
     return plain_data(self, ".tolist()").tolist()
 
 

@@ -1,92 +1,14 @@
 """Modules that stand in for NumPy's and SciPy's, name for name."""
 
-import functools
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from autotape._core.context import current
-from autotape._core.hooks import FUNCTIONS
-from autotape._core.rich import is_rich
-from autotape._core.types import ArrayLike, is_a
-from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
-from autotape.numpy._dispatch import array_ufunc, call, lookup
-
-# They have no derivative, but what they make is often filled in afterwards.
-_CREATORS = {
-    np.eye, np.identity, np.arange, np.tri, np.indices, np.fromfunction, np.fft.fftfreq,
-    np.fft.rfftfreq, np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser,
-}  # fmt: skip
-# They run the user's code, which may bring tensors in even if no argument is one.
-_CALLERS = {np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise}
-
-
-class Twin:
-    """A library function that also finds tensors inside lists, and makes writable tensors."""
-
-    def __init__(self, function: Any) -> None:
-        self._function = function
-        functools.update_wrapper(self, function, updated=())
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        function = self._function
-        kwargs.pop("like", None)  # it could only ask for tensors, which is what we make
-        if function in _CALLERS and current().active:
-            return adopt(call(function, args, kwargs), [*args, *kwargs.values()])
-        if not holds_tensor(args) and not holds_tensor(tuple(kwargs.values())):
-            return adopt(function(*args, **kwargs), [*args, *kwargs.values()])
-        if not isinstance(function, np.ufunc):
-            result = call(function, args, kwargs)
-            return adopt(result, ()) if function in _CREATORS else result
-        inputs = [x if is_rich(type(x)) else operand(x) for x in args[: function.nin]]
-        if kwargs or len(args) != function.nin:
-            return function(*inputs, *args[function.nin :], **kwargs)
-        return array_ufunc(None, function, "__call__", *inputs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        found = getattr(self._function, name)
-        if name not in ("reduce", "accumulate", "reduceat", "outer"):
-            return found
-        return lambda *args, **kwargs: found(*map(_unlisted, args), **kwargs)
-
-    def __reduce__(self) -> Any:
-        return Twin, (self._function,)
-
-    def __repr__(self) -> str:
-        return f"<autotape's {self._function.__name__}>"
-
-
-def _unlisted(x: ArrayLike) -> Any:
-    return operand(x) if holds_tensor(x) else x
-
-
-def map_results(convert: Callable[[Any], Any], result: object) -> Any:
-    """`convert` on a function's result, or on each in a list, tuple or named tuple of them."""
-    if not isinstance(result, tuple | list):
-        return convert(result)
-    items = [map_results(convert, item) for item in result]
-    return getattr(result, "_make", type(result))(items)
-
-
-def adopt(result: object, arguments: Sequence[object]) -> Any:
-    """Turn new arrays of floats into tensors, so that followed values can be written into them."""
-
-    def one(x: ArrayLike) -> Any:
-        if type(x) is not np.ndarray or x.dtype.kind not in "fc" or not x.dtype.isnative:
-            return x
-        if any(is_a(given, np.ndarray) and np.may_share_memory(given, x) for given in arguments):
-            return x
-        # With a base, it may be a view of some other buffer, or be read-only.
-        return as_mutable(constant(x if x.base is None else x.copy("K")))
-
-    return map_results(one, result)
+from autotape.numpy._counterparts import counterpart, stands_in_for
 
 
 def import_files(package: str) -> None:
@@ -95,21 +17,48 @@ def import_files(package: str) -> None:
         importlib.import_module(file.name)
 
 
-def mirror(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
-    """Make the module whose globals are `namespace` mirror `library`; returns its `__getattr__`."""
-    public = getattr(library, "__all__", None) or dir(library)
-    namespace["__all__"] = sorted(name for name in public if not name.startswith("_"))
-    namespace["__dir__"] = lambda: namespace["__all__"]
+def _public(library: ModuleType) -> list[str]:
+    names = getattr(library, "__all__", None) or dir(library)
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def _finder(namespace: dict[str, Any]) -> Callable[[str], Any]:
+    home = namespace["__name__"]
 
     def find(name: str) -> Any:
-        if name.startswith("_") and name != "__version__":
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        found = getattr(library, name)
-        if callable(found) and not isinstance(found, type):
-            implemented = lookup(found) if isinstance(found, np.ufunc) else FUNCTIONS.get(found)
-            if implemented or found in _CREATORS:
-                found = Twin(found)
+        if name.startswith("_") and name not in ("__all__", "__version__"):
+            raise AttributeError(f"module {home!r} has no attribute {name!r}")
+        library = importlib.import_module(home.removeprefix("autotape."))
+        found = _public(library) if name == "__all__" else counterpart(getattr(library, name))
+        if isinstance(found, ModuleType):
+            found = sys.modules.get(f"autotape.{found.__name__}", found)
         namespace[name] = found
         return found
 
+    namespace["__dir__"] = lambda: find("__all__")
     return find
+
+
+def mirror(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """Make the module whose globals are `namespace` mirror `library`; returns its `__getattr__`."""
+    namespace["__all__"] = _public(library)
+    for name in namespace.keys() & namespace["__all__"] & vars(library).keys():
+        if not isinstance(namespace[name], ModuleType):
+            stands_in_for(getattr(library, name))(namespace[name])
+    return _finder(namespace)
+
+
+def mirror_all(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """As `mirror`, and the library's public submodules can be imported from the mirror too."""
+    _add_submodules(namespace["__name__"], library.__path__)
+    return mirror(library, namespace)
+
+
+def _add_submodules(parent: str, folders: Iterable[str]) -> None:
+    """As with `os.path`, an import finds them in `sys.modules`. Each loads on first use."""
+    for folder in folders:
+        for _, name, is_package in pkgutil.iter_modules([folder]):
+            if not name.startswith(("_", "test")):
+                module = sys.modules[f"{parent}.{name}"] = ModuleType(f"{parent}.{name}")
+                vars(module)["__getattr__"] = _finder(vars(module))
+                _add_submodules(module.__name__, [str(Path(folder, name))] * is_package)

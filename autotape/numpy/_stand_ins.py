@@ -15,7 +15,7 @@ from autotape.numpy._conversion import array, holds_tensor, operand, tensor
 from autotape.numpy._creation import arange, linspace, meshgrid
 from autotape.numpy._dispatch import REFUSALS, after_refusal
 from autotape.numpy._joining import concatenate, stack
-from autotape.numpy._namespace import adopt
+from autotape.numpy._twins import as_tensors
 from autotape.numpy._rearranging import at_least, broadcast_to, moveaxis
 from autotape.numpy._rich import are_free, rich_among
 
@@ -37,7 +37,7 @@ class _AnyArray(type):
         if cls is not ndarray:
             return super().__call__(*args, **kwargs)
         made = np.ndarray(*args, **kwargs)
-        return adopt(made, []) if made.base is None else made
+        return as_tensors(made, []) if made.base is None else made
 
 
 class ndarray(NDArray, metaclass=_AnyArray):
@@ -63,7 +63,7 @@ class Grid:
 
     def __getitem__(self, key: Any) -> Any:
         if not any(map(_holds_tensor, key if isinstance(key, tuple) else [key])):
-            return adopt(self._original[key], [])
+            return as_tensors(self._original[key], [])
         if not isinstance(key, tuple):
             return _counted(key)
         axes = [_counted(item) for item in key]
@@ -81,7 +81,7 @@ class Concatenator:
     def __getitem__(self, key: Any) -> Array:
         items = list(key) if isinstance(key, tuple) else [key]
         if not any(map(_holds_tensor, items)):
-            return adopt(self._original[key], [])
+            return as_tensors(self._original[key], [])
         try:
             return self._joined(items)
         except REFUSALS as error:
@@ -120,7 +120,7 @@ class vectorize(np.vectorize):
         is_plain = not holds_tensor(arrays) and not (current().active and _are_numbers(arrays))
         is_plain = is_plain or (np.ma.MaskedArray in rich_among(arrays) and are_free(arrays))
         if is_plain or not arrays or not all(map(np.size, arrays)):
-            return adopt(super().__call__(*args, **kwargs), [])
+            return as_tensors(super().__call__(*args, **kwargs), [])
         cores = re.findall(r"\((.*?)\)", (self.signature or "").partition("->")[0])
         ranks = [len(re.findall(r"\w+", core)) for core in cores] or [0] * len(arrays)
         pairs = list(zip(map(array, arrays), ranks, strict=True))
@@ -137,7 +137,7 @@ class vectorize(np.vectorize):
         outputs = [
             ops.reshape(ops.cast(x, t), shape=shape + x.shape[1:]) for x, t in zip(columns, dtypes)
         ]
-        return adopt(tuple(outputs) if several else outputs[0], [])
+        return as_tensors(tuple(outputs) if several else outputs[0], [])
 
 
 def _are_numbers(arrays: list[Array]) -> bool:

@@ -11,6 +11,8 @@ from autotape._core.hooks import LAZY_FUNCTIONS as _LAZY_FUNCTIONS
 
 __all__ = ["fft", "integrate", "linalg", "optimize", "signal", "special", "stats"]
 
+MIRRORED = __all__
+
 # SciPy's ufuncs dispatch by themselves, so they can meet a tensor before `special` is imported.
 _LAZY_FUNCTIONS["scipy.special"] = "autotape.scipy.special"
 

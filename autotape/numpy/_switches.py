@@ -1,0 +1,239 @@
+"""Names for code that was not written for autotape: ours under a transform, and else the original.
+
+A switch compares, hashes, prints and pickles as its original does.
+"""
+
+import builtins
+import importlib
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape._core import Tensor
+from autotape._core.context import is_transforming
+from autotape._core.types import Array, ArrayLike, Func, is_a
+from autotape._core.views import plain_class
+from autotape._ops import primitives as ops
+from autotape.numpy._conversion import array, holds_tensor
+from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_library
+from autotape.numpy._math import number
+from autotape.numpy._rich import are_free
+
+_own = object.__getattribute__
+_OPERATORS = """getitem len iter bool neg pos abs repr str dir add radd sub rsub mul rmul truediv
+    rtruediv floordiv mod pow matmul"""
+
+
+def _pickled_as(original: object) -> Any:
+    return operator.getitem, ((original,), 0)
+
+
+class Switch:
+    """For a function or an object. `find()` gives ours."""
+
+    __slots__ = ("find", "original")
+
+    def __init__(self, original: object, find: Callable[[], Any]) -> None:
+        object.__setattr__(self, "original", original)
+        object.__setattr__(self, "find", find)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _chosen(self)(*args, **kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__reduce_ex__":
+            return lambda protocol: _pickled_as(original_of(self))
+        return getattr(original_of(self) if name[:2] == "__" else _chosen(self), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(original_of(self), name, value)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        binds = instance is not None and hasattr(type(original_of(self)), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __eq__(self, other: object) -> Any:
+        return original_of(self) == original_of(other)
+
+    def __hash__(self) -> int:
+        return hash(original_of(self))
+
+
+def _chosen(switch: Switch) -> Any:
+    return _own(switch, "find")() if is_transforming() else _own(switch, "original")
+
+
+def _forward(name: str) -> Func:
+    function = getattr(builtins, name, None) or getattr(operator, name.removeprefix("r"))
+    if name[0] == "r" and name != "repr":
+        return lambda self, other: function(other, _chosen(self))
+    return lambda self, *others: function(_chosen(self), *others)
+
+
+for _name in _OPERATORS.split():
+    setattr(Switch, f"__{_name}__", _forward(_name))
+
+
+class ModuleSwitch:
+    """For a module, which is imported on first use. `convert` gives what its attributes become."""
+
+    __slots__ = ("convert", "module")
+
+    def __init__(self, module: types.ModuleType | str, convert: Callable[[Any], Any]) -> None:
+        object.__setattr__(self, "module", module)
+        object.__setattr__(self, "convert", convert)
+
+    def __getattribute__(self, name: str) -> Any:
+        return _own(self, "convert")(getattr(original_of(self), name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(original_of(self), name, original_of(value))
+
+    def __delattr__(self, name: str) -> None:
+        delattr(original_of(self), name)
+
+    __eq__, __hash__, __repr__ = Switch.__eq__, Switch.__hash__, lambda x: repr(original_of(x))
+
+
+class ClassSwitch(type):
+    """For a class. It is a class itself, as `match` and `dtype=` need."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any) -> Any:
+        """A subclass of a switch is one of the original."""
+        bases = tuple(map(original_of, bases))
+        return types.new_class(name, bases, options, lambda namespace: namespace.update(body))
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        original, ours = _classes[id(cls)]
+        return (ours if original is type or is_transforming() else original)(*args, **kwargs)
+
+    def __getattribute__(cls, name: str) -> Any:
+        original, ours = _classes[id(cls)]
+        if name in ("dtype", "__numpy_dtype__") and original in _NUMBERS:
+            return np.dtype(original)
+        is_ours = is_a(ours, type) and name[:2] != "__" and is_transforming()
+        return getattr(ours if is_ours else original, name)
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return _isinstance(x, original_of(cls))
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(original_of(other), original_of(cls))
+
+    def __getitem__(cls, key: object) -> Any:
+        return original_of(cls)[key]
+
+    def __or__(cls, other: Any) -> Any:
+        return original_of(cls) | original_of(other)
+
+    def __ror__(cls, other: Any) -> Any:
+        return original_of(other) | original_of(cls)
+
+    __eq__, __hash__, __repr__ = Switch.__eq__, Switch.__hash__, ModuleSwitch.__repr__
+
+
+_classes: dict[int, tuple[Any, Any]] = {}  # by a switch's id, its original and ours
+_switches: dict[int, tuple[object, object]] = {}  # by an original's id, it and its switch
+
+
+def original_of(x: Any) -> Any:
+    kind = type(x)
+    if kind is ModuleSwitch:
+        module = _own(x, "module")
+        return importlib.import_module(module) if type(module) is str else module
+    if kind is Switch:
+        return _own(x, "original")
+    return _classes[id(x)][0] if kind is ClassSwitch else x
+
+
+def _class_switch(original: type, ours: Func) -> type:
+    # NumPy would take a subclass of its own scalar type for a dtype of another kind.
+    bases = (original,) if original in (float, complex) else ()
+    switch = type.__new__(ClassSwitch, original.__name__, bases, {})
+    _classes[id(switch)] = original, ours
+    _switches[id(original)] = original, switch
+    return switch
+
+
+def switched(x: Any) -> Any:
+    """The switch for `x`, or `x` itself if tensors need no other."""
+    if (known := _switches.get(id(x))) is not None:
+        return known[1]
+    is_method = type(x) in (types.MethodType, types.BuiltinMethodType)
+    if not is_of_a_library(x) and not (is_method and is_of_a_library(x.__self__)):
+        return x
+    if is_a(x, types.ModuleType):
+        result: Any = ModuleSwitch(x, switched)
+    elif (ours := counterpart(x)) is x or x is np.ndarray:
+        return x
+    elif is_a(x, type):
+        return _class_switch(x, ours)
+    elif type(x) in CONVERSIONS or (is_method and not is_a(x.__self__, types.ModuleType)):
+        return Switch(x, lambda: counterpart(x))  # the object may change, or be dropped
+    else:
+        result = Switch(x, lambda: ours)
+    return _switches.setdefault(id(x), (x, result))[1]
+
+
+def _float(x: ArrayLike = 0.0, /) -> Array:
+    return float(x) if are_free([x]) else number(x)  # type: ignore[arg-type]
+
+
+def _complex(*args: Any, **kwargs: Any) -> Array:
+    if are_free(args) and are_free(kwargs.values()):
+        return complex(*args, **kwargs)
+    parts = dict(zip(("real", "imag"), args)) | kwargs
+    real, imag = (array(parts.get(name, 0.0)) for name in ("real", "imag"))
+    if "c" in (real.dtype.kind, imag.dtype.kind):
+        return number(real, complex) + 1j * number(imag, complex)
+    return ops.from_parts(number(real), number(imag))
+
+
+def _caster(kind: type) -> Func:
+    def cast(*args: Any) -> Array:
+        if len(args) == 2 and not are_free(args):
+            args = (_complex(*args),)
+        if not holds_tensor(args) or (are_free(args) and not np.ndim(array(args[0]))):
+            return kind(*args)
+        return ops.astype(array(args[0]), dtype=np.dtype(kind))
+
+    return cast
+
+
+def _originals(kinds: Any) -> Any:
+    return tuple(map(_originals, kinds)) if type(kinds) is tuple else original_of(kinds)
+
+
+def _isinstance(x: object, kinds: Any, /) -> bool:
+    """Even a tensor that nothing follows passes for what the code would have had in its place."""
+    kinds = _originals(kinds)
+    if type(x) is Tensor and not isinstance(x, kinds) and is_transforming():
+        return isinstance(np.empty(0) if plain_class(x) is np.ndarray else x.dtype.type(0), kinds)
+    return isinstance(original_of(x), kinds)
+
+
+def _type(*args: Any, **options: Any) -> Any:
+    """So that `type(x) is float` still holds where `float` is a switch."""
+    if len(args) != 1:
+        return type(*args, **options)
+    (x,) = args
+    kind = plain_class(x) if type(x) is Tensor and is_transforming() else type(original_of(x))
+    return switched(vars(kind).get("_stands_for", kind))
+
+
+_NUMBERS = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
+for _kind in _NUMBERS:
+    _class_switch(_kind, {float: _float, complex: _complex}.get(_kind) or _caster(_kind))
+_class_switch(type, _type)
+
+# The builtins that such code finds among its globals.
+SHADOWS = {
+    "float": switched(float),
+    "complex": switched(complex),
+    "type": switched(type),
+    "isinstance": _isinstance,
+    "issubclass": lambda kind, kinds, /: issubclass(original_of(kind), _originals(kinds)),
+}
