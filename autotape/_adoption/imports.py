@@ -2,28 +2,47 @@
 
 import dis
 import functools
+import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from autotape._core.context import no_scopes
 from autotape.numpy._counterparts import LIBRARIES
-from autotape.numpy._switches import ModuleSwitch, switched
+from autotape.numpy._switches import switched
+
+
+def _attribute(module: str, name: str) -> object:
+    if name.startswith("__") and name not in ("__all__", "__version__"):
+        raise AttributeError(name)  # tools ask this of every module, and must import nothing
+    return switched(getattr(importlib.import_module(module), name))
 
 
 def _alias(name: str) -> str:
-    """A name under which `import` finds the module's switch. No source can spell it."""
+    """A name under which `import` finds a module of switches. No source can spell it."""
     for part in (name.partition(".")[0], name):
-        sys.modules.setdefault(f"autotape:{part}", ModuleSwitch(part, switched))  # type: ignore[arg-type]
+        alias = sys.modules.setdefault(f"autotape:{part}", ModuleType(part))
+        vars(alias)["__getattr__"] = functools.partial(_attribute, part)
     return f"autotape:{name}"
+
+
+def _exists(name: str) -> bool:
+    """Whether it is a library's module. To ask `importlib` would import its parents."""
+    top, *rest = name.split(".")
+    if top not in LIBRARIES or name in sys.modules:
+        return top in LIBRARIES
+    folders = getattr(importlib.util.find_spec(top), "submodule_search_locations", None) or ()
+    paths = [Path(folder, *rest) for folder in folders]
+    return any(path.is_dir() or path.with_suffix(".py").exists() for path in paths)
 
 
 def _imported(code: CodeType) -> set[str]:
     """The names of library modules that `code` imports, and uses for nothing else."""
-    names = {name for name in code.co_names if name.partition(".")[0] in LIBRARIES}
+    names = set(filter(_exists, code.co_names))
     steps = list(dis.get_instructions(code)) if names else []
     steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
     for i, step in enumerate(steps):

@@ -44,7 +44,9 @@ class Registry:
         self._bindings: dict[int, Bindings] = {}  # by the id of the module's globals
         self._holders: set[object] = set()  # the transforms that are running, in all threads
         self._imported: object = None  # what `sys.modules` looked like when it was last read
-        self._finder = Finder(lambda name: bool(self._holders) and self._claims_name(name), self._add)
+        self._finder = Finder(
+            lambda name: bool(self._holders) and self._claims_name(name), self._add
+        )
 
     def change(self, targets: Sequence[ModuleType | str], by: int) -> None:
         """Claim the targets, or with -1 give them up."""
@@ -81,7 +83,9 @@ class Registry:
         claimed = [x for name, x in modules.items() if self._claims_name(name)] + [*self._claims]
         # A package may list another's module as its own, as `six.moves` does.
         claimed = [x for x in claimed if is_a(x, ModuleType)]
-        wanted = {id(vars(x)): x for x in claimed if x in self._claims or self._claims_name(x.__name__)}
+        wanted = {
+            id(vars(x)): x for x in claimed if x in self._claims or self._claims_name(x.__name__)
+        }
         for key in self._bindings.keys() - wanted.keys():
             bindings = self._bindings.pop(key)
             if self._holders:

@@ -10,13 +10,13 @@ import numpy as np
 from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
-from autotape._core.context import Interpreter
+from autotape._core.context import Interpreter, current, using
 from autotape._core.cures import diagnose
 from autotape._core.execute import shape_error
-from autotape._core.foreign import Foreign, at_hand, home_of, owner_of
+from autotape._core.foreign import Answer, Foreign, at_hand, home_of, owner_of
 from autotape._core.layouts import imitate
 from autotape._core.op import outputs_of
-from autotape._core.reading import snapshot
+from autotape._core.reading import decided, snapshot
 from autotape._core.shapes import is_known, spec_of
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import (
@@ -56,6 +56,14 @@ class Batched(Foreign):
         raise EscapeError(
             f"{cause} needs one value, but under `vmap` there is one for each example. {cure}"
         )
+
+    def decide_for_all(self, kind: Callable[[Array], Answer]) -> Answer:
+        if self.owner in current().active and self.owner.size and math.prod(self.shape) == 1:
+            with using(current().before(self.owner)):
+                answers = ops.cast(np.ravel(self.whole), bool if kind is bool else np.int64)
+                if decided(np.all(answers == answers[0]), bool, for_all=True):
+                    return decided(answers[0], kind, for_all=True)
+        return self.decide(kind)
 
     def at_hand(self) -> Array:
         return at_hand(self.whole)

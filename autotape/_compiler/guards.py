@@ -13,6 +13,7 @@ from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_vari
 from autotape._core import EscapeError, Op, Spec, Tensor
 from autotape._core.context import using
 from autotape._core.cures import diagnose
+from autotape._core.errors import DataError
 from autotape._core.execute import compute_op
 from autotape._core.foreign import concrete, owner_of
 from autotape._core.op import declare
@@ -22,7 +23,8 @@ from autotape._core.types import Array, Arrays, Data, Flags, Result, Shaped
 from autotape._ops import primitives as ops
 from autotape._ops.parameters import keeps_shape, takes
 
-DATA_ERRORS = (np.linalg.LinAlgError, IndexError)  # what ops raise for some values and not others
+# What ops raise for some values and not others.
+DATA_ERRORS = (np.linalg.LinAlgError, IndexError, DataError)
 
 
 def _check(x: Any, expected: Any) -> Any:
@@ -80,11 +82,15 @@ class GuardedTrace(Trace):
     def reveal(self, value: Value, action: str) -> Data:
         """The data of a value that seldom changes: no array argument or variable is behind it."""
         _, arguments, captured = self._ancestry(value)
+        if value.dtype == bool:  # a mask is so many branches
+            data = self.example(value, action)
+            self.builder.add(guard, value, self._constant(np.asarray(data)))
+            return data
         if arguments - self._numbers or any_variable(captured.values()):
-            if value.dtype.kind in "biu":  # no derivative is at stake
+            if value.dtype.kind in "iu":  # no derivative is at stake
                 raise Untraceable(
-                    "it needs traced integers or booleans as plain values, perhaps to index an "
-                    "ndarray; index at.tensor(table) instead"
+                    "it needs traced integers as plain values, perhaps to index an ndarray; index "
+                    "at.tensor(table) instead"
                 )
             cause, cure = diagnose(action)
             raise EscapeError(

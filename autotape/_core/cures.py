@@ -7,18 +7,26 @@ import dis
 import importlib
 import math
 import sys
+from pathlib import PurePath
 from types import FrameType, FunctionType
 
 import numpy as np
 
+from autotape._core.adoption import ADOPTION
 from autotape._core.library import is_installed, is_library_file
 from autotape._core.rich import LABELLED_CURE, MASKED_CURE
 
 TO_ARRAY = "Converting to an ndarray"
 
-_BUILD = "Build arrays after `import autotape.numpy as np`."
-_WRITE = "Make that array after `import autotape.numpy as np`, or pass it through that np.array."
-_MATH = "Use NumPy's functions rather than `math` or float()."
+_ADOPT = "at.adopt(...)"  # gets the name of the module in which it happened
+_BUILD = f"Call {_ADOPT} first, or build arrays after `import autotape.numpy as np`."
+_WRITE = f"Call {_ADOPT} first, or make that array after `import autotape.numpy as np`."
+_MATH = f"Call {_ADOPT} first, or use NumPy's functions rather than `math` or float()."
+_MADE_OUTSIDE = "Make that array, or copy it with np.array, inside the differentiated function."
+_BOUND_ELSEWHERE = (
+    "It is compiled, or was made or bound outside the differentiated function. Make it inside, or "
+    "give it a rule with at.custom_gradient."
+)
 _RULE = (
     "It has no rule: use at.custom_gradient and at.numpy_function, or x.numpy() to leave it out."
 )
@@ -37,6 +45,7 @@ _LIBRARIES = {
     "matplotlib.": ("Plotting", "Pass x.numpy()."),
     "random.": ("A random draw", _DRAW),
 }
+_COMPILED = {"numba", "pandas", "sklearn", "torch", "xarray"}  # to adopt these does not help
 _SHUFFLES = {"choice", "permutation", "permuted", "shuffle"}
 _DRAWS = {name for name in dir(np.random.Generator) if name[0] != "_"} - {"f"}
 
@@ -48,9 +57,44 @@ def diagnose(action: str, to_look: str = "Return what you want to look at.") -> 
     """
     if action in ("bool()", "int()"):
         return action, _BRANCH
+    *libraries, user = _callers()
+    strangers = [x for x in libraries if not is_library_file(x.f_code.co_filename)]
+    if strangers and not _module(libraries[-1]).startswith(tuple(_LIBRARIES)):
+        return _in_package(strangers[0])
+    cause, cure = _in_own_code(action, to_look, libraries, user)
+    if not _is_adopted(user):
+        return cause, cure.replace(_ADOPT, _adopt(user))
+    if _ADOPT in cure:
+        cure = _MADE_OUTSIDE if cure == _WRITE else _BOUND_ELSEWHERE
+    return f"{cause}, at {_place(user)},", cure
+
+
+def _is_adopted(frame: FrameType) -> bool:
+    return any(adoption.covers(frame.f_globals) for adoption in ADOPTION)
+
+
+def _adopt(frame: FrameType) -> str:
+    package = _module(frame).partition(".")[0]
+    return "at.adopt(__name__)" if package == "__main__" else f"at.adopt({package!r})"
+
+
+def _place(frame: FrameType) -> str:
+    """The file, from its package down, and the line."""
+    depth = _module(frame).count(".") + frame.f_code.co_filename.endswith("__init__.py")
+    return f"{PurePath(*PurePath(frame.f_code.co_filename).parts[-depth:])}:{frame.f_lineno}"
+
+
+def _in_package(frame: FrameType) -> tuple[str, str]:
+    package = _module(frame).partition(".")[0]
+    cure = _RULE if package in _COMPILED else f"Call {_adopt(frame)} first."
+    return f"Code in {package}, at {_place(frame)},", cure
+
+
+def _in_own_code(
+    action: str, to_look: str, libraries: list[FrameType], user: FrameType
+) -> tuple[str, str]:
     if action.startswith("Writing into an ndarray"):
         return action, _WRITE
-    *libraries, user = _callers()
     # A dispatcher of the library's may come before the function that the user named.
     entries = [x for x in libraries if "__ua_" not in x.f_code.co_name]
     if entries and (found := _in_library(entries[-1])):
@@ -78,7 +122,8 @@ def _callers() -> list[FrameType]:
     while frame.f_back and _module(frame).startswith("autotape."):
         frame = frame.f_back
     while frame.f_back and not _module(frame).startswith("autotape."):
-        if not (is_library_file(file := frame.f_code.co_filename) or is_installed(file)):
+        file = frame.f_code.co_filename
+        if _is_adopted(frame) or not (is_library_file(file) or is_installed(file)):
             break
         found.append(frame)
         frame = frame.f_back
@@ -95,8 +140,7 @@ def _in_library(frame: FrameType) -> tuple[str, str] | None:
         if module.startswith(prefix):
             return found
     if not module.startswith(("numpy.", "scipy.")):
-        is_package = is_installed(frame.f_code.co_filename)
-        return (f"Code in {module.partition('.')[0]}", _RULE) if is_package else None
+        return None
     if module.startswith(("numpy._core.", "numpy.lib.", "numpy.linalg.")):
         return f"NumPy's own {name.partition('.')[0].removesuffix('_dispatcher')}", _BUILD
     package = ".".join(module.split(".")[:2])
@@ -109,7 +153,7 @@ def _in_library(frame: FrameType) -> tuple[str, str] | None:
         name = f"{owner}.{method}"
     cause = f"{module.partition('._')[0].rstrip('.')}.{name.partition('.__')[0]}"
     if _has_twin(package, owner, method):
-        return cause, f"Write `from autotape.scipy import {package.partition('.')[2]}`."
+        return cause, f"Call {_ADOPT} first, or write `from autotape.scipy import {package[6:]}`."
     return cause, _RULE
 
 
@@ -137,7 +181,7 @@ def _in_call(action: str, names: list[str], to_look: str) -> tuple[str, str]:
     name = names[-1] if names else ""
     cause = f"{'.'.join(names[-2:])}()"
     if name in np.sctypeDict and name not in ("float", "complex"):
-        return cause, f"Write x.astype(np.{name}). {to_look}"
+        return cause, f"Call {_ADOPT} first, or write x.astype(np.{name}). {to_look}"
     if action != TO_ARRAY:
         if name in ("array", "asarray", "fromiter"):
             return cause, _BUILD

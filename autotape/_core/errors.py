@@ -23,6 +23,10 @@ class ArgumentError(AutotapeError, ValueError, TypeError):
     """An argument has the wrong type, structure or value."""
 
 
+class DataError(ArgumentError):
+    """An op cannot take these values, though it could take others of their shapes."""
+
+
 class ShapeError(AutotapeError, ValueError):
     """Shapes do not fit together."""
 

@@ -65,6 +65,10 @@ class Foreign:
         """`kind(value)`, for `bool`, `int` or `operator.index`, to steer Python."""
         return kind(self.concrete(f"{kind.__name__}()"))
 
+    def decide_for_all(self, kind: Callable[[Data], Answer]) -> Answer:
+        """As `decide`, and for a batch too if its examples agree."""
+        return self.decide(kind)
+
 
 # These take a tensor or its data.
 

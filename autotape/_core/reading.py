@@ -1,10 +1,11 @@
 """Reading a tensor in the sight of the active scopes."""
 
+from collections.abc import Callable
 from typing import NoReturn
 
 from autotape._core.context import current
 from autotape._core.following import VARIABLE_WATCHERS, check_escape, read_unseen
-from autotape._core.foreign import concrete
+from autotape._core.foreign import Answer, Foreign, concrete
 from autotape._core.links import TapeTensor
 from autotape._core.tensor import Tensor, node_of, twin, wrap
 from autotape._core.types import Data
@@ -51,6 +52,14 @@ def plain_data(tensor: Tensor, action: str) -> Data:
     tensor = read(tensor)
     check_escape(tensor._node, action)
     return concrete(tensor, action)
+
+
+def decided(tensor: Tensor, kind: Callable[[Data], Answer], for_all: bool = False) -> Answer:
+    """`bool`, `int` or `operator.index` of the tensor, to steer Python."""
+    data = read(tensor)._data
+    if not isinstance(data, Foreign):
+        return kind(data)
+    return data.decide_for_all(kind) if for_all else data.decide(kind)
 
 
 def _no_mask(tensor: Tensor) -> NoReturn:

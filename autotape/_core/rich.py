@@ -31,6 +31,11 @@ def _is_rich(kind: type) -> bool:
 is_rich: Callable[[type], bool] = lru_cache(maxsize=256)(_is_rich)
 
 
+def masks_nothing(x: object) -> bool:
+    """Such an array is as good as a plain one, but that NaN stays where it would be masked."""
+    return issubclass(type(x), np.ma.MaskedArray) and not np.ma.is_masked(x)
+
+
 def bare(x: object) -> object:
     """An index or a value to write, of which an ndarray too takes only the plain numbers."""
     return np.asarray(x) if issubclass(type(x), REFUSED) else x

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from autotape._core import ArgumentError, Op, Spec, Tensor, warn
+from autotape._core import Op, Spec, Tensor, warn
+from autotape._core.errors import DataError
 from autotape._core.shapes import broadcast_shapes, dtype_of, shape_of
 from autotape._core.tensor import data_of
 from autotape._core.types import (
@@ -193,7 +194,7 @@ def _check(name: str, report: Callable[[str], None]) -> Op:
 
 
 def _refuse(message: str) -> None:
-    raise ArgumentError(message)
+    raise DataError(message)
 
 
 # Rules and functions cannot branch on values; these check some, even when batched or compiled.

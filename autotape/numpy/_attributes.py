@@ -7,11 +7,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.following import is_followed
 from autotape._core.foreign import home_of
 from autotape._core.hooks import hooks
-from autotape._core.reading import plain_data
+from autotape._core.reading import plain_data, read
 from autotape._core.shapes import read_only
-from autotape._core.types import Array, ArrayLike, DTypeLike
+from autotape._core.tensor import node_if_any
+from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
 from autotape._core.views import is_read_only, is_scalar, layout, view, view_of
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import Deferred, check_cast, tensor
@@ -22,6 +24,7 @@ from autotape.numpy._inspecting import root_of
 from autotape.numpy._joining import stack
 from autotape.numpy._methods import define, method
 from autotape.numpy._rearranging import as_order, ravel, reshape, transpose
+from autotape.numpy._subclasses import viewed_as
 from autotape.numpy._writing import set_flat
 
 
@@ -74,7 +77,9 @@ def _view(self: Tensor, dtype: DTypeLike | None = None) -> Array:
         return get_item(self, ...)
     if self.ndim and {self.dtype.char, np.dtype(dtype).char} in ({"f", "F"}, {"d", "D"}):
         return view(self, _recast, lambda _, new: _recast(new))
-    return read_only(plain_data(self, ".view(dtype)").view(dtype))
+    if is_a(dtype, type) and issubclass(dtype, np.ndarray) and is_followed(node_if_any(read(self))):
+        return viewed_as(get_item(self, ...), dtype)
+    return read_only(np.asarray(plain_data(self, ".view(dtype)"))).view(dtype)
 
 
 def _recast(x: Array) -> Array:

@@ -10,10 +10,11 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from autotape._core import EscapeError, NoRuleError
+from autotape._core import EscapeError
 from autotape._core.types import Func, is_a
+from autotape.numpy._conversion import holds_tensor
 from autotape.numpy._counterparts import (
     CONVERSIONS,
     FALLBACKS,
@@ -21,10 +22,11 @@ from autotape.numpy._counterparts import (
     is_of_a_library,
     stands_in_for,
 )
-from autotape.numpy._dispatch import full_name, implements
+from autotape.numpy._dispatch import full_name, implements, no_rule, without_rule
 from autotape.numpy._rich import are_free
-from autotape.numpy._switches import SHADOWS, ModuleSwitch, switched
+from autotape.numpy._switches import REAL_TYPE, SHADOWS, ModuleSwitch, switched
 
+F = TypeVar("F", bound=Func)
 _copies: dict[int, tuple[object, Any]] = {}  # by the id of the first, which this keeps alive
 
 
@@ -36,14 +38,27 @@ def _kept(original: object, make: Callable[[], Any]) -> Any:
 
 class _Globals(dict[str, Any]):
     def __init__(self, originals: dict[str, Any]) -> None:
-        super().__init__(SHADOWS, __name__=originals["__name__"], __builtins__=_BUILTINS)
+        super().__init__(
+            SHADOWS, type=REAL_TYPE, __name__=originals["__name__"], __builtins__=_BUILTINS
+        )
         self.originals = originals
 
     def __missing__(self, name: str) -> Any:
-        found = self.originals[name]
-        # A dictionary may be a cache, and the library's own must never hold a tensor.
-        self[name] = found = dict(found) if type(found) is dict else _inside(found)
-        return found
+        return self.setdefault(name, _with_own_tables(self.originals[name]))
+
+
+def _with_own_tables(x: Any) -> Any:
+    """A table may be a cache, and the library's own must never hold a tensor.
+
+    What one keeps for a namespace is compiled code for that namespace's own arrays.
+    """
+    if type(x) is dict:
+        return {key: _with_own_tables(x[key]) for key in x if not is_a(key, ModuleType)}
+    return list(map(_with_own_tables, x)) if type(x) is list else _inside(x)
+
+
+def is_borrowed(scope: object) -> bool:
+    return type(scope) is _Globals
 
 
 def _import(name: str, scope: Any = None, *details: Any) -> Any:
@@ -57,13 +72,21 @@ def _inside(x: Any) -> Any:
     """What borrowed code finds in place of `x`."""
     if is_a(x, ModuleType) and is_of_a_library(x):
         return _kept(x, lambda: ModuleSwitch(x, _inside))
+    if type(ours := counterpart(x)) is Extended:
+        return ours.for_tensors()
     if type(x) is FunctionType and is_of_a_library(x):
-        ours = counterpart(x)
-        return _borrowed(x) if ours is x or type(ours) is Borrowed else ours
+        return borrowed(x) if ours is x else ours
+    if type(x) is type and ours is x and is_of_a_library(x) and _is_helper(x):
+        return _kept(x, lambda: _subclass(x, _methods(x, borrowed)))
     return switched(x)
 
 
-def _borrowed(f: FunctionType) -> FunctionType:
+def _is_helper(kind: type) -> bool:
+    """Whether a class is plain Python, with no base whose methods we could not borrow."""
+    return kind.__bases__ == (object,) and type(vars(kind).get("__init__")) is FunctionType
+
+
+def borrowed(f: FunctionType) -> FunctionType:
     if id(f) in _copies:
         return _copies[id(f)][1]
     scope = _kept(f.__globals__, lambda: _Globals(f.__globals__))
@@ -80,28 +103,33 @@ def _borrowed(f: FunctionType) -> FunctionType:
 
 def _parts(x: object) -> Sequence[object]:
     if hasattr(type(x), "_stands_for"):
-        return list(vars(x).values())
+        return list(getattr(x, "__dict__", {}).values())
     return [part for item in x for part in _parts(item)] if type(x) in (list, tuple) else [x]
 
 
-class Borrowed:
-    """A function or a method of a library's, which is borrowed if it is given a followed value."""
+class Extended:
+    """A function or a method of a library's, for which `ours` takes over on followed values.
 
-    def __init__(self, function: FunctionType) -> None:
-        self._function = function
+    With no `ours`, the function is borrowed.
+    """
+
+    def __init__(self, function: Any, ours: Func | None = None) -> None:
+        self._function, self._ours = function, ours
         functools.update_wrapper(self, function, updated=())
 
+    def for_tensors(self) -> Func:
+        return self._ours or borrowed(self._function)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if are_free(_parts([*args, *kwargs.values()])):
-            return self._function(*args, **kwargs)
+        if are_free(parts := _parts([*args, *kwargs.values()])):
+            if holds_tensor([*args, *kwargs.values()]):
+                return _for_tensors(without_rule(self._function, args, kwargs))
+            if not holds_tensor(parts) or self._ours is None:
+                return _for_tensors(self._function(*args, **kwargs))
         try:
-            return _borrowed(self._function)(*args, **kwargs)
+            return self.for_tensors()(*args, **kwargs)
         except EscapeError as error:
-            raise NoRuleError(
-                f"{full_name(self._function)} has no derivative rule for this call. Rewrite it "
-                "with other functions, give it a rule with at.custom_gradient, or pass x.numpy() "
-                "to leave it out of the derivative."
-            ) from error
+            raise no_rule(full_name(self._function)) from error
 
     def __reduce__(self) -> Any:
         return counterpart, (self._function,)
@@ -110,61 +138,113 @@ class Borrowed:
         return f"<autotape's {self._function.__name__}>"
 
 
+def extends(function: object) -> Callable[[F], F]:
+    """Register what a function does with followed values. With others it is the library's own."""
+
+    def register(ours: F) -> F:
+        stands_in_for(function)(Extended(function, ours))
+        return ours
+
+    return register
+
+
+def _borrowing(function: Any) -> Any:
+    """NumPy's dispatcher is compiled, but the function that it wraps is not."""
+    if type(function) is FunctionType:
+        return Extended(function)
+    inner = getattr(function, "__wrapped__", None)
+    return Extended(function, borrowed(inner)) if type(inner) is FunctionType else function
+
+
 def borrow_functions(*packages: str) -> None:
     """Those of the packages' functions that have no rule."""
     for package in packages:
-        FALLBACKS[package] = lambda f: Borrowed(f) if type(f) is FunctionType else f
+        FALLBACKS[package] = _borrowing
 
 
 def borrow_dispatched(function: Any) -> None:
     """For a function of NumPy's that asks its arguments first, and so needs no stand-in."""
-    implements(function)(lambda *args, **kwargs: _borrowed(function.__wrapped__)(*args, **kwargs))
+    implements(function)(lambda *args, **kwargs: borrowed(function.__wrapped__)(*args, **kwargs))
 
 
-def converted(x: Any, kind: type) -> Any:
-    """A shallow copy of `x` as an instance of `kind`, a subclass with the same slots."""
+def _converted(x: Any, kind: type) -> Any:
     twin = copy.copy(x)
     twin.__class__ = kind
     return twin
 
 
-def stand_in_class(original: type) -> Callable[[type], Any]:
-    """Register a subclass of `original`, whose instances the original's then pass for."""
-
-    def register(ours: type) -> Any:
-        class Lenient(type(ours)):  # type: ignore[misc]
-            def __instancecheck__(cls, x: object) -> bool:
-                return isinstance(x, original) if cls is final else super().__instancecheck__(x)
-
-        body = {"__slots__": (), "_stands_for": original, "__doc__": ours.__doc__}
-        body["__module__"] = f"autotape.{original.__module__.partition('._')[0]}"
-        final = Lenient(original.__name__, (ours,), body)
-        CONVERSIONS[original] = functools.partial(converted, kind=final)
-        return stands_in_for(original)(final)
-
-    return register
+def _for_tensors(result: Any) -> Any:
+    """What a library's function returns, fit to be given tensors later."""
+    return CONVERSIONS[type(result)](result) if type(result) in CONVERSIONS else result
 
 
-def _method(function: Any) -> Func:
-    borrowed = Borrowed(function)
+def _subclass(original: type, body: dict[str, Any]) -> type:
+    """The original's instances pass for its own."""
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = borrowed(*args, **kwargs)
-        return CONVERSIONS[type(result)](result) if type(result) in CONVERSIONS else result
+    class Lenient(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, x: object) -> bool:
+            return isinstance(x, original) if cls is ours else super().__instancecheck__(x)
 
-    return call
+    body |= {"__slots__": (), "__doc__": original.__doc__}
+    body |= {"__module__": f"autotape.{original.__module__.partition('._')[0]}"}
+    ours = Lenient(original.__name__, (original,), {"__hash__": original.__hash__} | body)
+    return ours
 
 
-def borrow_class(original: type) -> type:
-    """Register a subclass whose methods are all borrowed."""
-    body: dict[str, Any] = {"__slots__": (), "__doc__": original.__doc__}
+def _stand_in(original: type, body: dict[str, Any]) -> type:
+    ours = stands_in_for(original)(_subclass(original, body | {"_stands_for": original}))
+    CONVERSIONS[original] = functools.partial(_converted, kind=ours)
+    return ours
+
+
+def _methods(original: type, convert: Callable[[FunctionType], Func]) -> dict[str, Any]:
+    body = {}
     members = {name: x for base in reversed(original.__mro__) for name, x in vars(base).items()}
     for name, member in members.items():
         function = member.fget if type(member) is property else getattr(member, "__func__", member)
         is_python = type(function) is FunctionType and is_of_a_library(function)
         if is_python and name not in ("__getstate__", "__setstate__"):
-            call = _method(function)
-            body[name] = call if member is function else type(member)(call)
-    body.setdefault("__hash__", original.__hash__)
-    return stand_in_class(original)(type(original)(original.__name__, (original,), body))
+            wrap = member.getter if type(member) is property else type(member)
+            body[name] = convert(function) if member is function else wrap(convert(function))
+    return body
+
+
+def _method(function: Any, ours: Func | None = None) -> Func:
+    extended = Extended(function, ours)
+    return functools.wraps(function)(lambda *args, **kwargs: extended(*args, **kwargs))
+
+
+def borrow_class(original: type, prepare: Func = lambda x: x) -> type:
+    """All its methods are borrowed. `prepare` makes an argument fit for borrowed code."""
+
+    def prepared(function: FunctionType) -> Func:
+        return lambda *args, **kwargs: borrowed(function)(
+            *map(prepare, args), **{name: prepare(x) for name, x in kwargs.items()}
+        )
+
+    return _stand_in(original, _methods(original, lambda f: _method(f, prepared(f))))
+
+
+def extends_class(original: type, convert: Func, methods: Sequence[str]) -> Callable[[F], F]:
+    """Register what makes an object of ours, in place of an instance, from followed values.
+
+    An instance that is given a followed value later leaves the call to `convert(instance)`.
+    """
+
+    def delegated(name: str) -> Func:
+        def call(self: object, *args: Any, **kwargs: Any) -> Any:
+            return getattr(convert(self), name)(*args, **kwargs)
+
+        return _method(getattr(original, name), call)
+
+    def register(make: F) -> F:
+        def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+            if cls is ours and not are_free(_parts([*args, *kwargs.values()])):
+                return make(*args, **kwargs)
+            return object.__new__(cls)
+
+        body = {"__new__": new, "__init__": _method(original.__init__)}  # type: ignore[misc]
+        ours = _stand_in(original, body | {name: delegated(name) for name in methods})
+        return make
+
+    return register

@@ -13,7 +13,7 @@ from autotape._core.hooks import hooks
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.nests import map_leaves
 from autotape._core.orders import C_ORDER
-from autotape._core.rich import REFUSED, cure_for
+from autotape._core.rich import REFUSED, cure_for, masks_nothing
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
@@ -49,7 +49,7 @@ def operand(x: Array) -> Array:
         return ops.add_at(empty, x.values, x.indices, index=())
     if holds_tensor(x):
         return _stacked([array(item) for item in x])
-    if isinstance(x, REFUSED):
+    if isinstance(x, REFUSED) and not masks_nothing(x):
         raise ArgumentError(f"a {type(x).__name__} does not mix with tensors. {cure_for(type(x))}")
     return np.asarray(x)
 

@@ -1,8 +1,7 @@
 """For each function, class or object of NumPy, SciPy and `math`, the one that takes tensors."""
 
 import importlib
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
@@ -38,7 +37,10 @@ def home_of(x: Any) -> str:
         return str(type.__getattribute__(x, "__module__"))
     if is_a(x, np.ufunc):  # SciPy's do not say
         return getattr(x, "__module__", None) or "scipy.special"
-    return str(x.__module__ if is_a(x, _NAMED) else type(x).__module__)
+    if is_a(x, _NAMED):
+        return str(x.__module__)
+    own = object.__getattribute__(x, "__dict__") if callable(x) and type(x).__dictoffset__ else {}
+    return str(own.get("__module__", type(x).__module__))
 
 
 def is_of_a_library(x: object) -> bool:
@@ -46,13 +48,10 @@ def is_of_a_library(x: object) -> bool:
 
 
 def _load_rules(home: str) -> None:
-    """Import the mirror of the package, if there is one."""
+    """The mirror of each package of SciPy's registers its rules as it is imported."""
     library, package, *_ = f"{home}.".split(".")
-    if (name := f"autotape.{library}.{package}") in sys.modules or package.startswith("_"):
-        return
-    ours = sys.modules.get(f"autotape.{library}")
-    if package in getattr(ours, "MIRRORED", ()) and f"{library}.{package}" in sys.modules:
-        importlib.import_module(name)
+    if library == "scipy" and package in importlib.import_module("autotape.scipy").__all__:
+        importlib.import_module(f"autotape.scipy.{package}")
 
 
 def counterpart(x: Any) -> Any:
@@ -67,7 +66,7 @@ def counterpart(x: Any) -> Any:
         return _STAND_INS[id(x)][1]
     if type(x) in CONVERSIONS:
         return CONVERSIONS[type(x)](x)
-    if is_a(x, type) or not is_a(x, (*_NAMED, np.ufunc)):
+    if is_a(x, type) or not callable(x) or not is_a(x, Hashable):
         return x
     if has_twin(x):
         return stands_in_for(x)(Twin(x))

@@ -1,5 +1,6 @@
 """Functions that make, copy or convert arrays."""
 
+import enum
 import itertools
 import operator
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 from autotape._core import ArgumentError, Tensor
 from autotape._core.orders import UNKNOWN
 from autotape._core.shapes import dtype_of
-from autotape._core.types import Array, ArrayLike, DType, DTypeLike
+from autotape._core.types import Array, ArrayLike, DType, DTypeLike, is_a
 from autotape._core.views import is_scalar, view
 from autotape._ops import primitives as ops
 from autotape.numpy import _conversion
@@ -39,6 +40,8 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     x, order = _conversion.array(object), as_order(order, "K")
+    if is_a(copy, enum.Enum):  # NumPy's older way to say it
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     if copy and isinstance(object, list | tuple) and isinstance(x, Tensor):
         copy = None  # stacking has made one
     is_new = copy or (dtype is not None and x.dtype != dtype)

@@ -259,6 +259,14 @@ def after_refusal(
     raise error
 
 
+def no_rule(name: str) -> NoRuleError:
+    return NoRuleError(
+        f"{name} has no derivative rule, and an input is being differentiated, batched or traced. "
+        "Rewrite it with other functions, give it a rule with at.custom_gradient, or pass "
+        "x.numpy() to leave it out of the derivative."
+    )
+
+
 def without_rule(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], detail: str = ""
 ) -> Any:
@@ -277,11 +285,7 @@ def without_rule(
     try:
         args, kwargs = plain(tuple(args)), {key: plain(value) for key, value in kwargs.items()}
     except EscapeError:
-        raise NoRuleError(
-            f"{name} has no derivative rule, and an input is being differentiated, batched or "
-            "traced. Rewrite it with other functions, give it a rule with at.custom_gradient, or "
-            "pass x.numpy() to leave it out of the derivative."
-        ) from None
+        raise no_rule(name) from None
     if not any(isinstance(out, Tensor) for out in outs):
         return function(*args, **kwargs)
     buffers = tuple(np.array(out) if isinstance(out, Tensor) else out for out in outs)

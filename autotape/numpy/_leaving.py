@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from autotape._core import Tensor
 from autotape._core.adoption import ADOPTION
 from autotape._core.cures import TO_ARRAY
 from autotape._core.following import check_deliberate_escape
-from autotape._core.foreign import Answer, Foreign, concrete
-from autotape._core.reading import plain_data, read
+from autotape._core.foreign import Answer, Foreign, concrete, is_foreign
+from autotape._core.reading import decided, plain_data, read
 from autotape._core.shapes import read_only
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Data, DTypeLike, NDArray
+from autotape.numpy._borrowing import is_borrowed
 from autotape.numpy._math import number
 from autotape.numpy._methods import define, method
 from autotape.numpy._rich import are_free
@@ -30,11 +31,14 @@ def _numpy(self: Tensor) -> NDArray:
     return np.array(concrete(tensor, ".numpy()"))[()]
 
 
+def _is_adopted(caller: FrameType) -> bool:
+    scope = caller.f_globals
+    return is_borrowed(scope) or any(adoption.covers(scope) for adoption in ADOPTION)
+
+
 def _is_kept(tensor: Tensor) -> bool:
     """Whether the caller of a method is adopted, and a plain number would lose something."""
-    if not ADOPTION or tensor.dtype.kind not in "fc" or are_free([tensor]):
-        return False
-    return ADOPTION[0].covers(sys._getframe(2).f_globals)
+    return tensor.dtype.kind in "fc" and _is_adopted(sys._getframe(2)) and not are_free([tensor])
 
 
 def _number(x: Tensor) -> Any:
@@ -92,8 +96,8 @@ def __complex__(self: Tensor) -> complex:
 
 
 def _decide(tensor: Tensor, kind: Callable[[Data], Answer]) -> Answer:
-    data = data_of(read(tensor))
-    return data.decide(kind) if isinstance(data, Foreign) else kind(data)
+    """Libraries check their arguments with `if`, which would keep them all out of `vmap`."""
+    return decided(tensor, kind, is_foreign(tensor) and _is_adopted(sys._getframe(2)))
 
 
 @method

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,17 @@ def _applying(function: Any) -> Func:
     return apply
 
 
+class _UfuncProtocol(property):
+    """NumPy calls what it finds on the class. Arrays that are written in Python, such as masked
+    ones, look on the instance, and for `None` leave `m * x` to the tensor."""
+
+    __call__ = staticmethod(array_ufunc)
+
+
+def _unless_followed(self: Tensor) -> Func | None:
+    return partial(array_ufunc, self) if are_free([self]) else None
+
+
 for _name, _ufunc in _ARITHMETIC.items():
     define(f"__{_name}__", _operator(_name, _ufunc, reflected=False))
     define(f"__r{_name}__", _operator(_name, _ufunc, reflected=True))
@@ -119,7 +131,7 @@ for _name, _function in {"T": np.transpose, "mT": np.matrix_transpose}.items():
     define(_name, property(_applying(_function)))
 define("__getitem__", get_item)
 define("__setitem__", set_item)
-define("__array_ufunc__", array_ufunc)
+define("__array_ufunc__", _UfuncProtocol(_unless_followed))
 # pandas leaves `series * x` to a tensor that outranks a DataFrame. It can convert the others.
 define("__pandas_priority__", property(lambda self: None if are_free([self]) else 5000))
 _power = _operator("pow", np.power, reflected=False)

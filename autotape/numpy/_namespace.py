@@ -22,13 +22,13 @@ def _public(library: ModuleType) -> list[str]:
     return sorted(name for name in names if not name.startswith("_"))
 
 
-def _finder(namespace: dict[str, Any]) -> Callable[[str], Any]:
+def _finder(namespace: dict[str, Any], original: str) -> Callable[[str], Any]:
     home = namespace["__name__"]
 
     def find(name: str) -> Any:
         if name.startswith("_") and name not in ("__all__", "__version__"):
             raise AttributeError(f"module {home!r} has no attribute {name!r}")
-        library = importlib.import_module(home.removeprefix("autotape."))
+        library = importlib.import_module(original)
         found = _public(library) if name == "__all__" else counterpart(getattr(library, name))
         if isinstance(found, ModuleType):
             found = sys.modules.get(f"autotape.{found.__name__}", found)
@@ -45,7 +45,7 @@ def mirror(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], An
     for name in namespace.keys() & namespace["__all__"] & vars(library).keys():
         if not isinstance(namespace[name], ModuleType):
             stands_in_for(getattr(library, name))(namespace[name])
-    return _finder(namespace)
+    return _finder(namespace, library.__name__)
 
 
 def mirror_all(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
@@ -60,5 +60,7 @@ def _add_submodules(parent: str, folders: Iterable[str]) -> None:
         for _, name, is_package in pkgutil.iter_modules([folder]):
             if not name.startswith(("_", "test")):
                 module = sys.modules[f"{parent}.{name}"] = ModuleType(f"{parent}.{name}")
-                vars(module)["__getattr__"] = _finder(vars(module))
+                vars(module)["__getattr__"] = _finder(
+                    vars(module), module.__name__.removeprefix("autotape.")
+                )
                 _add_submodules(module.__name__, [str(Path(folder, name))] * is_package)

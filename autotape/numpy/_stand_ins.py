@@ -15,9 +15,9 @@ from autotape.numpy._conversion import array, holds_tensor, operand, tensor
 from autotape.numpy._creation import arange, linspace, meshgrid
 from autotape.numpy._dispatch import REFUSALS, after_refusal
 from autotape.numpy._joining import concatenate, stack
-from autotape.numpy._twins import as_tensors
 from autotape.numpy._rearranging import at_least, broadcast_to, moveaxis
 from autotape.numpy._rich import are_free, rich_among
+from autotape.numpy._twins import as_tensors
 
 
 class _AnyArray(type):

@@ -6,6 +6,7 @@ A switch compares, hashes, prints and pickles as its original does.
 import builtins
 import importlib
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_libra
 from autotape.numpy._math import number
 from autotape.numpy._rich import are_free
 
+_NO_ELEMENTS = np.empty(0)
 _own = object.__getattribute__
 _OPERATORS = """getitem len iter bool neg pos abs repr str dir add radd sub rsub mul rmul truediv
     rtruediv floordiv mod pow matmul"""
@@ -78,16 +80,21 @@ for _name in _OPERATORS.split():
 
 
 class ModuleSwitch:
-    """For a module, which is imported on first use. `convert` gives what its attributes become."""
+    """For a module. `convert` gives what its attributes become."""
 
-    __slots__ = ("convert", "module")
+    __slots__ = ("convert", "original")
 
-    def __init__(self, module: types.ModuleType | str, convert: Callable[[Any], Any]) -> None:
-        object.__setattr__(self, "module", module)
+    def __init__(self, original: types.ModuleType, convert: Callable[[Any], Any]) -> None:
+        object.__setattr__(self, "original", original)
         object.__setattr__(self, "convert", convert)
 
     def __getattribute__(self, name: str) -> Any:
-        return _own(self, "convert")(getattr(original_of(self), name))
+        module = _own(self, "original")
+        if name not in vars(module) and f"autotape:{module.__name__}.{name}" in sys.modules:
+            importlib.import_module(
+                f"{module.__name__}.{name}"
+            )  # as a function's `import` meant to
+        return _own(self, "convert")(getattr(module, name))
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(original_of(self), name, original_of(value))
@@ -101,7 +108,9 @@ class ModuleSwitch:
 class ClassSwitch(type):
     """For a class. It is a class itself, as `match` and `dtype=` need."""
 
-    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any) -> Any:
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any
+    ) -> Any:
         """A subclass of a switch is one of the original."""
         bases = tuple(map(original_of, bases))
         return types.new_class(name, bases, options, lambda namespace: namespace.update(body))
@@ -114,8 +123,10 @@ class ClassSwitch(type):
         original, ours = _classes[id(cls)]
         if name in ("dtype", "__numpy_dtype__") and original in _NUMBERS:
             return np.dtype(original)
-        is_ours = is_a(ours, type) and name[:2] != "__" and is_transforming()
-        return getattr(ours if is_ours else original, name)
+        chosen = ours if is_a(ours, type) and is_transforming() else original
+        if name == "__new__":
+            return lambda kind, *args: original.__new__(chosen if kind is cls else kind, *args)
+        return getattr(original if name[:2] == "__" else chosen, name)
 
     def __instancecheck__(cls, x: object) -> bool:
         return _isinstance(x, original_of(cls))
@@ -141,20 +152,17 @@ _switches: dict[int, tuple[object, object]] = {}  # by an original's id, it and 
 
 def original_of(x: Any) -> Any:
     kind = type(x)
-    if kind is ModuleSwitch:
-        module = _own(x, "module")
-        return importlib.import_module(module) if type(module) is str else module
-    if kind is Switch:
+    if kind is Switch or kind is ModuleSwitch:
         return _own(x, "original")
     return _classes[id(x)][0] if kind is ClassSwitch else x
 
 
-def _class_switch(original: type, ours: Func) -> type:
+def _class_switch(original: type, ours: Func) -> Any:
     # NumPy would take a subclass of its own scalar type for a dtype of another kind.
     bases = (original,) if original in (float, complex) else ()
     switch = type.__new__(ClassSwitch, original.__name__, bases, {})
     _classes[id(switch)] = original, ours
-    _switches[id(original)] = original, switch
+    _switches.setdefault(id(original), (original, switch))
     return switch
 
 
@@ -210,9 +218,20 @@ def _originals(kinds: Any) -> Any:
 def _isinstance(x: object, kinds: Any, /) -> bool:
     """Even a tensor that nothing follows passes for what the code would have had in its place."""
     kinds = _originals(kinds)
-    if type(x) is Tensor and not isinstance(x, kinds) and is_transforming():
-        return isinstance(np.empty(0) if plain_class(x) is np.ndarray else x.dtype.type(0), kinds)
-    return isinstance(original_of(x), kinds)
+    if type(x) is not Tensor or not is_transforming():
+        return isinstance(original_of(x), kinds)
+    names_tensor = isinstance(x, kinds) and not isinstance(_NO_ELEMENTS, kinds)
+    return names_tensor or isinstance(_like(x), kinds)
+
+
+def _like(x: Tensor) -> object:
+    return _NO_ELEMENTS if plain_class(x) is np.ndarray else x.dtype.type(0)
+
+
+def _hasattr(x: object, name: str, /) -> bool:
+    """Code asks for `__len__` or `__iter__` to tell an array from a number."""
+    is_protocol = type(x) is Tensor and name in ("__len__", "__iter__") and is_transforming()
+    return hasattr(_like(x) if is_protocol else x, name)  # type: ignore[arg-type]
 
 
 def _type(*args: Any, **options: Any) -> Any:
@@ -228,12 +247,15 @@ _NUMBERS = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
 for _kind in _NUMBERS:
     _class_switch(_kind, {float: _float, complex: _complex}.get(_kind) or _caster(_kind))
 _class_switch(type, _type)
+# For code written to the Array API, which asks a type whether its values can be looked at.
+REAL_TYPE = _class_switch(type, lambda *args: Tensor if type(args[0]) is Tensor else _type(*args))
 
 # The builtins that such code finds among its globals.
 SHADOWS = {
     "float": switched(float),
     "complex": switched(complex),
     "type": switched(type),
+    "hasattr": _hasattr,
     "isinstance": _isinstance,
     "issubclass": lambda kind, kinds, /: issubclass(original_of(kind), _originals(kinds)),
 }

@@ -2,10 +2,6 @@
 
 import numpy.polynomial as _library
 
-from autotape.numpy import _borrowing, _namespace
-
-_borrowing.borrow_functions("numpy.polynomial")
-for _name in ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE"):
-    _borrowing.borrow_class(getattr(_library, _name))
+from autotape.numpy import _namespace, _series  # noqa: F401 (it registers the functions)
 
 __getattr__ = _namespace.mirror_all(_library, globals())

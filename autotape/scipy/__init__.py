@@ -9,9 +9,11 @@ from typing import Any as _Any
 
 from autotape._core.hooks import LAZY_FUNCTIONS as _LAZY_FUNCTIONS
 
-__all__ = ["fft", "integrate", "linalg", "optimize", "signal", "special", "stats"]
-
-MIRRORED = __all__
+__all__ = [
+    "cluster", "constants", "datasets", "differentiate", "fft", "fftpack", "integrate",
+    "interpolate", "io", "linalg", "ndimage", "odr", "optimize", "signal", "sparse", "spatial",
+    "special", "stats",
+]  # fmt: skip
 
 # SciPy's ufuncs dispatch by themselves, so they can meet a tensor before `special` is imported.
 _LAZY_FUNCTIONS["scipy.special"] = "autotape.scipy.special"

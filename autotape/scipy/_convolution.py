@@ -1,4 +1,4 @@
-"""`scipy.signal`: convolution and correlation in any number of dimensions, and linear filters."""
+"""`scipy.signal`: convolution and correlation in any number of dimensions."""
 
 from typing import Any
 
@@ -112,16 +112,3 @@ def correlate2d(
     result = _convolve2d(x, ops.conj(ops.flipped(y, y.ndim)), mode, boundary, fillvalue, late=True)
     # SciPy conjugates whichever input is the smaller.
     return ops.conj(result) if mode == "valid" and x.size < y.size else result
-
-
-@implements(signal.lfilter)
-def lfilter(b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
-    """The recursion is a banded triangular system, solved for each signal."""
-    b, a, x = np.atleast_1d(array(b)), np.atleast_1d(array(a)), ops.move_axis(array(x), axis, -1)
-    if a.ndim > 1 or b.ndim > 1:
-        raise ShapeError(f"the coefficients must be vectors, not of shapes {b.shape} and {a.shape}")
-    if not (n := int(x.shape[-1])):
-        return ops.move_axis(x * b[0] / a[0], -1, axis)
-    driven = ops.convolve(x, b, starts=(0,), lengths=(n,), method="direct")
-    y = ops.solve_banded(ops.expand(ops.as_column(a), (len(a), n)), ops.as_column(driven), upper=0)
-    return ops.move_axis(y[..., 0], -1, axis)

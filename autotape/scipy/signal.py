@@ -2,7 +2,8 @@
 
 import scipy.signal as _signal
 
-from autotape.numpy import _namespace
-from autotape.scipy import _convolution  # noqa: F401 (each registers its functions)
+from autotape.numpy import _borrowing, _namespace
+from autotape.scipy import _convolution, _recursive_filters  # noqa: F401 (each registers its functions)
 
-__getattr__ = _namespace.mirror(_signal, globals())
+_borrowing.borrow_functions("scipy.signal")
+__getattr__ = _namespace.mirror_all(_signal, globals())

@@ -2,7 +2,8 @@
 
 import scipy.special as _library
 
-from autotape.numpy import _namespace
+from autotape.numpy import _borrowing, _namespace
 from autotape.scipy import _special  # noqa: F401 (registers its functions)
 
-__getattr__ = _namespace.mirror(_library, globals())
+_borrowing.borrow_functions("scipy.special")
+__getattr__ = _namespace.mirror_all(_library, globals())

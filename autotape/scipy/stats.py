@@ -11,8 +11,9 @@ or frozen: `logpdf` and `pdf` (or `logpmf` and `pmf`), and for the univariate on
 
 import scipy.stats as _library
 
-from autotape.numpy import _namespace
+from autotape.numpy import _borrowing, _namespace
 from autotape.scipy._stats import DISTRIBUTIONS as _DISTRIBUTIONS
 
-__getattr__ = _namespace.mirror(_library, globals())
+_borrowing.borrow_functions("scipy.stats")
 globals().update(_DISTRIBUTIONS)
+__getattr__ = _namespace.mirror_all(_library, globals())

@@ -20,17 +20,18 @@ from autotape._backends.numpy_backend import compile_graph
 from autotape._compiler.control import scan
 from autotape._compiler.control_ops.lists import pick, spread
 from autotape._compiler.graph import Graph
+from autotape._compiler.guards import GuardedTrace
 from autotape._compiler.passes import prune
 from autotape._compiler.staging import Flat, stage
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing, trace_flat
 from autotape._core import EscapeError, NoRuleError, Op, StateError, Tensor
-from autotape._core.context import current, no_scopes, using
+from autotape._core.context import Interpreter, current, no_scopes, using
 from autotape._core.following import is_followed, unseen_by
-from autotape._core.foreign import concrete
+from autotape._core.foreign import concrete, owner_of
 from autotape._core.op import ParamTest
 from autotape._core.reading import read
-from autotape._core.tensor import node_if_any
-from autotape._core.types import Array, ArrayLike, Flags, Func, Result, is_a
+from autotape._core.tensor import data_of, node_if_any
+from autotape._core.types import Array, ArrayLike, Arrays, Flags, Func, Result, is_a
 from autotape._ops.parameters import each
 from autotape.numpy._conversion import array, holds_tensor
 
@@ -59,12 +60,19 @@ def runner(function: Any) -> Flat:
     return _RUNNERS[function]
 
 
+def checked_runner(function: Any) -> Flat:
+    """For a kernel that a graph may run long after the function was given."""
+    if isinstance(function, Untraced):
+        function.check()
+    return runner(function)
+
+
 def derived(source: Callee, function: Flat, specs: Sequence[object]) -> Callee:
     """`function`, which calls `source`, in the same form."""
     if isinstance(source, Graph):
         return trace_flat(function, specs)
     source.check()
-    return Untraced(function, lambda: None)
+    return Untraced(function, source.check)
 
 
 class _Unrecorded(Capture):
@@ -77,8 +85,9 @@ class _Unrecorded(Capture):
 class Problem:
     """One call of a solver, with the user's `function` and its extra `args`."""
 
-    def __init__(self, function: Func, args: Sequence[object]) -> None:
-        self.function, self.args = function, args
+    def __init__(self, function: Func, args: Sequence[object], calls_back: bool = False) -> None:
+        """With `calls_back`, a graph may hold the function as Python."""
+        self.function, self.args, self.calls_back = function, args, calls_back
         self.handles: list[Tensor] = []
         self.values: list[Tensor] = []
         self.solution: Any = None
@@ -109,20 +118,30 @@ class Problem:
         except GuardFailed:
             raise
         except Exception as error:  # a real mistake shows again when the function is called
+            if self.calls_back and _is_differentiated_in_a_call():
+                return self._called_back(call, point)
             if is_tracing():
                 raise Untraceable(
                     f"the function given to a solver cannot be traced: {error}"
                 ) from error
             if self.solution is None:
                 raise
-            return self._untraced(call, [plain(x) for x in point]), self.values
+            return self._untraced(call, point, plain), self.values
         if staged.variables:
             raise NoRuleError("a solver's function cannot assign variables or draw random numbers")
         return staged.graphs[0], staged.constants
 
-    def _untraced(self, call: Callable[..., Array], point: list[Any]) -> Untraced:
+    def _called_back(self, call: Func, point: Arrays) -> tuple[Callee, list[Tensor]]:
+        """The solver runs it as Python. Where a rule runs it, its branches become guards."""
+        capture = Capture()
+        with using(capture.hidden()), capture:
+            call(self.function, self.args, *point)
+        self.handles, self.values = capture.finish()
+        return self._untraced(call, point, _example), self.values
+
+    def _untraced(self, call: Func, point: Arrays, value_of: Func) -> Untraced:
         function, args = rebound(self.function, _copied), list(map(_copied, self.args))
-        handles, example = self.handles, [*point, *map(plain, self.values)]
+        handles, example = self.handles, list(map(value_of, [*point, *self.values]))
 
         def replay(*operands: Array) -> list[Array]:
             with Substitution(handles, list(map(fresh, operands[len(point) :]))):
@@ -138,6 +157,18 @@ class Problem:
         untraced = Untraced(replay, check)
         expected = untraced.run(*example)
         return untraced
+
+
+def _is_differentiated_in_a_call() -> bool:
+    """Whether the rules will run in the trace of a compiled call, which has values to branch on."""
+    context = current()
+    interpreters = [scope for scope in context.active if isinstance(scope, Interpreter)]
+    return bool(context.recorders) and list(map(type, interpreters)) == [GuardedTrace]
+
+
+def _example(x: Array) -> Any:
+    data = data_of(read(x)) if isinstance(x, Tensor) else x
+    return np.array(data.owner.example(data.value, "Solving") if owner_of(data) else data)[()]
 
 
 def _copied(x: Any) -> Any:
@@ -157,7 +188,7 @@ def untensored(x: Any) -> Any:
     return plain(x) if holds_tensor(x) else x
 
 
-def posed(solver: Any, args: Any, kwargs: Any) -> tuple[Problem, dict[str, Any]]:
+def posed(solver: Any, args: Any, kwargs: Any, **options: bool) -> tuple[Problem, dict[str, Any]]:
     """The problem in a call of SciPy's `solver`, and all the call's arguments by name."""
     call = inspect.signature(solver).bind(*args, **kwargs)
     call.apply_defaults()
@@ -166,7 +197,7 @@ def posed(solver: Any, args: Any, kwargs: Any) -> tuple[Problem, dict[str, Any]]
         given["args"] = tuple(given["args"])
     elif not isinstance(given["args"], tuple):
         given["args"] = (given["args"],)
-    return Problem(next(iter(given.values())), given["args"]), given
+    return Problem(next(iter(given.values())), given["args"], **options), given
 
 
 def as_plain(given: dict[str, Any]) -> dict[str, Any]:

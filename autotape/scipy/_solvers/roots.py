@@ -10,10 +10,9 @@ import numpy as np
 import scipy.optimize
 
 from autotape._autodiff.boundary import fresh
-from autotape._autodiff.transforms import jacrev, pull_back
+from autotape._autodiff.transforms import jacrev, jvp, pull_back
 from autotape._compiler.control_ops.shared import push_through
 from autotape._compiler.graph import GRAPH, Graph, maps
-from autotape._compiler.tracing import Untraceable, is_tracing
 from autotape._core import NoRuleError, Spec
 from autotape._core.execute import execute
 from autotape._core.shapes import spec_of
@@ -24,9 +23,11 @@ from autotape._ops.parameters import FLAG, takes
 from autotape.numpy._conversion import array
 from autotape.scipy._solvers import functions
 from autotape.scipy._solvers.functions import Problem, plain, posed, runner, untensored
+from autotape.scipy._solvers.searches import cannot_stage, search
 
-_OPTIONS = functions.settings_among("method tol options xtol maxiter")
+_OPTIONS = functions.settings_among("method tol options xtol maxiter found elementwise")
 _FAR = 0.01  # from a root, relative to its size
+_CLOSE = 1e-6  # a solver may stop this near and report a failure, for want of precision
 _FAILED = (
     "a derivative was taken through a root that was not found, so it is not that of a solution. "
     "Check the residual, and try another starting point or method."
@@ -52,8 +53,10 @@ def _solve(x0: Array, *constants: object, function: Any, fixed: bool, options: A
     return result.x.reshape(x0.shape)[()], np.bool_(result.success)
 
 
-def _linearized(out: Array, constants: Any, function: Any, fixed: bool) -> tuple[Array, Array]:
-    """The Jacobian of the residual, and whether the solution is in doubt.
+def _linearized(
+    out: Array, constants: Any, function: Any, fixed: bool, options: Any
+) -> tuple[Array, Array]:
+    """The Jacobian of the residual, or its diagonal if that is all, and what is in doubt.
 
     A solver may claim success at a minimum of the residual, or be told not to report a failure.
     Newton's next step from such a point is long.
@@ -66,25 +69,32 @@ def _linearized(out: Array, constants: Any, function: Any, fixed: bool) -> tuple
         value = function.replay(x, *constants)[0]
         return np.ravel(value - x if fixed else value)
 
-    matrix = np.reshape(jacrev(residual)(x), (x.size, x.size))
-    step = np.linalg.solve(ops.stop_gradient(matrix), ops.stop_gradient(residual(x)))
-    is_far = np.any(abs(step) > _FAR * np.max(ops.magnitude(x), initial=1))
-    return matrix, ops.logical_not(found) | is_far
+    if dict(options).get("elementwise"):
+        matrix = jvp(residual, (x,), (np.ones(x.shape),))[1]
+    else:
+        matrix = np.reshape(jacrev(residual)(x), (x.size, x.size))
+    step = _solved(ops.stop_gradient(matrix), ops.stop_gradient(residual(x)))
+    allowed = ops.where(found, _FAR, _CLOSE) * np.max(ops.magnitude(x), initial=1)
+    return matrix, ops.logical_not(np.all(abs(step) <= allowed))
+
+
+def _solved(matrix: Array, right: Array) -> Array:
+    return right / matrix if matrix.ndim == 1 else np.linalg.solve(matrix, right)
 
 
 def _divided(change: Array, matrix: Array, failed: Array) -> Array:
-    solved = np.reshape(np.linalg.solve(matrix, -np.ravel(change)), change.shape)
+    solved = np.reshape(_solved(matrix, -np.ravel(change)), change.shape)
     return ops.warn_where(solved, failed, message=_FAILED)
 
 
 def _root_jvp(tangents: Tangents, out: Array, x0: Array, *constants: Array, **p: Any) -> Any:
-    matrix, failed = _linearized(out, constants, p["function"], p["fixed"])
+    matrix, failed = _linearized(out, constants, **p)
     _, (change,) = push_through(p["function"], [out[0], *constants], [None, *tangents[1:]])
     return _divided(change, matrix, failed), None
 
 
 def _root_vjp(g: Any, wanted: Any, out: Any, x0: Array, *constants: Array, **p: Any) -> Any:
-    matrix, failed = _linearized(out, constants, p["function"], p["fixed"])
+    matrix, failed = _linearized(out, constants, **p)
     seed = _divided(g[0], matrix.T, failed)
     return pull_back(p["function"].replay, [out[0], *constants], [False, *wanted[1:]], [seed])
 
@@ -212,12 +222,15 @@ def _at_the_root(solver: Any) -> Func:
         if problem.solve_now(lambda: solver(**functions.as_plain(given))):
             return problem.solution
         if problem.solution is None:
-            error = Untraceable if is_tracing() else NoRuleError
-            raise error(f"{solver.__name__} cannot be traced or batched; use `root`, which can")
+            if "a" not in given or given["full_output"]:
+                raise cannot_stage(solver.__name__, "use `root` or a bracket, which can")
+            ends = {name: given[name] for name in ("xtol", "rtol", "maxiter", "disp")}
+            x = search(problem, solver.__name__, given["a"], given["a"], given["b"], ends).x
+            return implicit(problem, x, {"found": True})[0]
         x, *report = problem.solution if given["full_output"] else [problem.solution]
-        x, _ = implicit(
-            problem, ops.at_least_double(plain(x)), {"found": _was_found(solver, report)}
-        )
+        settings = {"found": _was_found(solver, report)}
+        settings["elementwise"] = solver is scipy.optimize.newton
+        x, _ = implicit(problem, ops.at_least_double(plain(x)), settings)
         return getattr(problem.solution, "_make", tuple)([x, *report]) if report else x
 
     solve.__name__ = solve.__qualname__ = solver.__name__

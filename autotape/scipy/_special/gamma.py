@@ -8,13 +8,14 @@ import scipy.special as sp
 
 from autotape._core import ArgumentError
 from autotape._core.types import Array, Data
+from autotape._ops import primitives as ops
 from autotape._ops.elementwise import cos, floor, real, sin, where
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, between, takes
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._dispatch import implements
 from autotape.scipy._special import families
-from autotape.scipy._special.families import derivatives, falling, in_double, special
+from autotape.scipy._special.families import composed, derivatives, falling, in_double, special
 
 _BERNOULLI = {2 * k: float(b) for k, b in enumerate(sp.bernoulli(16)[2::2], 1)}
 _FAR = 15  # from here on, the asymptotic series in these numbers are exact in double precision
@@ -49,6 +50,14 @@ polygamma = elementwise(
     x=lambda g, n, x: g * polygamma(n + 1, x),
 )
 implements(sp.polygamma)(lambda n, x: polygamma(array(n), operand(x)))
+
+
+@composed(sp.gammasgn)
+def gammasgn(x: Array) -> Array:
+    x = ops.stop_gradient(array(x))
+    x = ops.cast(x, x.dtype if x.dtype == np.float32 else np.float64)
+    left = where(floor(x) == x, np.nan, 1 - 2 * (floor(x) % 2))
+    return where(x >= 0, np.copysign(1, x), left)
 
 
 def _rgamma_slope(x: Array) -> Array:

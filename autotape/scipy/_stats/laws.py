@@ -74,6 +74,30 @@ def _cauchy_ppf(q: Array) -> Array:
     return where(central, np.tan(math.pi * (q - 0.5)), tail)
 
 
+def _log_mass(a: Array, b: Array) -> Array:
+    """Of the normal law between `a` and `b`, worked out in the left tail, where it is accurate."""
+    a, b = where(a > 0, -b, a), where(a > 0, -a, b)
+    left = where(a == -np.inf, -np.inf, sp.log_ndtr(where(a == -np.inf, 0, a)))
+    right = where(b == np.inf, 0, sp.log_ndtr(where(b == np.inf, 0, b)))
+    return right + log(-expm1(left - right))
+
+
+def _truncated_ppf(q: Array, a: Array, b: Array) -> Array:
+    is_right = a > 0
+    start, share = where(is_right, -b, a), where(is_right, log1p(-q), log(q))
+    before = where(start == -np.inf, -np.inf, sp.log_ndtr(where(start == -np.inf, 0, start)))
+    return where(is_right, -1, 1) * sp.ndtri_exp(np.logaddexp(before, share + _log_mass(a, b)))
+
+
+def _extreme_exponent(z: Array, c: Array) -> Array:
+    """`log(1 - c * z) / c`, in a form that is smooth where `c` is 0."""
+    return -z / sp.exprel(log1p(-c * z))
+
+
+def _extreme_quantile(hazard: Array, c: Array) -> Array:
+    return -log(hazard) * sp.exprel(c * log(hazard))
+
+
 def _log_choose(n: Array, k: Array) -> Array:
     return -log1p(n) - sp.betaln(n - k + 1, k + 1)
 
@@ -108,6 +132,28 @@ LAWS = {
         lambda q: -log(-log(q)),
         lambda q: -log(-log1p(-q)),
         logcdf=lambda z: -exp(-z),
+    ),
+    "genextreme": Law(
+        lambda z, c: (1 - c) * _extreme_exponent(z, c) - exp(_extreme_exponent(z, c)),
+        lambda z, c: exp(-exp(_extreme_exponent(z, c))),
+        lambda z, c: -expm1(-exp(_extreme_exponent(z, c))),
+        lambda q, c: _extreme_quantile(-log(q), c),
+        lambda q, c: _extreme_quantile(-log1p(-q), c),
+        low=lambda c: where(c < 0, 1 / where(c < 0, c, 1), -np.inf),
+        high=lambda c: where(c > 0, 1 / where(c > 0, c, 1), np.inf),
+        closed=False,
+        valid=np.isfinite,
+        logcdf=lambda z, c: -exp(_extreme_exponent(z, c)),
+    ),
+    "truncnorm": Law(
+        lambda z, a, b: _normal(z) - _log_mass(a, b),
+        lambda z, a, b: exp(_log_mass(a, z) - _log_mass(a, b)),
+        lambda z, a, b: exp(_log_mass(z, b) - _log_mass(a, b)),
+        _truncated_ppf,
+        lambda q, a, b: -_truncated_ppf(q, -b, -a),
+        low=lambda a, b: a,
+        high=lambda a, b: b,
+        valid=lambda a, b: a < b,
     ),
     "uniform": Law(
         lambda z: 0 * z, lambda z: z, lambda z: 1 - z, lambda q: q, lambda q: 1 - q, 0, 1

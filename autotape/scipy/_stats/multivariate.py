@@ -6,21 +6,39 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core import NoRuleError, ShapeError
+from autotape._core import ShapeError
 from autotape._core.types import Array, ArrayLike
-from autotape._ops.elementwise import exp, log, log1p, where
+from autotape._ops.elementwise import exp, log, log1p, nonzero_or_one, refuse_where, where
+from autotape._ops.primitives import hermitian_from, stop_gradient
 from autotape._ops.solves import solve_triangular
 from autotape.scipy._stats.distribution import Methods
 from autotape.scipy._stats.univariate import Formula, doubles, nan_unless
 
+_SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on an eigenvalue, relative to the largest
 
-def _whitened(x: Array, centre: Any, matrix: Any, allow_singular: bool) -> tuple[Array, Array, int]:
-    """The squared Mahalanobis distances, half the log-determinant, and the dimension."""
-    if allow_singular:
-        raise NoRuleError(
-            "the density has no derivative rule with `allow_singular=True`; add a small multiple "
-            "of the identity to the matrix instead"
-        )
+
+def _on_the_support(deviation: Array, matrix: Array) -> tuple[Array, ...]:
+    """As `_whitened`, within the matrix's range. A point outside it is infinitely far.
+
+    Nothing here needs the derivative of an eigenvector, which equal eigenvalues would not have.
+    """
+    matrix = hermitian_from(matrix, True)
+    values = np.linalg.eigvalsh(stop_gradient(matrix))
+    cutoff = _SINGULAR * np.max(abs(values))
+    message = "the matrix of a distribution must be positive semidefinite"
+    matrix = refuse_where(matrix, np.min(values) < -cutoff, message=message)
+    inverse = np.linalg.pinv(matrix, _SINGULAR)
+    null, rank = np.eye(len(matrix)) - matrix @ inverse, np.sum(values > cutoff)
+    is_off = np.linalg.norm(stop_gradient(deviation @ null), axis=-1) >= 1e3 * cutoff
+    distance = np.sum(deviation @ inverse * deviation, -1)
+    distance = where(is_off & (rank < len(matrix)), np.inf, distance)
+    scale = nonzero_or_one(np.max(values))  # the null space gets eigenvalues of this size
+    volume = np.linalg.slogdet(matrix + scale * null)[1] - (len(matrix) - rank) * log(scale)
+    return np.squeeze(distance), volume / 2, rank
+
+
+def _whitened(x: Array, centre: Any, matrix: Any, allow_singular: bool) -> tuple[Array, ...]:
+    """The squared Mahalanobis distances, half the log-determinant, and the rank."""
     matrix = doubles(1.0 if matrix is None else getattr(matrix, "covariance", matrix))
     centre = np.zeros(matrix.shape[:1]) if centre is None else doubles(centre)
     size = centre.size
@@ -30,6 +48,8 @@ def _whitened(x: Array, centre: Any, matrix: Any, allow_singular: bool) -> tuple
     if x.ndim == 1 and size == 1:
         x = x[:, None]
     deviation = x - np.ravel(centre)
+    if allow_singular:
+        return _on_the_support(deviation, matrix if matrix.ndim == 2 else matrix * np.eye(size))
     if matrix.ndim < 2:
         distance = np.sum(deviation * deviation / matrix, -1)
         return np.squeeze(distance), np.mean(log(matrix)) * size / 2, size

@@ -35,7 +35,7 @@ class Law:
     sf: Formula
     ppf: Formula | None = None
     isf: Formula | None = None
-    low: float = -math.inf
+    low: float | Formula = -math.inf
     high: float | Formula = math.inf
     closed: bool = True  # whether the density's formula holds at the ends of the support
     valid: Formula = _all_positive
@@ -62,17 +62,24 @@ def nan_unless(valid: Array, x: Array) -> Array:
     return x if not isinstance(valid, Tensor) and np.all(valid) else x * where(valid, 1.0, np.nan)
 
 
+def _support(law: Law, shapes: list[Array]) -> list[Array]:
+    return [end(*shapes) if callable(end) else end for end in (law.low, law.high)]
+
+
 def _outside(law: Law, z: Array, shapes: list[Array], closed: bool) -> tuple[Array, Array, Array]:
     """Where `z` is below and above the support, and `z` with those points moved into it."""
-    high = law.high(*shapes) if callable(law.high) else law.high
-    below, above = (z < law.low, z > high) if closed else (z <= law.low, z >= high)
-    inner = 0.0 if law.low == -math.inf else law.low + (0.5 if law.ppf else 0.0)
+    low, high = _support(law, shapes)
+    below, above = (z < low, z > high) if closed else (z <= low, z >= high)
+    if callable(law.low):
+        inner = law.ppf(np.float64(0.5), *shapes)  # type: ignore[misc]
+    else:
+        inner = 0.0 if low == -math.inf else low + (0.5 if law.ppf else 0.0)
     return below, above, unless(logical_or(below, above), inner, z)
 
 
 def _density(law: Law, name: str, z: Array, scale: Array, shapes: list[Array]) -> Array:
     outside: Array = np.False_
-    if law.low > -math.inf:
+    if law.low != -math.inf:
         below, above, inner = _outside(law, z, shapes, law.closed)
         outside = below | above if law.ppf else below | above | (floor(z) < z)
         z = inner if law.ppf else floor(inner)
@@ -86,9 +93,9 @@ def _tail(law: Law, name: str, z: Array, scale: Array, shapes: list[Array]) -> A
     if law.ppf:
         below, above, z = _outside(law, z, shapes, closed=False)
     else:
-        high = law.high(*shapes) if callable(law.high) else law.high
-        below, above = z < law.low, z >= high
-        z = where(below | above, law.low, floor(z))
+        low, high = _support(law, shapes)
+        below, above = z < low, z >= high
+        z = where(below | above, low, floor(z))
     this, other, none, whole = law.cdf, law.sf, below, above
     if name.endswith("sf"):
         this, other, none, whole = other, this, whole, none
@@ -125,7 +132,7 @@ def univariate_methods(original: Any, law: Law) -> Methods:
         scale = unless(scale <= 0, 1.0, scale)
         if quantile:
             valid = valid & (x >= 0) & (x <= 1)
-            first, last = (law.low, law.high) if name == "ppf" else (law.high, law.low)
+            first, last = _support(law, shapes)[:: 1 if name == "ppf" else -1]
             z = getattr(law, name)(unless((x == 0) | (x == 1), 0.5, x), *shapes)
             value = unless(x == 0, first, unless(x == 1, last, z)) * scale + loc
         else:

@@ -1,0 +1,9 @@
+"""`scipy.interpolate`, name for name."""
+
+import scipy.interpolate as _library
+
+from autotape.numpy import _borrowing, _namespace
+from autotape.scipy import _interpolation  # noqa: F401 (for what is registered there)
+
+_borrowing.borrow_functions("scipy.interpolate")
+__getattr__ = _namespace.mirror_all(_library, globals())

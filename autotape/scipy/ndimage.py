@@ -1,0 +1,9 @@
+"""`scipy.ndimage`, name for name."""
+
+import scipy.ndimage as _library
+
+from autotape.numpy import _borrowing, _namespace
+from autotape.scipy import _filters, _resampling  # noqa: F401 (for what is registered there)
+
+_borrowing.borrow_functions("scipy.ndimage")
+__getattr__ = _namespace.mirror_all(_library, globals())

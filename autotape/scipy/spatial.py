@@ -1,0 +1,9 @@
+"""`scipy.spatial`, name for name."""
+
+import scipy.spatial as _library
+
+from autotape.numpy import _borrowing, _namespace
+from autotape.scipy import _distances, _rotations  # noqa: F401 (for what is registered there)
+
+_borrowing.borrow_functions("scipy.spatial")
+__getattr__ = _namespace.mirror_all(_library, globals())
