@@ -8,10 +8,10 @@ OLDEST_PYTHON ?= $(ENVS)/python-3.11/bin/python
 NEWEST_PYTHON ?= $(ENVS)/python-3.15/bin/python
 
 # What reads frames, bytecode, reference counts or object layouts, or uses threads or pickles.
-INTERPRETER_TESTS := tests/autodiff tests/backends/test_native.py tests/core tests/runtime \
-	$(wildcard tests/test_*.py)
+INTERPRETER_TESTS := tests/adoption tests/autodiff tests/backends/test_native.py tests/core \
+	tests/runtime tests/scipy/test_extensions.py $(wildcard tests/test_*.py)
 
-.PHONY: demo test test-slow deep test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
+.PHONY: demo test test-slow test-libraries deep test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
 
 demo: .venv/native.installed
 	$(BIN)/python -m autotape demo
@@ -21,6 +21,9 @@ test: .venv/dev.installed
 
 test-slow: .venv/dev.installed
 	$(BIN)/python $(PYTEST) -m slow
+
+test-libraries: .venv/libraries.installed
+	$(BIN)/python $(PYTEST) tests/libraries
 
 deep: .venv/dev.installed
 	AUTOTAPE_TEST_DEPTH=100 $(BIN)/python $(PYTEST) tests/ops/test_samples.py tests/graph/test_random_programs.py

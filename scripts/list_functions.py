@@ -1,28 +1,30 @@
 """Rewrite the table in docs/functions.md from the registry: python scripts/list_functions.py"""
 
-import importlib
+import pkgutil
 from pathlib import Path
 
-import autotape.scipy
 from autotape._core.hooks import FUNCTIONS
+from autotape.numpy._borrowing import Extended
+from autotape.numpy._twins import Twin
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MARKER = "<!-- scripts/list_functions.py writes the rest of this page. -->\n"
-MODULES = ["numpy", "numpy.linalg", "numpy.fft", *[f"scipy.{x}" for x in autotape.scipy.__all__]]
+MODULES = """numpy numpy.emath numpy.fft numpy.linalg scipy.fft scipy.integrate scipy.interpolate
+scipy.linalg scipy.ndimage scipy.optimize scipy.optimize.elementwise scipy.signal
+scipy.spatial.distance scipy.spatial.transform scipy.special scipy.stats""".split()
 DEPRECATED = {"row_stack", "trapz"}  # only some versions of NumPy have them
 
 
 def supported(module):
-    """The names that are registered, or that our module defines itself."""
-    ours, theirs = (importlib.import_module(prefix + module) for prefix in ("autotape.", ""))
-    registered = set(map(id, FUNCTIONS))
+    """The names that have a rule or a stand-in. Functions that are only borrowed have neither."""
+    ours, theirs = (pkgutil.resolve_name(prefix + module) for prefix in ("autotape.", ""))
 
     def is_ours(name):
-        original, own = vars(theirs).get(name), vars(ours).get(name)
-        if id(original) in registered:
-            return True
-        is_stand_in = own is original or getattr(own, "__wrapped__", None) is original
-        return callable(original) and own is not None and not is_stand_in
+        if name not in vars(theirs) or not callable(own := getattr(ours, name)):
+            return False
+        if isinstance(own, Twin):
+            return own.__wrapped__ in FUNCTIONS
+        return own is not vars(theirs)[name] and not (isinstance(own, Extended) and own.is_borrowed)
 
     return sorted(filter(is_ours, set(ours.__all__) - DEPRECATED), key=str.lower)
 

@@ -73,9 +73,10 @@ ESCAPES = [
     (
         lambda x: scipy.integrate.quad(lambda t: x[0], 0, 1),
         "scipy.integrate.quad",
-        "custom_gradient",
+        "autotape.scipy import integrate",
     ),
-    (lambda x: scipy.interpolate.CubicSpline(X, x), "scipy.interpolate.Cubic", "custom_gradient"),
+    (lambda x: scipy.interpolate.CubicSpline(X, x), "scipy.interpolate.Cubic", "at.adopt('tests')"),
+    (lambda x: scipy.interpolate.Akima1DInterpolator(X, x), "scipy.interpolate.Ak", "custom_grad"),
 ]
 
 

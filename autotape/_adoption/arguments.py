@@ -24,8 +24,8 @@ class _Loan:
         if id(x) in self.lent:
             return self.lent[id(x)][1]
         if type(x) is np.ndarray and x.dtype.kind in "fc" and x.dtype.isnative:
-            self.lent[id(x)] = x, (ours := fresh(x)), None
-            return ours
+            self.lent[id(x)] = x, (lent := fresh(x)), None
+            return lent
         if type(x) not in (dict, list, tuple) or len(x) > _LONG:
             return x
         self.lent[id(x)] = x, x, None  # in case it holds itself

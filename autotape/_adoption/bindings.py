@@ -59,7 +59,7 @@ class Bindings:
     def _look(self) -> None:
         self._places: list[list[Any]] = []
         named = set(SHADOWS) if self._is_script else set()
-        for place, value in holdings([self.module], self._is_own, {}):
+        for place, value in holdings([self.module], self._is_own):
             owner = place.owner
             is_foreign = is_a(owner, FunctionType) and owner.__globals__ is not self._namespace
             if is_foreign or place.route.set is None:

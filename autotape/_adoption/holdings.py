@@ -62,11 +62,9 @@ def _own_places(x: Any) -> Iterable[Place]:
     return [Place(x, name, OWN) for name in names] + [Place(x, name, SLOT) for name in slots]
 
 
-def holdings(
-    roots: Iterable[object], enters: Callable[[Any], bool], seen: dict[int, object]
-) -> Iterator[tuple[Place, Any]]:
+def holdings(roots: Iterable[object], enters: Callable[[Any], bool]) -> Iterator[tuple[Place, Any]]:
     """Each place and its value, the nearest first. Only a root may be a module."""
-    level = list(roots)
+    level, seen = list(roots), dict[int, object]()  # holding each object keeps its id its own
     while level:
         following = []
         for x in level:

@@ -1,4 +1,4 @@
-"""Imports that happen while a transform runs: inside an adopted function, or of an adopted module."""
+"""Imports while a transform runs: inside an adopted function, or of an adopted module."""
 
 import dis
 import functools

@@ -80,18 +80,18 @@ def replace(
 ) -> None:
     """Search from `roots`, and then the `modules`, until none is left.
 
-    Only what adopted code owns is changed: its modules, functions and objects, and their containers.
+    Only what adopted code owns is changed: its modules, functions, objects and their containers.
     """
-    replacer, seen = _Replacer(leftovers), {}  # type: ignore[var-annotated]
-    owned = set(map(id, roots)) if roots and is_adopted(roots[0]) else set()
+    replacer, roots = _Replacer(leftovers), [*roots, *_globals_of(roots)]
+    owned = set(map(id, roots)) if is_adopted(roots[0]) else set()
 
     def enters(x: object) -> bool:
         if type(x) is CACHE and caches.holds(caches.entries(x), replacer.is_leftover):
-            x.cache_clear()  # type: ignore[attr-defined]
+            x.cache_clear()
         return not is_a(x, FunctionType) or bool(x.__closure__ or x.__defaults__ or vars(x))
 
-    for start in (roots, _globals_of(roots), *[[module] for module in modules]):
-        for place, value in holdings(start, enters, seen):
+    for start in (roots, list(modules)):
+        for place, value in holdings(start, enters):
             is_candidate = type(value) is Tensor or is_container(value)
             if is_candidate and (id(place.owner) in owned or is_adopted(place.owner)):
                 owned.add(id(value))

@@ -22,6 +22,7 @@ from autotape._core.adoption import ADOPTION
 from autotape._core.context import current
 from autotape._core.library import user_frame
 from autotape._core.types import Func, Nest, Result, is_a
+from autotape.numpy._counterparts import home_of
 
 # The outermost transform here, and its census.
 _outermost: ContextVar[tuple[object, leftovers.Census] | None] = ContextVar(
@@ -80,12 +81,10 @@ class Registry:
         if state == self._imported:
             return
         self._imported = state
-        claimed = [x for name, x in modules.items() if self._claims_name(name)] + [*self._claims]
+        listed = [x for name, x in modules.items() if self._claims_name(name)]
         # A package may list another's module as its own, as `six.moves` does.
-        claimed = [x for x in claimed if is_a(x, ModuleType)]
-        wanted = {
-            id(vars(x)): x for x in claimed if x in self._claims or self._claims_name(x.__name__)
-        }
+        own = [x for x in listed if is_a(x, ModuleType) and self._claims_name(home_of(x))]
+        wanted = {id(vars(x)): x for x in [*own, *self._claims] if not isinstance(x, str)}
         for key in self._bindings.keys() - wanted.keys():
             bindings = self._bindings.pop(key)
             if self._holders:

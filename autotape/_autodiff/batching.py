@@ -40,6 +40,7 @@ class Batched(Foreign):
     """One example of `whole`, whose first axis runs over the batch."""
 
     __slots__ = ("dtype", "home", "owner", "shape", "whole")
+    owner: "Batch"
 
     def __init__(self, whole: Tensor, owner: "Batch") -> None:
         self.whole, self.owner, self.home = whole, owner, home_of(whole)

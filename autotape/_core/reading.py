@@ -8,7 +8,7 @@ from autotape._core.following import VARIABLE_WATCHERS, check_escape, read_unsee
 from autotape._core.foreign import Answer, Foreign, concrete
 from autotape._core.links import TapeTensor
 from autotape._core.tensor import Tensor, node_of, twin, wrap
-from autotape._core.types import Data
+from autotape._core.types import Array, Data
 
 
 def refreshed(tensor: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def plain_data(tensor: Tensor, action: str) -> Data:
     return concrete(tensor, action)
 
 
-def decided(tensor: Tensor, kind: Callable[[Data], Answer], for_all: bool = False) -> Answer:
+def decided(tensor: Array, kind: Callable[[Data], Answer], for_all: bool = False) -> Answer:
     """`bool`, `int` or `operator.index` of the tensor, to steer Python."""
     data = read(tensor)._data
     if not isinstance(data, Foreign):

@@ -101,7 +101,7 @@ def borrowed(f: FunctionType) -> FunctionType:
     return ours
 
 
-def _parts(x: object) -> Sequence[object]:
+def _parts(x: Any) -> Sequence[object]:
     if hasattr(type(x), "_stands_for"):
         return list(getattr(x, "__dict__", {}).values())
     return [part for item in x for part in _parts(item)] if type(x) in (list, tuple) else [x]
@@ -115,6 +115,7 @@ class Extended:
 
     def __init__(self, function: Any, ours: Func | None = None) -> None:
         self._function, self._ours = function, ours
+        self.is_borrowed = ours is None
         functools.update_wrapper(self, function, updated=())
 
     def for_tensors(self) -> Func:
@@ -124,7 +125,7 @@ class Extended:
         if are_free(parts := _parts([*args, *kwargs.values()])):
             if holds_tensor([*args, *kwargs.values()]):
                 return _for_tensors(without_rule(self._function, args, kwargs))
-            if not holds_tensor(parts) or self._ours is None:
+            if not holds_tensor(parts) or self.is_borrowed:
                 return _for_tensors(self._function(*args, **kwargs))
         try:
             return self.for_tensors()(*args, **kwargs)
@@ -201,7 +202,9 @@ def _methods(original: type, convert: Callable[[FunctionType], Func]) -> dict[st
     body = {}
     members = {name: x for base in reversed(original.__mro__) for name, x in vars(base).items()}
     for name, member in members.items():
-        function = member.fget if type(member) is property else getattr(member, "__func__", member)
+        function: Any = (
+            member.fget if type(member) is property else getattr(member, "__func__", member)
+        )
         is_python = type(function) is FunctionType and is_of_a_library(function)
         if is_python and name not in ("__getstate__", "__setstate__"):
             wrap = member.getter if type(member) is property else type(member)
@@ -218,7 +221,7 @@ def borrow_class(original: type, prepare: Func = lambda x: x) -> type:
     """All its methods are borrowed. `prepare` makes an argument fit for borrowed code."""
 
     def prepared(function: FunctionType) -> Func:
-        return lambda *args, **kwargs: borrowed(function)(
+        return lambda *args, **kwargs: _inside(function)(
             *map(prepare, args), **{name: prepare(x) for name, x in kwargs.items()}
         )
 

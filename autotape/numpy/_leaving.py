@@ -50,7 +50,7 @@ def _listed(x: Tensor) -> Any:
 
 
 @method
-def _item(self: Tensor, *index: int | tuple[int, ...]) -> complex:
+def _item(self: Tensor, *index: Any) -> complex:
     """One element as a Python number. In adopted code, it keeps its derivative."""
     if _is_kept(self):
         place = np.arange(self.size).reshape(self.shape).item(*index)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core import Tensor
+from autotape._core import EscapeError, Tensor
 from autotape._core.foreign import is_foreign
-from autotape._core.reading import read
+from autotape._core.reading import decided, read
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, ArrayLike, Func
 from autotape._ops import primitives as ops
@@ -23,11 +23,16 @@ from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._counterparts import stands_in_for
 from autotape.numpy._rich import are_free
 
-_TOTAL = "fabs atan asinh tanh erf erfc cbrt degrees radians atan2 hypot copysign ulp nextafter"
-_PARTIAL = """sin cos tan asin acos sinh cosh acosh atanh exp exp2 expm1 log2 log10 log1p sqrt
-    gamma lgamma fmod"""
-_COMPLEX = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log10 sqrt"
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
+_TOTAL = (
+    math.fabs, math.atan, math.asinh, math.tanh, math.erf, math.erfc, math.cbrt, math.degrees,
+    math.radians, math.atan2, math.copysign, math.nextafter,
+)  # fmt: skip
+_PARTIAL = (
+    math.sin, math.cos, math.tan, math.asin, math.acos, math.sinh, math.cosh, math.acosh,
+    math.atanh, math.exp, math.exp2, math.expm1, math.log2, math.log10, math.log1p, math.sqrt,
+    math.gamma, math.lgamma, math.fmod,
+)  # fmt: skip
+_QUESTIONS = math.isnan, math.isinf, math.isfinite
 
 
 def number(x: ArrayLike, kind: type = float) -> Array:
@@ -47,7 +52,6 @@ def _operand(x: ArrayLike, kind: type) -> Array:
 
 def _define(theirs: Func, ours: Func, is_partial: bool = False, kind: type = float) -> None:
     """A partial function raises where NumPy's would give NaN or an infinity."""
-    message = f"{theirs.__module__}.{theirs.__name__} is outside its domain or its range"
 
     @stands_in_for(theirs)
     @functools.wraps(theirs)
@@ -61,19 +65,32 @@ def _define(theirs: Func, ours: Func, is_partial: bool = False, kind: type = flo
         if not any(map(is_foreign, values)):
             theirs(*values)
             return ours(*inputs)
-        result = ours(*inputs)
-        failed = ~np.isfinite(result)
-        for x in inputs:
-            failed = failed & np.isfinite(x)
+        return _checked(theirs, ours(*inputs), inputs)
+
+
+def _checked(function: Func, result: Array, inputs: list[Array]) -> Array:
+    """The code may catch the error, so a trace takes it for a branch where it can."""
+    message = f"{function.__module__}.{function.__name__} is outside its domain or its range"
+    failed = functools.reduce(operator.and_, map(np.isfinite, inputs), ~np.isfinite(result))
+    try:
+        if not decided(failed, bool, for_all=True):
+            return result
+    except EscapeError:
         return ops.refuse_where(result, failed, message=message)
+    is_pole = (abs(inputs[0]) == 1) | (inputs[0] == 0) | (function is math.lgamma)
+    overflows = decided(np.all(np.isinf(result) & np.logical_not(is_pole)), bool, for_all=True)
+    raise OverflowError(message) if overflows else ValueError(message)
 
 
-def _library_function(name: str) -> Func:
-    if name in _SPECIAL:
-        return lambda x: getattr(importlib.import_module("scipy.special"), _SPECIAL[name])(x)
-    if name == "hypot":
-        return lambda *legs: functools.reduce(np.hypot, legs, 0.0)
-    return (lambda x: np.spacing(abs(x))) if name == "ulp" else getattr(np, name)
+def _on_arrays(function: Func) -> Func:
+    """NumPy's function of the same name, or else SciPy's, which loads on first use."""
+    name = function.__name__.replace("lgamma", "gammaln")
+    special = functools.partial(importlib.import_module, "scipy.special")
+    return getattr(np, name, lambda x: getattr(special(), name)(x))
+
+
+def _answer(function: Func) -> Func:
+    return lambda x: bool(_on_arrays(function)(x))
 
 
 def _log(x: Array, base: Array = None) -> Array:
@@ -92,15 +109,17 @@ def _frexp(x: Array) -> tuple[Array, int]:
     return fraction, int(exponent)
 
 
-for _name in (_TOTAL + " " + _PARTIAL).split():
-    _define(getattr(math, _name), _library_function(_name), _name in _PARTIAL.split())
-for _name in _COMPLEX.split():
-    _define(getattr(cmath, _name), _library_function(_name), True, complex)
+for _function in _TOTAL + _PARTIAL:
+    _define(_function, _on_arrays(_function), _function in _PARTIAL)
+    if hasattr(cmath, _function.__name__):
+        _define(getattr(cmath, _function.__name__), _on_arrays(_function), True, complex)
 for _module, _kind in ((math, float), (cmath, complex)):
     _define(_module.log, _log, True, _kind)
     _define(_module.isclose, _is_close, kind=_kind)
-    for _name in ("isnan", "isinf", "isfinite"):
-        _define(getattr(_module, _name), lambda x, f=getattr(np, _name): bool(f(x)), kind=_kind)
+    for _function in _QUESTIONS:
+        _define(getattr(_module, _function.__name__), _answer(_function), kind=_kind)
+_define(math.hypot, lambda *legs: functools.reduce(np.hypot, legs, 0.0))
+_define(math.ulp, lambda x: np.spacing(abs(x)))
 _define(math.pow, np.power, True)
 _define(math.remainder, lambda x, y: x - np.rint(x / y) * y, True)
 _define(math.modf, np.modf)

@@ -1,6 +1,6 @@
 """Modules that stand in for NumPy's and SciPy's, name for name."""
 
-import importlib
+import importlib.util
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable
@@ -52,6 +52,14 @@ def mirror_all(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str]
     """As `mirror`, and the library's public submodules can be imported from the mirror too."""
     _add_submodules(namespace["__name__"], library.__path__)
     return mirror(library, namespace)
+
+
+def mirror_unloaded(namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """As `mirror_all`, for a package that has no rules, and so need not load until it is used."""
+    original = namespace["__name__"].removeprefix("autotape.")
+    spec = importlib.util.find_spec(original)
+    _add_submodules(namespace["__name__"], (spec and spec.submodule_search_locations) or ())
+    return _finder(namespace, original)
 
 
 def _add_submodules(parent: str, folders: Iterable[str]) -> None:

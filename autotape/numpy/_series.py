@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import polynomial
 
-from autotape._core.types import Array, ArrayLike, Func
+from autotape._core.types import Array, Func
 from autotape.numpy._borrowing import borrow_class, borrow_functions, borrowed, extends
 from autotape.numpy._conversion import array
 from autotape.numpy._rich import are_free
@@ -21,7 +21,7 @@ _FAMILIES = {
 
 
 @extends(polynomial.polyutils.trimseq)
-def trimseq(seq: ArrayLike) -> Array:
+def trimseq(seq: Array) -> Array:
     return polynomial.polyutils.trimseq(seq) if are_free([seq]) else seq
 
 

@@ -4,6 +4,7 @@ A switch compares, hashes, prints and pickles as its original does.
 """
 
 import builtins
+import copyreg
 import importlib
 import operator
 import sys
@@ -146,6 +147,7 @@ class ClassSwitch(type):
     __eq__, __hash__, __repr__ = Switch.__eq__, Switch.__hash__, ModuleSwitch.__repr__
 
 
+copyreg.pickle(ClassSwitch, lambda cls: _pickled_as(original_of(cls)))
 _classes: dict[int, tuple[Any, Any]] = {}  # by a switch's id, its original and ours
 _switches: dict[int, tuple[object, object]] = {}  # by an original's id, it and its switch
 
@@ -193,8 +195,7 @@ def _float(x: ArrayLike = 0.0, /) -> Array:
 def _complex(*args: Any, **kwargs: Any) -> Array:
     if are_free(args) and are_free(kwargs.values()):
         return complex(*args, **kwargs)
-    parts = dict(zip(("real", "imag"), args)) | kwargs
-    real, imag = (array(parts.get(name, 0.0)) for name in ("real", "imag"))
+    real, imag = (lambda real=0.0, imag=0.0: map(array, (real, imag)))(*args, **kwargs)
     if "c" in (real.dtype.kind, imag.dtype.kind):
         return number(real, complex) + 1j * number(imag, complex)
     return ops.from_parts(number(real), number(imag))
@@ -243,7 +244,7 @@ def _type(*args: Any, **options: Any) -> Any:
     return switched(vars(kind).get("_stands_for", kind))
 
 
-_NUMBERS = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
+_NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
 for _kind in _NUMBERS:
     _class_switch(_kind, {float: _float, complex: _complex}.get(_kind) or _caster(_kind))
 _class_switch(type, _type)

@@ -140,7 +140,8 @@ class Spline(Curve):
 
 def on_grid(splines: list[tuple[Array, int]], c: Array, points: list[Array], nus: Any) -> Array:
     """A product of splines, each given by its knots and degree, at points of one shape."""
-    places, weights = [], np.float64(1)
+    places: list[Array] = []
+    weights: Array = 1.0
     for i, ((t, k), x, nu) in enumerate(zip(splines, points, nus)):
         cell = cell_of(t, x, k)
         spread = (*x.shape, *[k + 1 if j == i else 1 for j in range(len(points))])

@@ -64,7 +64,9 @@ def pchip_interpolate(xi: Array, yi: Array, x: Array, der: Any = 0, axis: int = 
     return [curve(x, nu) for nu in der] if np.ndim(der) else curve(x, der)
 
 
-@extends_class(interpolate.BSpline, lambda s: Spline(*s.tck, s.extrapolate, s.axis), _CURVE_METHODS)
+@extends_class(
+    interpolate.BSpline, lambda s: Spline(s.t, s.c, s.k, s.extrapolate, s.axis), _CURVE_METHODS
+)
 def _bspline(t: Array, c: Array, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
     return Spline(_kept(t), np.moveaxis(_kept(c), axis, 0), k, extrapolate, axis % array(c).ndim)
 
@@ -208,7 +210,7 @@ class Grid:
             return as_tensor(self.values)[tuple(map(np.searchsorted, middles, points))]
         if (k := _DEGREES.get(method.removesuffix("_legacy"))) not in (1, 3, 5):
             raise NoRuleError(f"interpolation on a grid has no derivative rule for {method!r}")
-        c, splines = self.values, []
+        c, splines = self.values, list[tuple[Array, int]]()
         for i, x in enumerate(self.grid):
             t, c = _splines.through(x, np.moveaxis(c, i, 0), k)
             c, splines = np.moveaxis(c, 0, i), [*splines, (t, k)]

@@ -74,7 +74,9 @@ def map_coordinates(
         x = extended(x, axis, margin, margin, mode, cval)
     for axis in range(x.ndim) if filters else ():
         x = spline_filter1d(x, order, axis, x.dtype, mode)
-    places, weights, outside = [], np.float64(1), np.False_
+    places: list[Array] = []
+    weights: Array = 1.0
+    outside: Array = False
     for axis, n in enumerate(map(int, x.shape)):
         shape = (*points.shape[1:], *[order + 1 if i == axis else 1 for i in range(x.ndim)])
         taps = [np.reshape(y, shape) for y in _taps(points[axis] + margin, n, order, mode)]

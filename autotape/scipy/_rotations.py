@@ -13,7 +13,7 @@ def _on_tensors(x: Any) -> Any:
     """A rotation that was made from NumPy data is bound to SciPy's compiled code."""
     if not is_a(x, Rotation) or not vars(x) or holds_tensor(list(vars(x).values())):
         return x
-    ours = object.__new__(_Rotation)
+    ours: Any = object.__new__(_Rotation)
     borrowed(Rotation.__init__)(ours, tensor(Rotation.as_quat(x)), normalize=False)
     return ours
 

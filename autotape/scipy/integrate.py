@@ -1,4 +1,4 @@
-"""`scipy.integrate`, name for name, with differentiable ODE solvers, integrals and sums of samples."""
+"""`scipy.integrate`, name for name, with differentiable ODE solvers and integrals."""
 
 import scipy.integrate as _library
 

@@ -1,7 +1,5 @@
 """`scipy.sparse`, name for name."""
 
-import scipy.sparse as _library
-
 from autotape.numpy import _namespace
 
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror_unloaded(globals())

@@ -198,7 +198,7 @@ def test_what_has_no_rule_is_left_to_the_library(f):
 
 def test_what_has_no_rule_is_still_refused_when_followed():
     with pytest.raises(at.AutotapeError, match="allow_singular"):
-        at.grad(lambda x: stats.multivariate_normal.logpdf(x, X, allow_singular=True))(X)
+        at.grad(lambda x: stats.multivariate_t.logpdf(x, X, allow_singular=True))(X)
 
 
 @pytest.mark.parametrize("sequence", [list, tuple, np.array, anp.array])

@@ -112,7 +112,7 @@ def test_everyday_programs(program):
 
 
 def test_a_scipy_function_without_a_rule_is_named():
-    from autotape.scipy import stats
+    from autotape.scipy import ndimage
 
-    with pytest.raises(at.AutotapeError, match=r"scipy\.stats\.skew"):
-        at.grad(stats.skew)(np.arange(3.0))
+    with pytest.raises(at.AutotapeError, match=r"scipy\.ndimage\S*\.median_filter has no"):
+        at.jacrev(ndimage.median_filter)(np.arange(3.0), 3)

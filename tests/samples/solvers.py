@@ -75,3 +75,26 @@ def _(d):
         )
 
     return f, d.array((n, 2)), d.array((n,), 0.5, 1)
+
+
+@row("integrate.quad", oracle="differences", float32=False)
+def _(d):
+    def f(xp, k, end):
+        return xp.scipy.integrate.quad(lambda x, k: xp.sin(k[0] * x + k[1]), 0, end, (k,))[:1]
+
+    return lambda xp, *args: [xp.asarray(y) for y in f(xp, *args)], d.array((2,)), d.array((), 1, 2)
+
+
+@row("optimize.searched", float32=False)
+def _(d):
+    def f(xp, a):
+        if xp is not AUTOTAPE:
+            return np.rint(1e6 * np.cbrt(a)).astype(int)
+        from autotape.scipy._solvers.searches import searched
+
+        low, high = np.float64(0), np.float64(2)
+        cubic = trace_flat(lambda x, a: [x**3 - a], [low, a])
+        x = searched(low, low, high, a, function=cubic, solver="brentq", options=())[0]
+        return xp.rint(1e6 * x).astype(int)
+
+    return f, d.array((), 0.5, 4)

@@ -26,6 +26,7 @@ for name in "expon rayleigh halfnorm halfcauchy".split():
 for name in "gamma chi2 invgamma lognorm weibull_min".split():
     continuous(name, 1)
 continuous("t", 1, low=-2)
+continuous("genextreme", 1, low=-1, high=0.2)
 continuous("pareto", 1, low=1.2)
 continuous("uniform", 0, 0.1, 0.9)
 continuous("beta", 2, 0.1, 0.9)

@@ -25,3 +25,18 @@ together("linalg", "norm")
 @row("histogram_bin_edges", oracle="differences")
 def bin_edges(d):
     return lambda xp, x: xp.histogram_bin_edges(x, 3), d.array(d.shape(1, 2, 2))
+
+
+@row("special.gammasgn", oracle="differences")
+def gammasgn(d):
+    return lambda xp, x: xp.scipy.special.gammasgn(x) * x, d.array(None, -4, 2)
+
+
+@row("emath", oracle="differences", float32=False)
+def emath(d):
+    def f(xp, x):
+        alone = "sqrt log log2 log10 arccos arcsin arctanh".split()
+        results = [getattr(xp.emath, name)(x) for name in alone]
+        return results, xp.emath.logn(3, x), xp.emath.power(x, 0.7)
+
+    return f, d.array(d.shape(1), *d.choice((0.2, 0.8), (-0.8, -0.2)))

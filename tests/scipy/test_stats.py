@@ -11,6 +11,7 @@ from autotape.scipy import stats
 from autotape.scipy._stats.laws import LAWS
 
 SHAPES = {"binom": (3, 0.3), "nbinom": (2.5, 0.3), "bernoulli": (0.3,), "geom": (0.3,)}
+SHAPES |= {"truncnorm": (-1, 2.5), "genextreme": (0.3,)}
 POINTS = np.array([-30, -1, 0, 0.5, 1, 2, 3, 4.5, 30])
 
 
@@ -34,7 +35,8 @@ def test_values_match_scipy_on_and_off_the_support(name):
         )
         assert np.isnan(ours.logpdf(at.tensor(0.5), *shapes, scale=-1))
     if shapes:
-        assert np.isnan(ours.cdf(at.tensor(1.0), *np.negative(shapes)))
+        bad = [np.inf] if name == "genextreme" else np.negative(shapes)  # it takes either sign
+        assert np.isnan(ours.cdf(at.tensor(1.0), *bad))
 
 
 @pytest.mark.filterwarnings("error")
@@ -88,7 +90,8 @@ def test_a_frozen_distribution_takes_its_point_by_name():
 
 
 def test_everything_else_is_scipys():
-    assert stats.ttest_ind is scipy.stats.ttest_ind
+    assert stats.rice is scipy.stats.rice
+    assert stats.ttest_ind([1, 2], [3, 5]) == scipy.stats.ttest_ind([1, 2], [3, 5])
     assert stats.norm.fit([1.0, 3.0]) == (2, 1)
     assert stats.gamma(2, scale=3).mean() == 6
     assert pickle.loads(pickle.dumps(stats.gamma(2, scale=3))).mean() == 6
@@ -100,7 +103,7 @@ def test_everything_else_is_scipys():
     [
         lambda s: stats.norm(0, s).entropy(),
         lambda s: stats.skewnorm.logpdf(1.0, s),
-        lambda s: stats.multivariate_normal.logpdf(0.0, 0.0, s, allow_singular=True),
+        lambda s: stats.multivariate_t.logpdf(0.0, 0.0, s, allow_singular=True),
     ],
 )
 def test_a_method_without_a_rule_is_loud(f):

@@ -34,8 +34,8 @@ def _search(
 ) -> Found:
     shape = broadcast_shapes(*[doubles(x).shape for x in (*starts, *given["args"])])
     options = {name: untensored(given[name]) for name in _OPTIONS if name in given}
-    points = [np.broadcast_to(doubles(x), shape) for x in starts]
-    return search(problem, solver.__name__, *points, options | more)  # type: ignore[call-arg]
+    x, low, high = (np.broadcast_to(doubles(start), shape) for start in starts)
+    return search(problem, solver.__name__, x, low, high, options | more)
 
 
 def _finder(solver: Func) -> Func:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from autotape._core import ShapeError
+from autotape._core import NoRuleError, ShapeError
 from autotape._core.types import Array, ArrayLike
 from autotape._ops.elementwise import exp, log, log1p, nonzero_or_one, refuse_where, where
 from autotape._ops.primitives import hermitian_from, stop_gradient
@@ -67,6 +67,11 @@ def _normal(x: Array, mean: Array = None, cov: Array = 1, allow_singular: bool =
 def _student(
     x: Array, loc: Array = None, shape: object = 1, df: Array = 1, allow_singular: bool = False
 ) -> Array:
+    if allow_singular:
+        raise NoRuleError(
+            "multivariate_t has no derivative rule with `allow_singular=True`; add a small "
+            "multiple of the identity to the matrix instead"
+        )
     distance, spread, size = _whitened(x, loc, shape, allow_singular)
     df, half = doubles(1 if df is None else df), size / 2
     normal = df == np.inf

@@ -1,0 +1,181 @@
+"""Caches, objects and arguments that outlive a transform."""
+
+import numpy as np
+import pytest
+
+import autotape as at
+
+
+def on_a_tape(f):
+    def gradient(x):
+        with at.GradientTape() as tape:
+            y = f(variable := at.Variable(x))
+        return tape.gradient(y, variable).numpy()
+
+    return gradient
+
+
+each_transform = pytest.mark.parametrize(
+    "transform",
+    [
+        at.grad,
+        at.jacfwd,
+        on_a_tape,
+        lambda f: at.function(at.grad(f)),
+        lambda f: lambda x: at.vjp(f, x)[1](1.0)[0],
+        lambda f: lambda x: at.vmap(at.grad(f))(np.array([x]))[0],
+    ],
+    ids=["grad", "jacfwd", "tape", "function", "vjp", "vmap"],
+)
+
+KEEPERS = """
+import functools
+import numpy as np
+
+def build():
+    table = np.zeros(3)
+    table[1:] = np.arange(1.0, 3) ** 2
+    return table
+
+cached = functools.lru_cache(build)
+STORE, held = {}, None
+
+def in_a_dictionary():
+    if "table" not in STORE:
+        STORE["table"] = build(), 1
+    return STORE["table"][0]
+
+def in_a_global():
+    global held
+    held = build() if held is None else held
+    return held
+
+def in_a_default(tables=[]):
+    tables += [] if tables else [build()]
+    return tables[0]
+
+class Model:
+    __slots__ = ("slot", "__dict__")
+
+    @functools.cached_property
+    def table(self):
+        return build()
+
+    @functools.cache
+    def method(self):
+        return build()
+
+    def in_a_slot(self):
+        if not hasattr(self, "slot"):
+            self.slot = build()
+        return self.slot
+
+MODEL = Model()
+"""
+GETTERS = "cached() in_a_dictionary() in_a_global() in_a_default() MODEL.table MODEL.method()"
+
+
+@each_transform
+@pytest.mark.parametrize("getter", [*GETTERS.split(), "MODEL.in_a_slot()"])
+def test_what_is_kept_is_plain_afterwards(getter, transform, adopted):
+    model = adopted(
+        f"{KEEPERS}\ndef get(): return {getter}\ndef f(x): return np.sum(get() * x * x)"
+    )
+    gradient = transform(model.f)
+    assert gradient(1.0) == 10
+    assert type(model.get()) is np.ndarray and model.get().tolist() == [0, 1, 4]
+    assert gradient(2.0) == 20 and at.grad(model.f)(3.0) == 30
+
+
+@each_transform
+def test_a_cache_never_serves_a_followed_value(transform, adopted):
+    model = adopted("""
+        import functools, math
+        @functools.lru_cache(maxsize=None)
+        def square(x): return math.pow(x, 2)
+        def f(x): return square(x) * square(2.0)
+    """)
+    assert model.f(3.0) == 36
+    assert [transform(model.f)(3.0) for _ in range(2)] == [24, 24]
+    assert type(model.f(3.0)) is float and model.square.cache_info().currsize == 2
+
+
+def test_a_cached_function_may_read_a_followed_value_from_outside(adopted):
+    model = adopted("""
+        import functools
+        STATE = {}
+        @functools.cache
+        def same(): return STATE["k"]
+        @functools.cache
+        def square(): return STATE["k"] ** 2
+        def f(k):
+            STATE["k"] = k
+            return same() + square()
+    """)
+    assert [at.grad(model.f)(k) for k in (1.0, 2.0)] == [3, 5]
+    assert type(model.STATE["k"]) is np.float64
+
+
+def test_a_cache_that_other_code_calls_is_emptied(adopted):
+    cached = adopted(KEEPERS).cached
+    assert at.function(at.grad(lambda x: np.sum(cached() * x)))(1.0) == 5
+    assert type(cached()) is np.ndarray
+
+
+def test_an_object_holds_what_a_plain_call_would_have_left(adopted):
+    model = adopted("""
+        import numpy as np
+        class Filter:
+            def step(self, x):
+                self.state = np.array([x, 2 * x])
+                self.head, self.log = self.state[:1], [{"total": self.state.sum()}]
+                return self.state @ self.state
+    """)
+    kept = model.Filter()
+    assert at.grad(kept.step)(2.0) == 20
+    kept.head[0] = 5
+    assert type(kept.state) is np.ndarray and kept.state.tolist() == [5, 4]
+    assert type(kept.log[0]["total"]) is np.float64
+
+
+def test_tensors_that_are_still_wanted_stay(adopted):
+    model = adopted("class Layer:\n    def __call__(self, x): self.out = x * x")
+    layer, log, v = model.Layer(), [], at.Variable(3.0)
+    with at.GradientTape() as tape:
+        layer(v)
+    assert tape.gradient(layer.out, v) == 6
+    at.grad(lambda x: log.append(x * 2) or x)(1.0)
+    assert type(log[0]) is at.Tensor
+
+
+@pytest.mark.parametrize("transform", [at.grad, at.jacfwd, lambda f: at.function(at.grad(f))])
+def test_a_copy_of_the_data_can_be_written(transform, adopted):
+    model = adopted("""
+        def f(x, data, more):
+            first, second = data.copy(), more["y"][0] * 2
+            first[0] = x
+            second += x
+            return first @ second
+    """)
+    assert transform(model.f)(1.0, np.ones(2), more={"y": [np.ones(2)]}) == 5
+
+
+def test_writes_to_the_data_reach_the_caller(adopted):
+    model = adopted("""
+        def f(x, counts, notes):
+            counts += 1
+            notes["calls"] += 1
+            notes["arrays"].append(counts)
+            del notes["old"]
+            return x * notes["arrays"][0].sum()
+        def lost(x, out):
+            out[0] = x
+            return x
+    """)
+    counts = np.zeros(2)
+    notes = {"calls": 0, "arrays": [counts], "old": None}
+    assert at.grad(model.f)(1.0, counts, notes) == 2
+    assert counts.tolist() == [1, 1] and list(notes) == ["calls", "arrays"] and notes["calls"] == 1
+    assert [x is counts for x in notes["arrays"]] == [True, True]
+    with pytest.raises(at.AutotapeError, match="would drop the derivative"):
+        at.grad(model.lost)(1.0, counts)
