@@ -6,15 +6,18 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autotape._adoption.caches import cache_switch
-from autotape._adoption.holdings import CACHE, holdings, is_container
+from autotape._adoption.holdings import CACHE, DATA, holdings, is_container
 from autotape._adoption.imports import with_switched_imports
 from autotape._autodiff.places import MISSING, OWN, Place
 from autotape._core.types import is_a
+from autotape.numpy._conversion import Yielding
 from autotape.numpy._switches import SHADOWS, original_of, switched
 
 
 def _replacement(x: Any, in_container: bool) -> Any:
     kind = type(x)
+    if kind in DATA or (kind is tuple and DATA.issuperset(map(type, x))):
+        return x
     if kind is CodeType:
         return with_switched_imports(x)
     if kind is CACHE:
@@ -77,6 +80,8 @@ class Bindings:
         self._shadows = {name: SHADOWS[name] for name in named & SHADOWS.keys()}
 
     def _replacement(self, place: Place, value: object) -> Any:
+        if place.key == "__array__" and is_a(place.owner, type) and type(value) is FunctionType:
+            return Yielding(value)
         is_table = is_container(place.owner) or (type(value) is tuple and place.route is OWN)
         return _replacement(value, is_table)
 

@@ -12,10 +12,12 @@ from autotape._autodiff.places import CELL, OWN, SLOT, Place, item_route
 from autotape._autodiff.walker import ATOMS, has_dict
 from autotape._autodiff.wrappers import Wrapper
 from autotape._core import Tensor
+from autotape._core.execute import RAW_TYPES
 from autotape._core.library import is_library_class
 from autotape._core.types import is_a
 
 CACHE = type(functools.cache(int))
+DATA = RAW_TYPES | {str, bytes, type(None)}  # most of what a library holds, and quick to pass by
 _LEAVES = (*ATOMS, np.ndarray, Tensor, ModuleType)
 _WRAPPED = {
     property: ("fget", "fset"),
@@ -27,9 +29,12 @@ _WRAPPED = {
     CACHE: ("__wrapped__",),
     Wrapper: ("__wrapped__",),
 }
+_WRAPPERS = tuple(_WRAPPED)
 
 
 def wrapped_by(x: object) -> list[object]:
+    if not is_a(x, _WRAPPERS):
+        return []
     return [getattr(x, name) for kind, names in _WRAPPED.items() if is_a(x, kind) for name in names]
 
 
@@ -47,7 +52,7 @@ def _own_places(x: Any) -> Iterable[Place]:
             return ()
         items = list(dict.items(x)) if is_a(x, dict) else enumerate(x)
         route = item_route(x)
-        return [Place(x, key, route) for key, item in items if not is_a(item, ATOMS)]
+        return [Place(x, key, route) for key, item in items if type(item) not in DATA]
     is_class = is_a(x, type)
     if is_library_class(x if is_class else type(x)) and not is_a(x, ModuleType | SimpleNamespace):
         return ()

@@ -11,14 +11,16 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from autotape._core.context import no_scopes
+from autotape._core.context import is_transforming, no_scopes
 from autotape.numpy._counterparts import LIBRARIES
 from autotape.numpy._switches import switched
 
 
 def _attribute(module: str, name: str) -> object:
-    if name.startswith("__") and name not in ("__all__", "__version__"):
-        raise AttributeError(name)  # tools ask this of every module, and must import nothing
+    """Tools ask things of every module as they go through `sys.modules`, which must not grow."""
+    is_special = name.startswith("__") and name not in ("__all__", "__version__")
+    if is_special or (module not in sys.modules and not is_transforming()):
+        raise AttributeError(name)
     return switched(getattr(importlib.import_module(module), name))
 
 

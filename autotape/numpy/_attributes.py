@@ -14,7 +14,7 @@ from autotape._core.reading import plain_data, read
 from autotape._core.shapes import read_only
 from autotape._core.tensor import node_if_any
 from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
-from autotape._core.views import is_read_only, is_scalar, layout, view, view_of
+from autotape._core.views import history_of, is_read_only, is_scalar, layout, view, view_of
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import Deferred, check_cast, tensor
 from autotape.numpy._creation import asarray
@@ -26,6 +26,8 @@ from autotape.numpy._methods import define, method
 from autotape.numpy._rearranging import as_order, ravel, reshape, transpose
 from autotape.numpy._subclasses import viewed_as
 from autotape.numpy._writing import set_flat
+
+_READ_ONLY = "this tensor is read-only; call .setflags(write=True), or write to a .copy()"
 
 
 @method
@@ -129,6 +131,15 @@ def _sort(self: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
 def _partition(self: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
     """As `np.partition`, in place."""
     store(self, np.partition(self, kth, int(axis), *args, **options))
+
+
+@method
+def _setflags(self: Tensor, write: bool | None = None) -> None:
+    """Refuse or allow writes. A view follows the tensor that it shows."""
+    if write is not None and view_of(self) is None and not is_scalar(self):
+        history = history_of(self)
+        if history.lock in (None, _READ_ONLY):
+            history.lock = None if write else _READ_ONLY
 
 
 @method
@@ -255,7 +266,9 @@ def __contains__(self: Tensor, value: object) -> bool:
 
 @method
 def __copy__(self: Tensor) -> Array:
-    return tensor(self) if type(self) is Tensor else type(self)(*self.__reduce__()[1])
+    if type(self) is not Tensor:
+        return type(self)(*self.__reduce__()[1])
+    return ops.identity(self) if is_scalar(self) else tensor(self)
 
 
 @method

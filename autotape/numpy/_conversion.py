@@ -16,7 +16,7 @@ from autotape._core.orders import C_ORDER
 from autotape._core.rich import REFUSED, cure_for, masks_nothing
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
-from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
+from autotape._core.types import Array, ArrayLike, DTypeLike, Func, is_a
 from autotape._core.views import as_array
 from autotape._ops import primitives as ops
 from autotape.numpy._result_orders import in_order
@@ -27,6 +27,24 @@ class Deferred:
 
     def as_operand(self) -> Array:
         raise NotImplementedError
+
+
+class Yielding:
+    """An adopted class's `__array__`, whose code may give a tensor where NumPy wants an ndarray."""
+
+    def __init__(self, method: Func) -> None:
+        self.method = method
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        if instance is None:
+            return self
+        return lambda *args, **options: np.asanyarray(self.method(instance, *args, **options))
+
+
+def yielded(x: Any) -> Any:
+    """What `x` converts itself to, if that may be a tensor."""
+    convert = getattr(type(x), "__array__", None)
+    return convert.method(x) if type(convert) is Yielding else x
 
 
 _OURS = (Tensor, IndexedSlices, UnknownDimension, Deferred)
@@ -51,7 +69,7 @@ def operand(x: Array) -> Array:
         return _stacked([array(item) for item in x])
     if isinstance(x, REFUSED) and not masks_nothing(x):
         raise ArgumentError(f"a {type(x).__name__} does not mix with tensors. {cure_for(type(x))}")
-    return np.asarray(x)
+    return x if isinstance(x := yielded(x), Tensor) else np.asarray(x)
 
 
 def array(x: Array) -> Array:

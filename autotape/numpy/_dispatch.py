@@ -26,7 +26,7 @@ from autotape._core.tensor import data_of
 from autotape._core.types import Array, DTypeLike, Func
 from autotape._core.views import view_of, write
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import operand
+from autotape.numpy._conversion import holds_tensor, operand
 from autotape.numpy._result_orders import ordered, policy_of
 from autotape.numpy._rich import are_free, goes_to_library, heeded_by, rich_among
 
@@ -187,6 +187,8 @@ def _call_ufunc(ufunc: Any, implementation: Any, inputs: Sequence[Any], **kwargs
     inputs, casting = [operand(x) for x in inputs], kwargs.get("casting", "same_kind")
     if kwargs.get("dtype") is not None:
         inputs = promoted(ufunc, *inputs, dtype=np.dtype(kwargs["dtype"]), casting=casting)
+    if not holds_tensor(inputs) and not ufunc.signature:  # Python's own operators may raise
+        implementation = ufunc
     mask = operand(kwargs.get("where", True))
     with np.errstate(**({} if mask is True else {"all": "ignore"})):  # type: ignore[arg-type]
         results = implementation(*inputs)

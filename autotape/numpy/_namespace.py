@@ -3,10 +3,13 @@
 import importlib.util
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
+from importlib.abc import Loader, PathEntryFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from autotape.numpy._counterparts import counterpart, stands_in_for
 
@@ -17,58 +20,44 @@ def import_files(package: str) -> None:
         importlib.import_module(file.name)
 
 
-def _public(library: ModuleType) -> list[str]:
-    names = getattr(library, "__all__", None) or dir(library)
-    return sorted(name for name in names if not name.startswith("_"))
-
-
-def _finder(namespace: dict[str, Any], original: str) -> Callable[[str], Any]:
-    home = namespace["__name__"]
-
-    def find(name: str) -> Any:
-        if name.startswith("_") and name not in ("__all__", "__version__"):
-            raise AttributeError(f"module {home!r} has no attribute {name!r}")
-        library = importlib.import_module(original)
-        found = _public(library) if name == "__all__" else counterpart(getattr(library, name))
-        if isinstance(found, ModuleType):
-            found = sys.modules.get(f"autotape.{found.__name__}", found)
-        namespace[name] = found
-        return found
-
-    namespace["__dir__"] = lambda: find("__all__")
-    return find
-
-
 def mirror(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """Make the module whose globals are `namespace` mirror `library`; returns its `__getattr__`."""
-    namespace["__all__"] = _public(library)
+    home, public = namespace["__name__"], getattr(library, "__all__", None) or dir(library)
+    namespace["__all__"] = sorted(name for name in public if not name.startswith("_"))
+    namespace["__dir__"] = lambda: namespace["__all__"]
     for name in namespace.keys() & namespace["__all__"] & vars(library).keys():
         if not isinstance(namespace[name], ModuleType):
             stands_in_for(getattr(library, name))(namespace[name])
-    return _finder(namespace, library.__name__)
+    if hasattr(library, "__path__") and library is not np:
+        mirror_submodules(namespace)
+
+    def find(name: str) -> Any:
+        if name.startswith("_") and name != "__version__":
+            raise AttributeError(f"module {home!r} has no attribute {name!r}")
+        found = counterpart(getattr(library, name))
+        is_part = getattr(found, "__name__", None) == f"{library.__name__}.{name}"
+        if isinstance(found, ModuleType) and is_part and library is not np:
+            found = importlib.import_module(f"{home}.{name}")
+        namespace[name] = found
+        return found
+
+    return find
 
 
-def mirror_all(library: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
-    """As `mirror`, and the library's public submodules can be imported from the mirror too."""
-    _add_submodules(namespace["__name__"], library.__path__)
-    return mirror(library, namespace)
+class _Submodules(PathEntryFinder, Loader):
+    """Finds a mirror for each public submodule of a library's that has no file of ours."""
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        is_public = not name.rpartition(".")[2].startswith("_")
+        exists = is_public and importlib.util.find_spec(name.removeprefix("autotape."))
+        return ModuleSpec(name, self) if exists else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        library = importlib.import_module(module.__name__.removeprefix("autotape."))
+        vars(module)["__getattr__"] = mirror(library, vars(module))
 
 
-def mirror_unloaded(namespace: dict[str, Any]) -> Callable[[str], Any]:
-    """As `mirror_all`, for a package that has no rules, and so need not load until it is used."""
-    original = namespace["__name__"].removeprefix("autotape.")
-    spec = importlib.util.find_spec(original)
-    _add_submodules(namespace["__name__"], (spec and spec.submodule_search_locations) or ())
-    return _finder(namespace, original)
-
-
-def _add_submodules(parent: str, folders: Iterable[str]) -> None:
-    """As with `os.path`, an import finds them in `sys.modules`. Each loads on first use."""
-    for folder in folders:
-        for _, name, is_package in pkgutil.iter_modules([folder]):
-            if not name.startswith(("_", "test")):
-                module = sys.modules[f"{parent}.{name}"] = ModuleType(f"{parent}.{name}")
-                vars(module)["__getattr__"] = _finder(
-                    vars(module), module.__name__.removeprefix("autotape.")
-                )
-                _add_submodules(module.__name__, [str(Path(folder, name))] * is_package)
+def mirror_submodules(namespace: dict[str, Any]) -> None:
+    """`import` asks the finder of each entry in a package's path, and this file is no folder."""
+    sys.path_importer_cache.setdefault(__file__, _Submodules())
+    namespace["__path__"] = [*namespace.get("__path__", ()), __file__]

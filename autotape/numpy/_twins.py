@@ -10,7 +10,7 @@ from autotape._core.context import current
 from autotape._core.hooks import FUNCTIONS
 from autotape._core.rich import is_rich
 from autotape._core.types import ArrayLike, is_a
-from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand
+from autotape.numpy._conversion import as_mutable, constant, holds_tensor, operand, yielded
 from autotape.numpy._dispatch import array_ufunc, call, lookup
 
 # They have no derivative, but what they make is often filled in afterwards.
@@ -20,6 +20,7 @@ _CREATORS = {
 }  # fmt: skip
 # They run the user's code, which may bring tensors in even if no argument is one.
 _CALLERS = {np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise}
+_CONVERTERS = {np.array, np.asarray, np.asanyarray}
 
 
 def has_twin(function: object) -> bool:
@@ -37,6 +38,8 @@ class Twin:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = self._function
         kwargs.pop("like", None)  # it could only ask for tensors, which is what we make
+        if function in _CONVERTERS and args:
+            args = yielded(args[0]), *args[1:]
         if function in _CALLERS and current().active:
             return as_tensors(call(function, args, kwargs), [*args, *kwargs.values()])
         if not holds_tensor(args) and not holds_tensor(tuple(kwargs.values())):

@@ -4,4 +4,4 @@ import numpy.polynomial as _library
 
 from autotape.numpy import _namespace, _series  # noqa: F401 (it registers the functions)
 
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

@@ -8,12 +8,15 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from autotape._core.hooks import LAZY_FUNCTIONS as _LAZY_FUNCTIONS
+from autotape.numpy._namespace import mirror_submodules as _mirror_submodules
 
 __all__ = [
     "cluster", "constants", "datasets", "differentiate", "fft", "fftpack", "integrate",
     "interpolate", "io", "linalg", "ndimage", "odr", "optimize", "signal", "sparse", "spatial",
     "special", "stats",
 ]  # fmt: skip
+
+_mirror_submodules(globals())
 
 # SciPy's ufuncs dispatch by themselves, so they can meet a tensor before `special` is imported.
 _LAZY_FUNCTIONS["scipy.special"] = "autotape.scipy.special"

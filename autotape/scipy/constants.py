@@ -5,4 +5,4 @@ import scipy.constants as _library
 from autotape.numpy import _borrowing, _namespace
 
 _borrowing.borrow_functions("scipy.constants")
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

@@ -5,4 +5,4 @@ import scipy.fft as _fft
 from autotape.numpy import _namespace
 from autotape.scipy import _fourier  # noqa: F401 (each registers its functions)
 
-__getattr__ = _namespace.mirror_all(_fft, globals())
+__getattr__ = _namespace.mirror(_fft, globals())

@@ -6,4 +6,4 @@ from autotape.numpy import _borrowing, _namespace
 from autotape.scipy import _banded, _decompositions, _matrix_functions, _solving, _special_matrices  # noqa: F401 (each registers its functions)
 
 _borrowing.borrow_functions("scipy.linalg")
-__getattr__ = _namespace.mirror_all(_linalg, globals())
+__getattr__ = _namespace.mirror(_linalg, globals())

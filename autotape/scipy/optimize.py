@@ -16,4 +16,4 @@ from autotape.scipy._solvers.roots import (  # noqa: F401 (`mirror` exports them
     root,
 )
 
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

@@ -6,4 +6,4 @@ from autotape.numpy import _borrowing, _namespace
 from autotape.scipy import _convolution, _recursive_filters  # noqa: F401 (each registers its functions)
 
 _borrowing.borrow_functions("scipy.signal")
-__getattr__ = _namespace.mirror_all(_signal, globals())
+__getattr__ = _namespace.mirror(_signal, globals())

@@ -6,4 +6,4 @@ from autotape.numpy import _borrowing, _namespace
 from autotape.scipy import _distances, _rotations  # noqa: F401 (for what is registered there)
 
 _borrowing.borrow_functions("scipy.spatial")
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

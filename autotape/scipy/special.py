@@ -6,4 +6,4 @@ from autotape.numpy import _borrowing, _namespace
 from autotape.scipy import _special  # noqa: F401 (registers its functions)
 
 _borrowing.borrow_functions("scipy.special")
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

@@ -16,4 +16,4 @@ from autotape.scipy._stats import DISTRIBUTIONS as _DISTRIBUTIONS
 
 _borrowing.borrow_functions("scipy.stats")
 globals().update(_DISTRIBUTIONS)
-__getattr__ = _namespace.mirror_all(_library, globals())
+__getattr__ = _namespace.mirror(_library, globals())

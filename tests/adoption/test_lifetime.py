@@ -165,3 +165,18 @@ assert tape.gradient(y, v) == 1.5 and count.numpy() == 1 and type(f(2.0)) is np.
 """
     result = python("-c", script)
     assert result.returncode == 0, result.stderr
+
+
+def test_to_look_through_all_modules_imports_nothing():
+    script = """
+import sys, autotape as at, autotape.scipy.stats
+def f(x):
+    if x < 0:
+        from scipy.cluster.vq import whiten
+    return x
+at.adopt(__name__)
+at.grad(f)(1.0)
+assert not [module for module in sys.modules.values() if hasattr(module, "DEFAULT_DTYPE")]
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr

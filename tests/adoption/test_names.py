@@ -226,3 +226,31 @@ def test_a_subclass_with_arithmetic_of_its_own_is_refused(adopted):
     """)
     with pytest.raises(at.AutotapeError, match="Odd has its own __add__"):
         at.jacrev(model.f)(np.ones(2))
+
+
+def test_an_object_may_convert_itself_to_an_array(adopted):
+    model = adopted("""
+        import numpy as np
+        class Pair:
+            def __init__(self, x): self.x = x
+            def __array__(self, dtype=None, copy=None): return np.array([self.x, 2.0], dtype)
+        def f(x): return np.asarray(Pair(x)) @ (x * np.linalg.norm(Pair(0.0)) + np.ones(2) * Pair(x))
+    """)
+    assert at.grad(model.f)(1.0) == 10
+
+
+def test_what_libraries_do_with_arrays_that_they_made(adopted):
+    model = adopted("""
+        import copy, numpy as np
+        def f(x):
+            table = np.zeros(2)
+            table.setflags(write=False)
+            try:
+                table[0] = 1
+            except ValueError:
+                table.setflags(write=True)
+                table[1] = x
+            ratio = np.divide(1.0, 0.0, out=np.ones(()), where=False)
+            return table.sum() * ratio * isinstance(copy.deepcopy(table[0]), float)
+    """)
+    assert at.value_and_grad(model.f)(3.0) == (3, 1)
