@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core import NoRuleError
 from autotape._core.rich import MASKED_CURE
 from autotape._core.types import Array, ArrayLike
+from autotape._ops import primitives as ops
 from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array
 from autotape.numpy._creation import array as converted
 
 
 def _unless_masked(x: Array, mask: ArrayLike) -> Array:
-    if np.any(mask):
-        raise NoRuleError(f"a value that is being differentiated cannot be masked. {MASKED_CURE}")
-    return x
+    message = f"a value that is being differentiated cannot be masked. {MASKED_CURE}"
+    return x if mask is False else ops.refuse_where(x, np.any(mask), message=message)
 
 
 @extends(np.ma.array)

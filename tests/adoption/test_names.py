@@ -234,7 +234,8 @@ def test_an_object_may_convert_itself_to_an_array(adopted):
         class Pair:
             def __init__(self, x): self.x = x
             def __array__(self, dtype=None, copy=None): return np.array([self.x, 2.0], dtype)
-        def f(x): return np.asarray(Pair(x)) @ (x * np.linalg.norm(Pair(0.0)) + np.ones(2) * Pair(x))
+        def f(x):
+            return np.asarray(Pair(x)) @ (x * np.linalg.norm(Pair(0.0)) + np.ones(2) * Pair(x))
     """)
     assert at.grad(model.f)(1.0) == 10
 
