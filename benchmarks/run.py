@@ -13,6 +13,7 @@ BENCHMARKS = [
     "training",
     "runtime",
     "guards",
+    "adoption",
     "language_model",
 ]
 

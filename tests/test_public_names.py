@@ -1,5 +1,7 @@
 """A released name can never be withdrawn, so each is chosen, documented and pinned."""
 
+import sys
+
 import pytest
 import scipy
 
@@ -23,6 +25,8 @@ def test_the_api_page_is_current():
 def test_a_module_shows_only_what_it_exports(name):
     module = MODULES[name]
     shown = {name for name in vars(module) if not name.startswith("_")}
+    if name.startswith(("autotape.scipy.", "autotape.numpy.")):  # as the library's own do
+        shown -= {part for part in shown if f"{name}.{part}" in sys.modules}
     assert shown <= set(module.__all__)
     forwarded = scipy.__all__ if name == "autotape.scipy" else []
     assert set(api.public(module)) == {*module.__all__, *forwarded} - {"__version__"}
