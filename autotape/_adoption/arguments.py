@@ -1,17 +1,24 @@
 """The data that an adopted function is given: tensors, so that copies of them can be written."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
 from autotape._autodiff.boundary import fresh
-from autotape._core import Tensor
+from autotape._core import Tensor, WriteError
+from autotape._core.foreign import is_foreign
 from autotape._core.reading import plain_data
+from autotape._core.tensor import data_of
 from autotape._core.types import Func, Nest
 from autotape._core.views import history_of
 
 _LONG = 1000  # items; a longer container is passed as it is
+_ALIASED = (
+    "an array that the function was given as data shares memory with another, and one of them was "
+    "written. The function's copy did not see that. Pass a .copy(), and return the result."
+)
 
 
 class _Loan:
@@ -24,7 +31,11 @@ class _Loan:
         if id(x) in self.lent:
             return self.lent[id(x)][1]
         if type(x) is np.ndarray and x.dtype.kind in "fc" and x.dtype.isnative:
-            self.lent[id(x)] = x, (lent := fresh(x)), None
+            self.lent[id(x)] = (
+                x,
+                (lent := fresh(x)),
+                x.copy() if is_foreign(lent) else data_of(lent),
+            )
             return lent
         if type(x) not in (dict, list, tuple) or len(x) > _LONG:
             return x
@@ -38,10 +49,17 @@ class _Loan:
 
     def take_back(self) -> None:
         originals = {id(ours): x for x, ours, _ in self.lent.values()}
+        arrays = [entry for entry in self.lent.values() if type(entry[1]) is Tensor]
+        written = [(x, ours) for x, ours, _ in arrays if history_of(ours).writes]
+        is_changed = not all(np.array_equal(x, first, equal_nan=True) for x, _, first in arrays)
+        if is_changed or any(
+            x is not y and np.shares_memory(x, y) for x, _ in written for y, *_ in arrays
+        ):
+            raise WriteError(_ALIASED)
+        for x, ours in written:
+            x[...] = plain_data(ours, "Writing into an ndarray that was given as data")
         for x, ours, first in self.lent.values():
-            if type(ours) is Tensor and history_of(ours).writes:
-                x[...] = plain_data(ours, "Writing into an ndarray that was given as data")
-            elif type(first) is list:
+            if type(first) is list:
                 x[:] = [originals.get(id(item), item) for item in ours]
             elif type(first) is dict:
                 for key in first.keys() - ours.keys():
@@ -53,7 +71,10 @@ class _Loan:
 def with_tensors(function: Func) -> Func:
     def call(*args: object, **kwargs: object) -> Nest:
         loan = _Loan()
-        result = function(*map(loan.lend, args), **{k: loan.lend(x) for k, x in kwargs.items()})
+        callee: Any = function
+        if type(callee) is functools.partial:
+            callee, args, kwargs = callee.func, callee.args + args, callee.keywords | kwargs
+        result = callee(*map(loan.lend, args), **{k: loan.lend(x) for k, x in kwargs.items()})
         loan.take_back()
         return result
 

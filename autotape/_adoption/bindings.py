@@ -6,7 +6,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autotape._adoption.caches import cache_switch
-from autotape._adoption.holdings import CACHE, DATA, holdings, is_container
+from autotape._adoption.holdings import CACHE, DATA, holdings, is_container, is_stand_in
 from autotape._adoption.imports import with_switched_imports
 from autotape._autodiff.places import MISSING, OWN, Place
 from autotape._core.types import is_a
@@ -52,7 +52,7 @@ class Bindings:
             return vars(x).get("__module__") == self.module.__name__
         if is_a(x, FunctionType):  # another module's may decorate one of this module's
             return x.__globals__ is self._namespace or x.__closure__ is not None
-        return True
+        return not is_stand_in(x)
 
     def _definitions(self) -> list[object]:
         if not self._is_script:

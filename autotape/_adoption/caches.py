@@ -2,11 +2,12 @@
 
 import gc
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from autotape._core import Tensor
 from autotape._core.context import Interceptor, no_scopes
-from autotape._core.types import Nest
+from autotape._core.types import Nest, is_a
 from autotape.numpy._switches import Switch
 
 
@@ -19,10 +20,10 @@ class _Alarm(Interceptor):
         raise _ReadATensor
 
 
-def holds(x: object, is_sought: Callable[[object], bool]) -> bool:
-    if isinstance(x, dict | list | tuple) and not isinstance(x, Tensor):
-        return any(holds(item, is_sought) for item in (x.values() if isinstance(x, dict) else x))
-    return is_sought(x)
+def holds(x: Any, is_sought: Callable[[object], bool], depth: int = 5) -> bool:
+    if not depth or not is_a(x, dict | list | tuple):
+        return is_sought(x)
+    return any(holds(item, is_sought, depth - 1) for item in (x.values() if is_a(x, dict) else x))
 
 
 def entries(cache: object) -> list[object]:
@@ -39,7 +40,8 @@ class _Careful:
         self.cache = cache
 
     def __call__(self, /, *args: object, **kwargs: object) -> Nest:
-        if not holds((args, kwargs), _is_tensor):
+        states = [getattr(x, "__dict__", None) for x in args if not is_a(x, type | ModuleType)]
+        if not holds((args, kwargs, states), _is_tensor):
             try:
                 with no_scopes(), _Alarm():
                     result = self.cache(*args, **kwargs)

@@ -42,6 +42,11 @@ def is_container(x: object) -> bool:
     return is_a(x, (dict, list, tuple, SimpleNamespace))
 
 
+def is_stand_in(x: object) -> bool:
+    """Whether it is an interpolator, a distribution or the like that may hold tensors."""
+    return hasattr(type(x), "_stands_for")
+
+
 def _own_places(x: Any) -> Iterable[Place]:
     if is_a(x, FunctionType):
         cells = [Place(x, name, CELL) for name in x.__code__.co_freevars if name != "__class__"]
@@ -54,7 +59,8 @@ def _own_places(x: Any) -> Iterable[Place]:
         route = item_route(x)
         return [Place(x, key, route) for key, item in items if type(item) not in DATA]
     is_class = is_a(x, type)
-    if is_library_class(x if is_class else type(x)) and not is_a(x, ModuleType | SimpleNamespace):
+    is_open = is_a(x, ModuleType | SimpleNamespace) or is_stand_in(x)
+    if not is_open and is_library_class(x if is_class else type(x)):
         return ()
     # Special methods belong to a class, but a module's special names are Python's.
     names = [n for n in list(vars(x)) if is_class or n[:2] != "__"] if has_dict(x) else []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotape._adoption import caches
-from autotape._adoption.holdings import CACHE, holdings, is_container
+from autotape._adoption.holdings import CACHE, holdings, is_container, is_stand_in
 from autotape._core import Tensor
 from autotape._core.following import links_of
 from autotape._core.foreign import Foreign
@@ -92,7 +92,7 @@ def replace(
 
     for start in (roots, list(modules)):
         for place, value in holdings(start, enters):
-            is_candidate = type(value) is Tensor or is_container(value)
+            is_candidate = type(value) is Tensor or is_container(value) or is_stand_in(value)
             if is_candidate and (id(place.owner) in owned or is_adopted(place.owner)):
                 owned.add(id(value))
                 if place.route.set and (new := replacer.replacement(value)) is not value:

@@ -10,6 +10,7 @@ import numpy as np
 from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
+from autotape._core.adoption import ADOPTION
 from autotape._core.context import Interpreter, current, using
 from autotape._core.cures import diagnose
 from autotape._core.execute import shape_error
@@ -66,6 +67,12 @@ class Batched(Foreign):
                     return decided(answers[0], kind, for_all=True)
         return self.decide(kind)
 
+    def left_behind(self) -> Array:
+        """The last example, as after a loop."""
+        whole = data_of(self.whole)
+        whole = whole.left_behind() if isinstance(whole, Foreign) else whole
+        return whole[-1] if whole is not None and len(whole) else None
+
     def at_hand(self) -> Array:
         return at_hand(self.whole)
 
@@ -87,7 +94,10 @@ class Batch(Interpreter):
         return owner_of(x) is self
 
     def example(self, whole: Array) -> Tensor:
-        return wrap(Batched(as_tensor(whole), self))
+        example = wrap(Batched(as_tensor(whole), self))
+        for adoption in ADOPTION:
+            adoption.made(example)
+        return example
 
     def whole(self, x: Array) -> Array:
         """The batch of which `x` is an example. Call it outside the scope."""

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from autotape._compiler.dimensions import substitute
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed, Trace, Untraceable, any_variable
-from autotape._core import EscapeError, Op, Spec, Tensor
+from autotape._core import AutotapeError, EscapeError, Op, Spec, Tensor
 from autotape._core.context import using
 from autotape._core.cures import diagnose
 from autotape._core.errors import DataError
@@ -101,6 +101,11 @@ class GuardedTrace(Trace):
         if action != ".numpy()":
             self.revealed += captured.values()
         return data
+
+    def last_value(self, value: Value) -> Data:
+        with suppress(AutotapeError, GuardFailed, Untraceable), np.errstate(all="ignore"):
+            return self.example(value, "Keeping")
+        return None
 
     def example(self, value: Value, action: str) -> Data:
         """What `value` is in the call that is being traced."""

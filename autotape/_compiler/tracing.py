@@ -9,6 +9,7 @@ from autotape._compiler.graph import Builder, Graph, Node, Value, constant
 from autotape._compiler.held import Held
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
+from autotape._core.adoption import ADOPTION
 from autotape._core.context import Context, Interceptor, Interpreter, current, no_scopes, using
 from autotape._core.cures import diagnose
 from autotape._core.foreign import Foreign, is_weak
@@ -75,8 +76,11 @@ class Symbol(Foreign):
             raise _leaked()
         return self.owner.decide(self.value, kind)
 
-    def left_behind(self) -> Data:
+    def constant(self) -> Data:
         return self.owner.constant_value(self.value)
+
+    def left_behind(self) -> Data:
+        return self.owner.last_value(self.value)
 
     def shown(self) -> Data:
         """Text that is made from Python's own state must be what it would be eagerly."""
@@ -119,7 +123,10 @@ class Trace(Interpreter, Interceptor):
 
     def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         self.arguments.append(Value(spec.shape, spec.dtype))
-        return set_order(wrap(Symbol(self.arguments[-1], self, weak)), order_of(spec))
+        argument = wrap(Symbol(self.arguments[-1], self, weak))
+        for adoption in ADOPTION:
+            adoption.made(argument)
+        return set_order(argument, order_of(spec))
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         inputs = self.arguments + [value for _, value in self.captures.values()]
@@ -277,6 +284,9 @@ class Trace(Interpreter, Interceptor):
             return None
         with no_scopes():
             return data_of(Graph([], nodes, [value]).replay()[0])
+
+    def last_value(self, value: Value) -> Data:
+        return self.constant_value(value)
 
     def _ask_outside(self, value: Value, action: str) -> Tensor:
         """In a branch or a loop body: a value that is the same each time, computed outside it."""

@@ -41,9 +41,13 @@ class Foreign:
         """NumPy data that holds all its elements, if that costs nothing; or else `None`."""
         return None
 
-    def left_behind(self) -> Data:
-        """Its NumPy value now that its interpreter has closed, or `None` if it has none."""
+    def constant(self) -> Data:
+        """Its NumPy value if that is the same at every call and for every example, or `None`."""
         return None
+
+    def left_behind(self) -> Data:
+        """The NumPy value that plain Python would have now that its interpreter has closed."""
+        return self.constant()
 
     def shown(self) -> Data:
         """What to print."""

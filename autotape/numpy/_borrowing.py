@@ -8,12 +8,13 @@ code with a followed value, the usual error follows.
 import builtins
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from autotape._core import EscapeError
+from autotape._core import EscapeError, NoRuleError
 from autotape._core.types import Func, is_a
+from autotape.numpy._compiled import Unwrapped
 from autotape.numpy._conversion import holds_tensor
 from autotape.numpy._counterparts import (
     CONVERSIONS,
@@ -22,8 +23,7 @@ from autotape.numpy._counterparts import (
     is_of_a_library,
     stands_in_for,
 )
-from autotape.numpy._dispatch import full_name, implements, no_rule, without_rule
-from autotape.numpy._rich import are_free
+from autotape.numpy._dispatch import full_name, implements, no_rule
 from autotape.numpy._switches import REAL_TYPE, SHADOWS, ModuleSwitch, switched
 
 F = TypeVar("F", bound=Func)
@@ -101,10 +101,10 @@ def borrowed(f: FunctionType) -> FunctionType:
     return ours
 
 
-def _parts(x: Any) -> Sequence[object]:
-    if hasattr(type(x), "_stands_for"):
-        return list(getattr(x, "__dict__", {}).values())
-    return [part for item in x for part in _parts(item)] if type(x) in (list, tuple) else [x]
+def _state_of(values: Iterable[Any]) -> list[object]:
+    """What those of the values hold that stand in for a library's objects."""
+    holders = [x for x in values if hasattr(type(x), "_stands_for")]
+    return [part for x in holders for part in getattr(x, "__dict__", {}).values()]
 
 
 class Extended:
@@ -122,14 +122,14 @@ class Extended:
         return self._ours or borrowed(self._function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if are_free(parts := _parts([*args, *kwargs.values()])):
-            if holds_tensor([*args, *kwargs.values()]):
-                return _for_tensors(without_rule(self._function, args, kwargs))
-            if not holds_tensor(parts) or self.is_borrowed:
-                return _for_tensors(self._function(*args, **kwargs))
+        holds_state = holds_tensor(_state_of([*args, *kwargs.values()]))
+        if not holds_state and (plain := Unwrapped(args, kwargs)).is_complete:
+            return _for_tensors(plain.call(self._function))
         try:
             return self.for_tensors()(*args, **kwargs)
-        except EscapeError as error:
+        except (EscapeError, NoRuleError) as error:
+            if not self.is_borrowed and isinstance(error, NoRuleError):
+                raise
             raise no_rule(full_name(self._function)) from error
 
     def __reduce__(self) -> Any:
@@ -228,6 +228,17 @@ def borrow_class(original: type, prepare: Func = lambda x: x) -> type:
     return _stand_in(original, _methods(original, lambda f: _method(f, prepared(f))))
 
 
+class Substitute:
+    """An object of ours in place of one of a library's, for which it passes in `isinstance`."""
+
+    _stands_for: type = object
+    __class__ = property(lambda self: self._stands_for)
+
+    def __getattr__(self, name: str) -> Any:
+        kind = self._stands_for.__name__
+        raise AttributeError(f"a {kind} that is made from followed values has no {name!r}")
+
+
 def extends_class(original: type, convert: Func, methods: Sequence[str]) -> Callable[[F], F]:
     """Register what makes an object of ours, in place of an instance, from followed values.
 
@@ -242,9 +253,10 @@ def extends_class(original: type, convert: Func, methods: Sequence[str]) -> Call
 
     def register(make: F) -> F:
         def new(cls: type, *args: Any, **kwargs: Any) -> Any:
-            if cls is ours and not are_free(_parts([*args, *kwargs.values()])):
-                return make(*args, **kwargs)
-            return object.__new__(cls)
+            if cls is not ours or Unwrapped(args, kwargs).is_complete:
+                return object.__new__(cls)
+            (made := make(*args, **kwargs))._stands_for = original
+            return made
 
         body = {"__new__": new, "__init__": _method(original.__init__)}  # type: ignore[misc]
         ours = _stand_in(original, body | {name: delegated(name) for name in methods})

@@ -16,8 +16,9 @@ from autotape._core.foreign import Answer, Foreign, concrete, is_foreign
 from autotape._core.reading import decided, plain_data, read
 from autotape._core.shapes import read_only
 from autotape._core.tensor import data_of, node_if_any
-from autotape._core.types import Data, DTypeLike, NDArray
+from autotape._core.types import Array, Data, DTypeLike, Func, NDArray
 from autotape.numpy._borrowing import is_borrowed
+from autotape.numpy._coincidences import warn_if_equal
 from autotape.numpy._math import number
 from autotape.numpy._methods import define, method
 from autotape.numpy._rich import are_free
@@ -34,6 +35,19 @@ def _numpy(self: Tensor) -> NDArray:
 def _is_adopted(caller: FrameType) -> bool:
     scope = caller.f_globals
     return is_borrowed(scope) or any(adoption.covers(scope) for adoption in ADOPTION)
+
+
+def _comparing(compare: Func) -> Func:
+    def method(a: Array, b: Array, /) -> Array:
+        if ADOPTION and ADOPTION[0].covers(sys._getframe(1).f_globals):
+            warn_if_equal(a, b)
+        return compare(a, b)
+
+    return method
+
+
+define("__eq__", _comparing(Tensor.__eq__))
+define("__ne__", _comparing(Tensor.__ne__))
 
 
 def _is_kept(tensor: Tensor) -> bool:

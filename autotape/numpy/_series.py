@@ -25,6 +25,13 @@ def trimseq(seq: Array) -> Array:
     return polynomial.polyutils.trimseq(seq) if are_free([seq]) else seq
 
 
+@extends(polynomial.polyutils.mapdomain)
+def mapdomain(x: Any, old: Array, new: Array) -> Any:
+    """NumPy's own would put a series into an array of objects."""
+    offset, scale = polynomial.polyutils.mapparms(old, new)
+    return offset + scale * (x if hasattr(x, "coef") else array(x))
+
+
 def _lengthened(function: Any) -> Func:
     """For a function that has a short cut for the series `[0]`, and gives a longer series."""
 

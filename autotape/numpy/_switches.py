@@ -19,6 +19,8 @@ from autotape._core.context import is_transforming
 from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._core.views import plain_class
 from autotape._ops import primitives as ops
+from autotape.numpy._coincidences import warn_if_equal
+from autotape.numpy._compiled import is_compiled, on_plain_values
 from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_library
 from autotape.numpy._math import number
@@ -55,8 +57,11 @@ class Switch:
         setattr(original_of(self), name, value)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
-        binds = instance is not None and hasattr(type(original_of(self)), "__get__")
-        return types.MethodType(self, instance) if binds else self
+        original = original_of(self)
+        bind = getattr(type(original), "__get__", None)
+        if bind is None or (bound := bind(original, instance, owner)) is original:
+            return self
+        return types.MethodType(self, bound.__self__) if type(bound) is types.MethodType else bound
 
     def __eq__(self, other: object) -> Any:
         return original_of(self) == original_of(other)
@@ -172,6 +177,9 @@ def switched(x: Any) -> Any:
     """The switch for `x`, or `x` itself if tensors need no other."""
     if (known := _switches.get(id(x))) is not None:
         return known[1]
+    if is_compiled(x) and counterpart(x) is x:
+        plain = on_plain_values(x)
+        return _switches.setdefault(id(x), (x, Switch(x, lambda: plain)))[1]
     is_method = type(x) in (types.MethodType, types.BuiltinMethodType)
     if not is_of_a_library(x) and not (is_method and is_of_a_library(x.__self__)):
         return x
@@ -241,7 +249,7 @@ def _type(*args: Any, **options: Any) -> Any:
         return type(*args, **options)
     (x,) = args
     kind = plain_class(x) if type(x) is Tensor and is_transforming() else type(original_of(x))
-    return switched(vars(kind).get("_stands_for", kind))
+    return switched(vars(kind).get("_stands_for") or kind)
 
 
 _NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
@@ -250,6 +258,14 @@ for _kind in _NUMBERS:
 _class_switch(type, _type)
 # For code written to the Array API, which asks a type whether its values can be looked at.
 REAL_TYPE = _class_switch(type, lambda *args: Tensor if type(args[0]) is Tensor else _type(*args))
+
+
+def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
+    warn_if_equal(a1, a2)
+    return counterpart(np.array_equal)(a1, a2, equal_nan)
+
+
+_switches[id(np.array_equal)] = np.array_equal, Switch(np.array_equal, lambda: _array_equal)
 
 # The builtins that such code finds among its globals.
 SHADOWS = {

@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import interpolate
 
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import as_tensor
+from autotape.numpy._borrowing import Substitute
 from autotape.scipy import _splines
 from autotape.scipy._splines import along_rows, cell_of, doubles, rows_of
 
@@ -16,7 +17,7 @@ def placed(values: Array, count: int, axis: int) -> Array:
     return np.moveaxis(values, range(count), range(axis, axis + count)) if axis else values
 
 
-class Curve:
+class Curve(Substitute):
     """The methods that SciPy's curves share. A subclass gives the values and the derivatives."""
 
     axis: int
@@ -74,6 +75,8 @@ class Curve:
 class Pieces(Curve):
     """As `scipy.interpolate.PPoly`: `c[m, i]` multiplies `(x - x[i]) ** (len(c) - 1 - m)`."""
 
+    _stands_for = interpolate.PPoly
+
     def __init__(self, c: Array, x: Array, extrapolate: Any, axis: int) -> None:
         self.c, self.x, self.axis = c, x, axis
         self.extrapolate = True if extrapolate is None else extrapolate
@@ -113,6 +116,8 @@ def hermite(x: Array, y: Array, slopes: Array, extrapolate: Any, axis: int) -> P
 class Spline(Curve):
     """As `scipy.interpolate.BSpline`."""
 
+    _stands_for = interpolate.BSpline
+
     def __init__(self, t: Array, c: Array, k: int, extrapolate: Any = True, axis: int = 0) -> None:
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis
 
@@ -147,6 +152,6 @@ def on_grid(splines: list[tuple[Array, int]], c: Array, points: list[Array], nus
         spread = (*x.shape, *[k + 1 if j == i else 1 for j in range(len(points))])
         places.append(np.reshape(cell[..., None] + np.arange(-k, 1), spread))
         weights = weights * np.reshape(_splines.basis(t, k, x, cell, nu), spread)
-    near = as_tensor(c)[tuple(places)]
+    near = rows_of(c, *places)
     start = points[0].ndim
     return np.sum(along_rows(weights, near) * near, tuple(range(start, start + len(points))))

@@ -48,6 +48,7 @@ _METRICS: dict[str, Func] = {
     ),
     "braycurtis": lambda u, v, w=1.0: np.sum(w * abs(u - v), -1) / np.sum(w * abs(u + v), -1),
 }
+_ALIASES = {"euclid": "euclidean", "sqeuclid": "sqeuclidean", "cheby": "chebyshev", "cos": "cosine"}
 
 
 def _between(
@@ -58,8 +59,11 @@ def _between(
         u, v = np.broadcast_arrays(u, v)
         pairs = [metric(u[i], v[i], **options) for i in np.ndindex(u.shape[:-1])]
         return np.reshape(doubles(pairs), u.shape[:-1])
+    metric = _ALIASES.get(metric.lower(), metric.lower())
     if metric not in _METRICS:
         raise NoRuleError(f"the metric {metric!r} has no derivative rule; these do: {[*_METRICS]}")
+    if "out" in options:
+        raise NoRuleError("distances have no derivative rule with `out`; use the result")
     options = {k: x if k == "p" else doubles(x) for k, x in options.items() if x is not None}
     if metric == "seuclidean" and "V" not in options:
         options["V"] = np.var(np.concatenate(points), 0, ddof=1)

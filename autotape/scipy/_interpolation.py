@@ -9,7 +9,7 @@ from scipy import interpolate
 from autotape._core import ArgumentError, NoRuleError, ShapeError
 from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends, extends_class
+from autotape.numpy._borrowing import Substitute, extends, extends_class
 from autotape.numpy._conversion import array, as_tensor, holds_tensor, tensor
 from autotape.scipy import _splines
 from autotape.scipy._curves import Pieces, Spline, hermite, on_grid, placed
@@ -83,7 +83,7 @@ def make_interp_spline(
 ) -> Spline:
     x, y = samples(x, _kept(y), axis)
     t, c = _splines.through(x, y, k, bc_type, t=None if t is None else _kept(t))
-    return Spline(t, c, k, "periodic" if bc_type == "periodic" else True, axis % y.ndim)
+    return Spline(t, c, k, "periodic" if bc_type == "periodic" and k > 1 else True, axis % y.ndim)
 
 
 @extends(interpolate.splev)
@@ -96,11 +96,11 @@ def splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Array:
     outside = (x < low) | (x > high)
     if ext == 2:
         x = ops.refuse_where(x, outside, message="x is outside the spline's knots")
-    values = Spline(t, doubles(c), k)(np.clip(x, low, high) if ext == 3 else x, der)
+    values = Spline(t, doubles(c), k)(np.clip(x, low, high) if ext == 3 and not der else x, der)
     return ops.where(outside, 0.0, values) if ext == 1 else values
 
 
-class Table:
+class Table(Substitute):
     """As `scipy.interpolate.interp1d`."""
 
     def __init__(
@@ -123,19 +123,23 @@ class Table:
             order = np.argsort(self.x, stable=True)
             self.x, self.y = rows_of(self.x, order), np.take(as_tensor(self.y), order, axis)
         self._kind, self._rows = kind, np.moveaxis(self.y, axis, 0)
-        self._extrapolates = is_a(fill_value, str) and fill_value == "extrapolate"
-        self.bounds_error = not self._extrapolates if bounds_error is None else bounds_error
         self.fill_value = fill_value
+        self.bounds_error = not self._extrapolates if bounds_error is None else bounds_error
         if kind != "linear" and (k := _DEGREES.get(kind, kind)) not in _KINDS[:-1]:
             self._spline = (*_splines.through(self.x, self._rows, k), k)
+
+    @property
+    def _extrapolates(self) -> bool:
+        return is_a(self.fill_value, str)
 
     def _inside(self, query: Array) -> Array:
         x, y, kind = self.x, self._rows, self._kind
         if kind == "linear":
-            cell = cell_of(x, query, side="left")
+            cell = cell_of(x, query, side="left" if y.ndim > 1 or self._extrapolates else "right")
             start, end = rows_of(x, cell), rows_of(x, cell + 1)
             first, last = rows_of(y, cell), rows_of(y, cell + 1)
-            return first + along_rows((query - start) / (end - start), first) * (last - first)
+            share = ops.where(end == start, 1.0, (query - start) / ops.nonzero_or_one(end - start))
+            return first + along_rows(share, first) * (last - first)
         if kind in ("nearest", "nearest-up"):
             side: Any = "left" if kind == "nearest" else "right"
             return rows_of(y, np.searchsorted(x[1:] / 2 + x[:-1] / 2, query, side))
@@ -153,7 +157,7 @@ class Table:
     def __call__(self, x: ArrayLike) -> Array:
         query = doubles(x)
         below, above = query < self.x[0], query > self.x[-1]
-        if self.bounds_error:
+        if self.bounds_error and not self._extrapolates:
             message = "a value in x_new is outside the interpolation range"
             query = ops.refuse_where(query, below | above, message=message)
         values = self._inside(query)
@@ -180,7 +184,7 @@ def _table_like(theirs: Any) -> Table:
 extends_class(interpolate.interp1d, _table_like, ["__call__"])(Table)
 
 
-class Grid:
+class Grid(Substitute):
     """As `scipy.interpolate.RegularGridInterpolator`."""
 
     def __init__(
@@ -207,13 +211,14 @@ class Grid:
     def _inside(self, points: list[Array], method: str, nus: Any) -> Array:
         if method == "nearest":
             middles = [x[1:] / 2 + x[:-1] / 2 for x in self.grid]
-            return as_tensor(self.values)[tuple(map(np.searchsorted, middles, points))]
+            return rows_of(self.values, *map(np.searchsorted, middles, points))
         if (k := _DEGREES.get(method.removesuffix("_legacy"))) not in (1, 3, 5):
             raise NoRuleError(f"interpolation on a grid has no derivative rule for {method!r}")
         c, splines = self.values, list[tuple[Array, int]]()
         for i, x in enumerate(self.grid):
-            t, c = _splines.through(x, np.moveaxis(c, i, 0), k)
-            c, splines = np.moveaxis(c, 0, i), [*splines, (t, k)]
+            degree = 0 if len(x) == k == 1 else k
+            t, c = _splines.through(x, np.moveaxis(c, i, 0), degree)
+            c, splines = np.moveaxis(c, 0, i), [*splines, (t, degree)]
         return on_grid(splines, c, points, nus)
 
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Array:

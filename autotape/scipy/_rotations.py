@@ -18,5 +18,22 @@ def _on_tensors(x: Any) -> Any:
     return ours
 
 
-_Rotation = borrow_class(Rotation, _on_tensors)
+_Rotation: Any = borrow_class(Rotation, _on_tensors)
 borrow_class(Slerp, _on_tensors)
+_set_item, _power = _Rotation.__setitem__, _Rotation.__pow__
+
+
+def _assign(self: Any, index: object, value: Any) -> None:
+    if holds_tensor(list(vars(value).values())):
+        vars(self).update(vars(_on_tensors(self)))
+    _set_item(self, index, value)
+
+
+def _raised(self: Any, n: Any, modulus: None = None) -> Any:
+    """SciPy's short cuts for 0, 1 and -1 would lose the derivative in `n`."""
+    return (
+        _Rotation.from_rotvec(n * self.as_rotvec()) if holds_tensor(n) else _power(self, n, modulus)
+    )
+
+
+_Rotation.__setitem__, _Rotation.__pow__ = _assign, _raised

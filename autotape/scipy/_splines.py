@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core import ArgumentError, ShapeError
 from autotape._core.types import Array, ArrayLike, is_a
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import array, as_tensor
+from autotape.numpy._conversion import array, as_tensor, holds_tensor
 
 _NAMED_ENDS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)]}
 
@@ -18,8 +18,8 @@ def doubles(x: ArrayLike) -> Array:
     return ops.at_least_double(array(x))
 
 
-def rows_of(table: Array, places: Array) -> Array:
-    return (as_tensor(table) if isinstance(places, Tensor) else table)[places]
+def rows_of(table: Array, *places: Array) -> Array:
+    return (as_tensor(table) if holds_tensor(places) else table)[places]
 
 
 def along_rows(x: Array, like: Array) -> Array:

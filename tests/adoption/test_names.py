@@ -255,3 +255,20 @@ def test_what_libraries_do_with_arrays_that_they_made(adopted):
             return table.sum() * ratio * isinstance(copy.deepcopy(table[0]), float)
     """)
     assert at.value_and_grad(model.f)(3.0) == (3, 1)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, at.function], ids=["eager", "compiled"])
+def test_compiled_code_may_read_and_fill_arrays_that_nothing_follows(run, adopted):
+    model = adopted("""
+        import numpy as np
+        from scipy import ndimage, signal
+        from scipy.spatial.transform import Rotation
+        DOUBLE = np.vectorize(lambda x: 2 * x)
+        def f(x):
+            data, smooth = np.array([1.0, 5, 2]), np.zeros(3)
+            ndimage.gaussian_filter(data, 1, output=smooth)
+            turned = Rotation.from_rotvec(np.ones(3)).apply(data)
+            peak = signal.find_peaks(data)[0][0]
+            return DOUBLE(x) * np.sum(ndimage.median_filter(data, 3) * smooth + turned) * peak
+    """)
+    assert run(at.grad(model.f))(1.0) == pytest.approx(model.f(1.0))

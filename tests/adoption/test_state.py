@@ -179,3 +179,99 @@ def test_writes_to_the_data_reach_the_caller(adopted):
     assert [x is counts for x in notes["arrays"]] == [True, True]
     with pytest.raises(at.AutotapeError, match="would drop the derivative"):
         at.grad(model.lost)(1.0, counts)
+
+
+MEMO = """
+import numpy as np
+class Square:
+    x = None
+    def __call__(self, x):
+        if not SAME:
+            self.x, self.y = x, x * x
+        return self.y
+"""
+
+
+@pytest.mark.parametrize("same", ["x == self.x", "np.array_equal(self.x, x)"])
+def test_a_result_that_is_remembered_warns(same, adopted):
+    square = adopted(MEMO.replace("SAME", same)).Square()
+    assert square(3.0) == 9 and at.grad(square)(2.0) == 4
+    with pytest.warns(at.AutotapeWarning, match="remembers"):
+        at.grad(square)(2.0)
+
+
+@pytest.mark.parametrize(
+    "run", [lambda f: at.function(f)(3.0), lambda f: at.vmap(f)(np.array([2.0, 3.0]))]
+)
+def test_traced_and_batched_values_leave_what_plain_calls_would(run, adopted):
+    square = adopted(MEMO.replace("SAME", "x == self.x")).Square()
+    run(square)
+    assert (square.x, square.y) == (3, 9) and type(square.y) is np.float64 and square(4.0) == 16
+
+
+def test_state_that_a_compiled_call_carries_on_is_never_stale(adopted):
+    model = adopted("""
+        class Product:
+            value = 1.0
+            def __call__(self, x):
+                self.value = self.value * x
+                return self.value
+    """)
+    compiled = at.function(product := model.Product())
+    assert [compiled(x) for x in (2.0, 3.0, 2.0, 5.0)] == [2, 6, 12, 60] and product.value == 60
+
+
+def test_a_cached_method_sees_a_followed_attribute(adopted):
+    model = adopted("""
+        import functools
+        class Square:
+            @functools.cache
+            def area(self): return self.side**2
+            def resized(self, side):
+                self.side = side
+                return self.area()
+    """)
+    square = model.Square()
+    assert square.resized(3.0) == 9 and at.grad(square.resized)(3.0) == 6
+
+
+@pytest.mark.parametrize("transform", [at.grad, at.function])
+@pytest.mark.parametrize("scale", ["x", "2.0"])
+def test_scipys_objects_that_are_kept_give_plain_values(scale, transform, adopted):
+    model = adopted(f"""
+        import numpy as np
+        from scipy import interpolate, spatial, stats
+        class Model:
+            def fit(self, x):
+                y = np.arange(4.0) * {scale}
+                self.parts = [
+                    interpolate.interp1d(np.arange(4.0), y),
+                    interpolate.CubicSpline(np.arange(4.0), y),
+                    interpolate.RegularGridInterpolator([np.arange(4.0)], y),
+                    stats.norm(y[:3], 1),
+                    spatial.transform.Rotation.from_rotvec(y[:3]),
+                ]
+                return x
+            def use(self):
+                *curves, law, turn = self.parts
+                x = np.ones(3)
+                return [f(x) for f in curves] + [law.pdf(x), turn.apply(x)]
+    """)
+    kept, plain = model.Model(), model.Model()
+    transform(kept.fit)(2.0)
+    plain.fit(2.0)
+    assert set(map(type, kept.use())) == {np.ndarray}
+    np.testing.assert_allclose(kept.use(), plain.use())
+
+
+def test_data_that_is_written_under_another_name_is_an_error(adopted):
+    model = adopted("""
+        import numpy as np
+        TABLE = np.ones(3)
+        def f(x, a, b):
+            (TABLE if b is None else b)[0] += 5
+            return x * a.sum()
+    """)
+    for arguments in [(model.TABLE, None), (model.TABLE, model.TABLE[:2])]:
+        with pytest.raises(at.AutotapeError, match="shares memory"):
+            at.grad(model.f)(1.0, *arguments)

@@ -263,3 +263,32 @@ def genextreme(xp, c, q):
 def singular_normal_at_first_order(xp, a):
     logpdf = partial(xp.scipy.stats.multivariate_normal.logpdf, allow_singular=True)
     return logpdf(a[0, :2] @ a, None, a.T @ a), logpdf(a[0], a[1], a[0, 0] ** 2 * np.eye(3))
+
+
+@case(Y, [1, 0, -1])
+def rotations_written_and_raised_at_first_order(xp, y, powers):
+    rotation = xp.scipy.spatial.transform.Rotation
+    turns = rotation.from_rotvec(IMAGE[:2, :3])
+    turns[0] = rotation.from_rotvec(y[:3] / 2)
+    return turns.as_rotvec(), [(turns[1] ** n).apply(Y[:3]) for n in powers]
+
+
+@case(Y, QUERY)
+def interpolation_at_its_edges(xp, y, q):
+    module = xp.scipy.interpolate
+    return (
+        module.RegularGridInterpolator((X[:1], X), y[None])((0, q)),
+        module.interp1d([0, 0, 1, 2], y[:4])([0, 0.5]),
+        module.make_interp_spline(X, xp.append(y[:-1], y[0]), 1, bc_type="periodic")(q + 1),
+        [module.splev(q + 1, scipy.interpolate.splrep(X, Y), der, ext=3) for der in (0, 1)],
+    )
+
+
+@case(X, Y)
+def a_fitted_series_in_its_own_domain(xp, x, y):
+    return xp.polynomial.Polynomial.fit(x, y, 2).convert().coef[:3]
+
+
+@solved([1, 2])
+def minimize_with_a_bounds_object(xp, p):
+    return minimum(xp, p, bounds=xp.scipy.optimize.Bounds(0, p[1] / 2))

@@ -165,3 +165,34 @@ def test_a_saved_function_holds_the_solvers(tmp_path):
 
     at.graph.save(tmp_path / "slope", at.grad(f), (1.0,))
     assert at.graph.load(tmp_path / "slope")(2.0) == pytest.approx(at.grad(f)(2.0), 1e-6)
+
+
+def test_a_compiled_integrand_may_read_a_parameter_in_one_branch_only():
+    def area(a):
+        return integrate.quad(lambda x: a * x if x < 1 else 1.0, 0, 2, points=[1])[0]
+
+    assert at.function(at.value_and_grad(area))(0.8) == pytest.approx((1.4, 0.5))
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "area",
+    [
+        lambda a: integrate.quad(lambda x: np.where(x < a, a * x, 1.0), 0, 2),
+        lambda a: integrate.quad(lambda x: np.log(abs(x - a)), 0, 2, points=[a]),
+        lambda a: integrate.quad(lambda x: 1 / np.sqrt(a - x), 0, a),
+    ],
+)
+def test_a_singularity_that_moves_warns(area):
+    with pytest.warns(at.AutotapeWarning, match="hange the variable"):
+        at.grad(lambda a: area(a)[0])(0.8)
+
+
+def test_what_is_made_from_followed_values_says_what_it_lacks():
+    def f(y):
+        spline = interpolate.CubicSpline(X, y)
+        assert isinstance(spline, interpolate.CubicSpline)
+        return spline.roots()
+
+    with pytest.raises(AttributeError, match="CubicSpline that is made from followed values"):
+        at.grad(f)(Y)

@@ -32,6 +32,7 @@ from autotape._core.op import ParamTest
 from autotape._core.reading import read
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Array, ArrayLike, Arrays, Flags, Func, Result, is_a
+from autotape._function.search import search
 from autotape._ops.parameters import each
 from autotape.numpy._conversion import array, holds_tensor
 
@@ -136,6 +137,9 @@ class Problem:
         capture = Capture()
         with using(capture.hidden()), capture:
             call(self.function, self.args, *point)
+            for x in search([self.function, *self.args]).objects:  # another branch may read these
+                if isinstance(x, Tensor) and getattr(owner_of(x), "open", True):
+                    read(x)
         self.handles, self.values = capture.finish()
         return self._untraced(call, point, _example), self.values
 

@@ -24,10 +24,15 @@ from autotape.scipy._solvers.functions import Callee, Problem, as_plain, posed
 from autotape.scipy._solvers.searches import cannot_stage, doubles
 
 _SETTINGS = "epsabs epsrel limit points weight wvar maxp1 limlst"
-_STEP = 1e-4  # of the differences that look for a jump, relative to the constant
+_STEP = 2e-3  # of the differences that look for a jump, relative to the constant
+_TINY = 1e-9
 _JUMPS = (
     "the derivative of this integral differs from its differences. If the integrand jumps at a "
-    "place that moves, split the integral there, so that the place is a limit."
+    "place that moves, split the integral there; if it is infinite there, change the variable."
+)
+_SINGULAR = (
+    "the integrand is infinite at a limit that moves, so its derivative cannot be found this way. "
+    "Change the variable so that the limits are fixed."
 )
 
 
@@ -52,7 +57,7 @@ def _integrate(
 def _may_jump(function: Callee) -> bool:
     if not isinstance(function, Graph):
         return True
-    return any(node.op.jumps or node.op.compares for node in function.nodes)
+    return any(x.op.jumps or x.op.compares or x.op is ops.absolute for x in function.nodes)
 
 
 def _at_limit(
@@ -63,8 +68,12 @@ def _at_limit(
         raise NoRuleError("quad with a `weight` has no derivative rule in its limits")
     is_finite = np.isfinite(end)
     end, inward = ops.where(is_finite, end, 0.0), np.sign(ops.stop_gradient(other - end))
-    inside = end + 8 * inward * np.spacing(abs(ops.stop_gradient(end)))
-    return ops.where(is_finite, function.replay(inside, *constants)[0], 0.0)
+    step = 8 * inward * np.spacing(abs(ops.stop_gradient(end)) + _TINY)
+    near, further = (function.replay(end + k * step, *constants)[0] for k in (1, 1e4))
+    near = ops.warn_where(
+        near, is_finite & (abs(near) > 1.1 * abs(further) + _TINY), message=_SINGULAR
+    )
+    return ops.where(is_finite, near, 0.0)
 
 
 def _in_constant(i: int, out: Any, a: Array, b: Array, constants: Arrays, **p: Any) -> Array:

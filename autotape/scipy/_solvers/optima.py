@@ -1,5 +1,6 @@
 """Minima, differentiated as roots of the conditions that hold at one."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -120,6 +121,9 @@ def _plain_nest(x: Any) -> Any:
     """Limits and paired results, whose `None`s and ragged parts no array could hold."""
     if type(x) in (list, tuple):
         return type(x)(map(_plain_nest, x))
+    if is_a(x, optimize.Bounds | optimize.LinearConstraint | optimize.NonlinearConstraint):
+        x = copy.copy(x)  # SciPy changes the one that it is given
+        vars(x).update(_plain_nest(vars(x)))
     if type(x) is dict:
         return {key: item if key == "args" else _plain_nest(item) for key, item in x.items()}
     return (lambda *inputs: _plain_nest(x(*inputs))) if inspect.isroutine(x) else untensored(x)

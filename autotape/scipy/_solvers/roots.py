@@ -28,6 +28,10 @@ from autotape.scipy._solvers.searches import cannot_stage, search
 _OPTIONS = functions.settings_among("method tol options xtol maxiter found elementwise")
 _FAR = 0.01  # from a root, relative to its size
 _CLOSE = 1e-6  # a solver may stop this near and report a failure, for want of precision
+_SINGULAR = (
+    "Singular matrix: the equations at this root or minimum do not fix it, so it has no "
+    "derivative. Remove redundant unknowns or constraints, or add a small smooth penalty."
+)
 _FAILED = (
     "a derivative was taken through a root that was not found, so it is not that of a solution. "
     "Check the residual, and try another starting point or method."
@@ -79,7 +83,10 @@ def _linearized(
 
 
 def _solved(matrix: Array, right: Array) -> Array:
-    return right / matrix if matrix.ndim == 1 else np.linalg.solve(matrix, right)
+    try:
+        return right / matrix if matrix.ndim == 1 else np.linalg.solve(matrix, right)
+    except np.linalg.LinAlgError as error:
+        raise np.linalg.LinAlgError(_SINGULAR) from error
 
 
 def _divided(change: Array, matrix: Array, failed: Array) -> Array:

@@ -58,6 +58,8 @@ def _either(theirs: Any, ours: Any) -> Any:
 class Frozen:
     """A distribution with its parameters."""
 
+    _stands_for = None  # no one class of SciPy's
+
     def __init__(self, family: Distribution, args: Any, kwargs: Mapping[str, Any]) -> None:
         # Copies, so that a later write to a parameter leaves the distribution as it was.
         self._family, self._args = family, [_snapshot(x) for x in args]
