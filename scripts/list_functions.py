@@ -4,7 +4,7 @@ import pkgutil
 from pathlib import Path
 
 from autotape._core.hooks import FUNCTIONS
-from autotape.numpy._borrowing import Extended
+from autotape.numpy._extending import Extended
 from autotape.numpy._twins import Twin
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"

@@ -2,16 +2,18 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autotape._adoption.caches import cache_switch
-from autotape._adoption.holdings import CACHE, DATA, holdings, is_container, is_stand_in
+from autotape._adoption.holdings import CACHE, DATA, holdings, is_container, wrapped_by
 from autotape._adoption.imports import with_switched_imports
 from autotape._autodiff.places import MISSING, OWN, Place
 from autotape._core.types import is_a
+from autotape.numpy._builtins import SHADOWS
 from autotape.numpy._conversion import Yielding
-from autotape.numpy._switches import SHADOWS, original_of, switched
+from autotape.numpy._switches import original_of, switched
 
 
 def _replacement(x: Any, in_container: bool) -> Any:
@@ -41,7 +43,10 @@ def _names(code: CodeType) -> set[str]:
 class Bindings:
     """It looks again when the module has other names, or a script other definitions."""
 
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: ModuleType, is_adopted: Callable[[object], bool]) -> None:
+        self._is_adopted = is_adopted
+        self._changed: list[list[Any]] = []
+        self._shadows: dict[str, object] = {}
         self.module, self._namespace = module, vars(module)
         self._is_script = module.__name__ == "__main__"
         self._looked_at: list[object] | None = None
@@ -52,7 +57,7 @@ class Bindings:
             return vars(x).get("__module__") == self.module.__name__
         if is_a(x, FunctionType):  # another module's may decorate one of this module's
             return x.__globals__ is self._namespace or x.__closure__ is not None
-        return not is_stand_in(x)
+        return is_container(x) or bool(wrapped_by(x)) or self._is_adopted(x)
 
     def _definitions(self) -> list[object]:
         if not self._is_script:
@@ -100,8 +105,8 @@ class Bindings:
             if (value := _present(place)) is not old:
                 entry[1:] = old, new = value, self._replacement(place, value)
             if new is not old:
-                place.route.set(place.owner, place.key, new)
                 self._changed.append(entry)
+                place.route.set(place.owner, place.key, new)
         for name, shadow in self._shadows.items():
             self._namespace.setdefault(name, shadow)
 

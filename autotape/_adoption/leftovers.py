@@ -1,6 +1,7 @@
 """Tensors that adopted code kept past a transform give way to what a plain call would have left."""
 
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, ModuleType
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape._adoption import caches
-from autotape._adoption.holdings import CACHE, holdings, is_container, is_stand_in
+from autotape._adoption.holdings import CACHE, holdings, is_container, is_stand_in, wrapped_by
 from autotape._core import Tensor
 from autotape._core.following import links_of
 from autotape._core.foreign import Foreign
@@ -18,6 +19,7 @@ from autotape._core.reading import refreshed
 from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Data, is_a
 from autotape._core.views import as_view, is_scalar
+from autotape.numpy._counterparts import home_of
 from autotape.numpy._inspecting import root_of
 
 
@@ -88,7 +90,11 @@ def replace(
     def enters(x: object) -> bool:
         if type(x) is CACHE and caches.holds(caches.entries(x), replacer.is_leftover):
             x.cache_clear()
-        return not is_a(x, FunctionType) or bool(x.__closure__ or x.__defaults__ or vars(x))
+        if is_a(x, FunctionType):
+            return bool(x.__closure__ or x.__defaults__ or vars(x))
+        home = sys.modules.get(home_of(x))
+        is_strangers = is_installed(getattr(home, "__file__", None) or "") and not is_adopted(x)
+        return not is_strangers or is_stand_in(x) or is_container(x) or bool(wrapped_by(x))
 
     for start in (roots, list(modules)):
         for place, value in holdings(start, enters):

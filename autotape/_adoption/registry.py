@@ -96,7 +96,7 @@ class Registry:
         with self._lock:
             if self._holders and (reloaded := self._bindings.get(id(vars(module)))):
                 reloaded.restore()
-            bindings = self._bindings[id(vars(module))] = Bindings(module)
+            bindings = self._bindings[id(vars(module))] = Bindings(module, self._owns)
             if self._holders:
                 bindings.switch()
 
@@ -104,12 +104,20 @@ class Registry:
         with self._lock:
             if not self._holders:
                 self._update()
-                for bindings in list(self._bindings.values()):
-                    bindings.switch()
+                try:
+                    for bindings in list(self._bindings.values()):
+                        bindings.switch()
+                except BaseException:  # a first look at a large package leaves time for Ctrl-C
+                    self._restore()
+                    raise
             self._holders.add(holder)
         outermost = _outermost.get()
         if outermost is None or outermost[0] not in self._holders:
             _outermost.set((holder, leftovers.Census()))
+
+    def _restore(self) -> None:
+        for bindings in self._bindings.values():
+            bindings.restore()
 
     def _release(self, holder: object) -> leftovers.Census | None:
         """Returns the census if this was the outermost transform."""
@@ -118,8 +126,7 @@ class Registry:
                 return None
             self._holders.remove(holder)
             if not self._holders:
-                for bindings in self._bindings.values():
-                    bindings.restore()
+                self._restore()
         outermost = _outermost.get()
         if outermost is None or outermost[0] is not holder:
             return None

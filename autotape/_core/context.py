@@ -33,10 +33,10 @@ class Scope:
     def __enter__(self) -> Self:
         if self.open:
             raise StateError("this block is already open; nest a new object instead")
-        self.open, self._contexts = True, None
-        set_context(current().with_scope(self))
         if ADOPTION and self.transforms:
             ADOPTION[0].enter(self)
+        self.open, self._contexts = True, None
+        set_context(current().with_scope(self))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from autotape._core.rich import MASKED_CURE
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array
 from autotape.numpy._creation import array as converted
+from autotape.numpy._extending import extends
 
 
 def _unless_masked(x: Array, mask: ArrayLike) -> Array:

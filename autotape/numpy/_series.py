@@ -10,8 +10,9 @@ import numpy as np
 from numpy import polynomial
 
 from autotape._core.types import Array, Func
-from autotape.numpy._borrowing import borrow_class, borrow_functions, borrowed, extends
+from autotape.numpy._borrowing import borrowed
 from autotape.numpy._conversion import array
+from autotape.numpy._extending import borrow_class, borrow_functions, extends
 from autotape.numpy._rich import are_free
 
 _FAMILIES = {

@@ -16,17 +16,12 @@ import numpy as np
 
 from autotape._core import Tensor
 from autotape._core.context import is_transforming
-from autotape._core.types import Array, ArrayLike, Func, is_a
+from autotape._core.types import Func, is_a
 from autotape._core.views import plain_class
-from autotape._ops import primitives as ops
-from autotape.numpy._coincidences import warn_if_equal
 from autotape.numpy._compiled import is_compiled, on_plain_values
-from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_library
-from autotape.numpy._math import number
-from autotape.numpy._rich import are_free
 
-_NO_ELEMENTS = np.empty(0)
+NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
 _own = object.__getattribute__
 _OPERATORS = """getitem len iter bool neg pos abs repr str dir add radd sub rsub mul rmul truediv
     rtruediv floordiv mod pow matmul"""
@@ -127,7 +122,7 @@ class ClassSwitch(type):
 
     def __getattribute__(cls, name: str) -> Any:
         original, ours = _classes[id(cls)]
-        if name in ("dtype", "__numpy_dtype__") and original in _NUMBERS:
+        if name in ("dtype", "__numpy_dtype__") and original in NUMBERS:
             return np.dtype(original)
         chosen = ours if is_a(ours, type) and is_transforming() else original
         if name == "__new__":
@@ -135,7 +130,7 @@ class ClassSwitch(type):
         return getattr(original if name[:2] == "__" else chosen, name)
 
     def __instancecheck__(cls, x: object) -> bool:
-        return _isinstance(x, original_of(cls))
+        return is_instance(x, original_of(cls))
 
     def __subclasscheck__(cls, other: type) -> bool:
         return issubclass(original_of(other), original_of(cls))
@@ -164,7 +159,7 @@ def original_of(x: Any) -> Any:
     return _classes[id(x)][0] if kind is ClassSwitch else x
 
 
-def _class_switch(original: type, ours: Func) -> Any:
+def class_switch(original: type, ours: Func) -> Any:
     # NumPy would take a subclass of its own scalar type for a dtype of another kind.
     bases = (original,) if original in (float, complex) else ()
     switch = type.__new__(ClassSwitch, original.__name__, bases, {})
@@ -188,7 +183,7 @@ def switched(x: Any) -> Any:
     elif (ours := counterpart(x)) is x or x is np.ndarray:
         return x
     elif is_a(x, type):
-        return _class_switch(x, ours)
+        return class_switch(x, ours)
     elif type(x) in CONVERSIONS or (is_method and not is_a(x.__self__, types.ModuleType)):
         return Switch(x, lambda: counterpart(x))  # the object may change, or be dropped
     else:
@@ -196,83 +191,23 @@ def switched(x: Any) -> Any:
     return _switches.setdefault(id(x), (x, result))[1]
 
 
-def _float(x: ArrayLike = 0.0, /) -> Array:
-    return float(x) if are_free([x]) else number(x)  # type: ignore[arg-type]
+def originals_of(kinds: Any) -> Any:
+    return tuple(map(originals_of, kinds)) if type(kinds) is tuple else original_of(kinds)
 
 
-def _complex(*args: Any, **kwargs: Any) -> Array:
-    if are_free(args) and are_free(kwargs.values()):
-        return complex(*args, **kwargs)
-    real, imag = (lambda real=0.0, imag=0.0: map(array, (real, imag)))(*args, **kwargs)
-    if "c" in (real.dtype.kind, imag.dtype.kind):
-        return number(real, complex) + 1j * number(imag, complex)
-    return ops.from_parts(number(real), number(imag))
-
-
-def _caster(kind: type) -> Func:
-    def cast(*args: Any) -> Array:
-        if len(args) == 2 and not are_free(args):
-            args = (_complex(*args),)
-        if not holds_tensor(args) or (are_free(args) and not np.ndim(array(args[0]))):
-            return kind(*args)
-        return ops.astype(array(args[0]), dtype=np.dtype(kind))
-
-    return cast
-
-
-def _originals(kinds: Any) -> Any:
-    return tuple(map(_originals, kinds)) if type(kinds) is tuple else original_of(kinds)
-
-
-def _isinstance(x: object, kinds: Any, /) -> bool:
+def is_instance(x: object, kinds: Any, /) -> bool:
     """Even a tensor that nothing follows passes for what the code would have had in its place."""
-    kinds = _originals(kinds)
+    kinds = originals_of(kinds)
     if type(x) is not Tensor or not is_transforming():
         return isinstance(original_of(x), kinds)
-    names_tensor = isinstance(x, kinds) and not isinstance(_NO_ELEMENTS, kinds)
-    return names_tensor or isinstance(_like(x), kinds)
+    names_tensor = isinstance(x, kinds) and not isinstance(np.empty(0), kinds)
+    return names_tensor or isinstance(example_of(x), kinds)
 
 
-def _like(x: Tensor) -> object:
-    return _NO_ELEMENTS if plain_class(x) is np.ndarray else x.dtype.type(0)
+def example_of(x: Tensor) -> object:
+    return np.empty(0) if plain_class(x) is np.ndarray else x.dtype.type(0)
 
 
-def _hasattr(x: object, name: str, /) -> bool:
-    """Code asks for `__len__` or `__iter__` to tell an array from a number."""
-    is_protocol = type(x) is Tensor and name in ("__len__", "__iter__") and is_transforming()
-    return hasattr(_like(x) if is_protocol else x, name)  # type: ignore[arg-type]
-
-
-def _type(*args: Any, **options: Any) -> Any:
-    """So that `type(x) is float` still holds where `float` is a switch."""
-    if len(args) != 1:
-        return type(*args, **options)
-    (x,) = args
-    kind = plain_class(x) if type(x) is Tensor and is_transforming() else type(original_of(x))
-    return switched(vars(kind).get("_stands_for") or kind)
-
-
-_NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
-for _kind in _NUMBERS:
-    _class_switch(_kind, {float: _float, complex: _complex}.get(_kind) or _caster(_kind))
-_class_switch(type, _type)
-# For code written to the Array API, which asks a type whether its values can be looked at.
-REAL_TYPE = _class_switch(type, lambda *args: Tensor if type(args[0]) is Tensor else _type(*args))
-
-
-def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
-    warn_if_equal(a1, a2)
-    return counterpart(np.array_equal)(a1, a2, equal_nan)
-
-
-_switches[id(np.array_equal)] = np.array_equal, Switch(np.array_equal, lambda: _array_equal)
-
-# The builtins that such code finds among its globals.
-SHADOWS = {
-    "float": switched(float),
-    "complex": switched(complex),
-    "type": switched(type),
-    "hasattr": _hasattr,
-    "isinstance": _isinstance,
-    "issubclass": lambda kind, kinds, /: issubclass(original_of(kind), _originals(kinds)),
-}
+def switch_to(ours: Func, original: object) -> None:
+    """For a function that differs from its counterpart in such code."""
+    _switches[id(original)] = original, Switch(original, lambda: ours)

@@ -2,9 +2,9 @@
 
 import numpy as _numpy
 
-from autotape.numpy import _borrowing, _namespace
+from autotape.numpy import _extending, _namespace
 
 for _name in _numpy.emath.__all__:
-    _borrowing.borrow_dispatched(getattr(_numpy.emath, _name))
+    _extending.borrow_dispatched(getattr(_numpy.emath, _name))
 
 __getattr__ = _namespace.mirror(_numpy.emath, globals())

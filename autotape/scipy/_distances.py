@@ -9,8 +9,8 @@ from scipy.spatial import distance
 from autotape._core import NoRuleError, ShapeError
 from autotape._core.types import Array, ArrayLike, Func
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array
+from autotape.numpy._extending import extends
 from autotape.scipy._splines import doubles
 
 

@@ -9,9 +9,9 @@ from autotape._core import ArgumentError, ShapeError
 from autotape._core.shapes import normalize_axes
 from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import store
+from autotape.numpy._extending import extends
 
 
 def folded(places: Array, n: int, mode: str) -> Array:

@@ -8,9 +8,9 @@ from scipy import signal
 from autotape._core import ShapeError
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
+from autotape.numpy._extending import extends
 
 
 def _coefficients(b: ArrayLike, a: ArrayLike) -> tuple[Array, Array]:

@@ -8,8 +8,8 @@ from scipy import ndimage
 from autotape._core import ArgumentError, ShapeError
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._borrowing import extends
 from autotape.numpy._conversion import array, as_tensor
+from autotape.numpy._extending import extends
 from autotape.scipy._filters import correlate1d, delivered, extended, folded
 from autotape.scipy._splines import along_rows, basis, doubles
 

@@ -5,8 +5,9 @@ from typing import Any
 from scipy.spatial.transform import Rotation, Slerp
 
 from autotape._core.types import is_a
-from autotape.numpy._borrowing import borrow_class, borrowed
+from autotape.numpy._borrowing import borrowed
 from autotape.numpy._conversion import holds_tensor, tensor
+from autotape.numpy._extending import borrow_class
 
 
 def _on_tensors(x: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import scipy.constants as _library
 
-from autotape.numpy import _borrowing, _namespace
+from autotape.numpy import _extending, _namespace
 
-_borrowing.borrow_functions("scipy.constants")
+_extending.borrow_functions("scipy.constants")
 __getattr__ = _namespace.mirror(_library, globals())

@@ -2,8 +2,8 @@
 
 import scipy.ndimage as _library
 
-from autotape.numpy import _borrowing, _namespace
+from autotape.numpy import _extending, _namespace
 from autotape.scipy import _filters, _resampling  # noqa: F401 (for what is registered there)
 
-_borrowing.borrow_functions("scipy.ndimage")
+_extending.borrow_functions("scipy.ndimage")
 __getattr__ = _namespace.mirror(_library, globals())

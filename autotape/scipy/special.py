@@ -2,8 +2,8 @@
 
 import scipy.special as _library
 
-from autotape.numpy import _borrowing, _namespace
+from autotape.numpy import _extending, _namespace
 from autotape.scipy import _special  # noqa: F401 (registers its functions)
 
-_borrowing.borrow_functions("scipy.special")
+_extending.borrow_functions("scipy.special")
 __getattr__ = _namespace.mirror(_library, globals())

@@ -11,9 +11,9 @@ or frozen: `logpdf` and `pdf` (or `logpmf` and `pmf`), and for the univariate on
 
 import scipy.stats as _library
 
-from autotape.numpy import _borrowing, _namespace
+from autotape.numpy import _extending, _namespace
 from autotape.scipy._stats import DISTRIBUTIONS as _DISTRIBUTIONS
 
-_borrowing.borrow_functions("scipy.stats")
+_extending.borrow_functions("scipy.stats")
 globals().update(_DISTRIBUTIONS)
 __getattr__ = _namespace.mirror(_library, globals())

@@ -11,6 +11,7 @@ import pytest
 import scipy.linalg
 
 import autotape as at
+from autotape._adoption.bindings import Bindings
 from tests.processes import python
 
 SOURCE = """
@@ -180,3 +181,29 @@ assert not [module for module in sys.modules.values() if hasattr(module, "DEFAUL
 """
     result = python("-c", script)
     assert result.returncode == 0, result.stderr
+
+
+def test_objects_of_other_code_are_not_looked_into(adopted):
+    class Proxy:
+        @property
+        def __dict__(self):
+            raise RuntimeError("used outside a request")
+
+    model = adopted(SOURCE)
+    model.proxy, model.other = Proxy(), (other := threading.Thread(target=np.exp))
+    with at.GradientTape():
+        assert any(x is np.exp for x in vars(other).values())
+    assert is_adopted(model.f)
+
+
+def test_an_interrupt_while_switching_leaves_the_originals(adopted, monkeypatch):
+    def interrupt(self):
+        switch(self)
+        raise KeyboardInterrupt
+
+    model, switch = adopted(SOURCE), Bindings.switch
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Bindings, "switch", interrupt)
+        with at.GradientTape():
+            pass
+    assert model.np is np and "float" not in vars(model) and is_adopted(model.f)

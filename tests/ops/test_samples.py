@@ -146,7 +146,8 @@ def derivatives_against_the_oracle(row, case):
         assert_close(pushed, slope, 1e-6, strict=False, noise=NOISE)
         assert_close(inner(pulled, case.vs), inner(case.ws, slope), 1e-6, noise=NOISE)
         bend = difference(lambda *xs: case.derivatives(*xs)[1], case.xs, case.vs, assume=assume)
-        assert_close(curved, bend, 1e-6, strict=False, noise=NOISE)
+        largest = max(abs(x).max(initial=0) for x in pulled)  # differences keep its rounding
+        assert_close(curved, bend, 1e-6, strict=False, noise=max(NOISE, 1e-11 * largest))
 
     def gradient(*xs):
         return list(at.vjp(partial(case.on, AUTOTAPE), *xs)[1](case.ws))
