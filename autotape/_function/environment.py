@@ -90,7 +90,13 @@ class Environment:
                     self._record_live(found, changes, trace, record)
                 else:
                     record()
-        draws.warn_of_any()
+        imported = [
+            name
+            for name in unimported
+            if name in sys.modules and not is_library_module(sys.modules[name])
+        ]
+        if not imported:  # a module may draw as it loads, and the next call traces again
+            draws.warn_of_any()
         for name in dict.fromkeys(found.hidden):
             warn(
                 f"A compiled function reads a {name}, whose state Python cannot see. If that "
@@ -100,9 +106,8 @@ class Environment:
         for name in changes.reflected:
             if not found.names.attributes.get(name, 0) & READ:  # the next trace will guard it
                 self._stale = name
-        for name in unimported:
-            if name in sys.modules and not is_library_module(sys.modules[name]):
-                self._stale = name
+        if imported:
+            self._stale = imported[-1]
         if "next" in found.names.variables and any(map(_is_iterator, found.objects)):
             self._stale = "an iterator"
 

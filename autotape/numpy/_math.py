@@ -128,6 +128,8 @@ _define(math.ldexp, lambda x, i: np.ldexp(x, int(i)))
 _define(cmath.phase, np.angle, kind=complex)
 _define(cmath.polar, lambda z: (abs(z), np.angle(z)), kind=complex)
 _define(cmath.rect, lambda r, angle: r * np.exp(1j * angle))
+for _name in {"fmax", "fmin"} & {*dir(math)}:
+    _define(getattr(math, _name), getattr(np, _name))
 if hasattr(math, "fma"):
     _define(math.fma, lambda x, y, z: x * y + z)
 

@@ -207,3 +207,9 @@ def test_an_interrupt_while_switching_leaves_the_originals(adopted, monkeypatch)
         with at.GradientTape():
             pass
     assert model.np is np and "float" not in vars(model) and is_adopted(model.f)
+
+
+def test_a_module_may_draw_random_numbers_as_it_loads_in_a_trace(adopted, write):
+    write("import random\nNAME = random.random()", "package/__init__.py")
+    f = adopted("def f(x):\n    import package\n    return x").f
+    assert at.function(f)(2.0) == 2
