@@ -11,7 +11,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MARKER = "<!-- scripts/list_functions.py writes the rest of this page. -->\n"
 MODULES = """numpy numpy.emath numpy.fft numpy.linalg scipy.fft scipy.integrate scipy.interpolate
 scipy.linalg scipy.ndimage scipy.optimize scipy.optimize.elementwise scipy.signal
-scipy.spatial.distance scipy.spatial.transform scipy.special scipy.stats""".split()
+scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.spatial.transform scipy.special
+scipy.stats""".split()
 DEPRECATED = {"row_stack", "trapz"}  # only some versions of NumPy have them
 
 

@@ -54,7 +54,6 @@ RNG = np.random.default_rng(0)
 SPARSE = scipy.sparse.eye_array(3).tocsr()
 ESCAPES = [
     (lambda x: SPARSE @ x, "A scipy.sparse matrix", "toarray"),
-    (lambda x: x @ SPARSE, "A scipy.sparse matrix", "toarray"),
     (lambda x: RNG.normal(0, x[0]), "The random draw", "scale * rng.normal"),
     (lambda x: np.random.default_rng(0).uniform(0, x), "The random draw", "scale * rng.normal"),
     (lambda x: RNG.choice(x), "RNG.choice()", "index"),

@@ -13,6 +13,7 @@ from autotape._core.reading import plain_data
 from autotape._core.tensor import data_of
 from autotape._core.types import Func, Nest
 from autotape._core.views import history_of
+from autotape.numpy._counterparts import counterpart
 
 _LONG = 1000  # items; a longer container is passed as it is
 _ALIASED = (
@@ -37,6 +38,8 @@ class _Loan:
                 x.copy() if is_foreign(lent) else data_of(lent),
             )
             return lent
+        if type(x).__module__.startswith("scipy.sparse."):  # it shares its arrays with `x`
+            return counterpart(x) if getattr(x, "format", None) != "dok" else x
         if type(x) not in (dict, list, tuple) or len(x) > _LONG:
             return x
         self.lent[id(x)] = x, x, None  # in case it holds itself

@@ -33,7 +33,7 @@ _RULE = (
 _DRAW = (
     "Draw with fixed parameters and transform the result, as in mean + scale * rng.normal(size=n)."
 )
-_SPARSE = "Use A.toarray(), or wrap the product in at.custom_gradient with the rule A.T @ g."
+_SPARSE = "Pass it through autotape.scipy.sparse.csr_array first, or use A.toarray()."
 _BRANCH = "Use np.where, at.cond or at.while_loop in place of `if`, `while` and boolean masks."
 _INDEX = "Index a tensor, as in at.tensor(table)[i]."
 

@@ -2,15 +2,15 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
 
-from autotape._core import EscapeError, NoRuleError
-from autotape._core.types import Func
+from autotape._core import EscapeError, NoRuleError, Tensor
+from autotape._core.execute import RAW_TYPES
+from autotape._core.types import Func, is_a
 from autotape.numpy._borrowing import Deferring, borrowed, inside, methods_of, subclass_of
 from autotape.numpy._compiled import Unwrapped
-from autotape.numpy._conversion import holds_tensor
 from autotape.numpy._counterparts import CONVERSIONS, FALLBACKS, counterpart, stands_in_for
 from autotape.numpy._dispatch import full_name, implements, no_rule
 
@@ -18,9 +18,21 @@ F = TypeVar("F", bound=Func)
 
 
 def _state_of(values: Iterable[Any]) -> list[object]:
-    """What those of the values hold that stand in for a library's objects."""
-    holders = [x for x in values if hasattr(type(x), "_stands_for")]
-    return [part for x in holders for part in getattr(x, "__dict__", {}).values()]
+    """The tensors in those of the values that stand in for a library's objects."""
+    state: list[object] = []
+    for x in values:
+        if hasattr(type(x), "_stands_for"):
+            state += [part for part in getattr(x, "__dict__", {}).values() if is_a(part, Tensor)]
+        elif type(x) in (list, tuple) and not RAW_TYPES.issuperset(map(type, x)):
+            state += _state_of(x)
+    return state
+
+
+def unwrapped(args: Sequence[object], kwargs: Mapping[str, object]) -> Unwrapped | None:
+    """The arguments as the library's own code can take them, if it can."""
+    if _state_of([*args, *kwargs.values()]):
+        return None
+    return plain if (plain := Unwrapped(args, kwargs)).is_complete else None
 
 
 class Extended(Deferring):
@@ -38,8 +50,7 @@ class Extended(Deferring):
         return self._ours or borrowed(self._function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        holds_state = holds_tensor(_state_of([*args, *kwargs.values()]))
-        if not holds_state and (plain := Unwrapped(args, kwargs)).is_complete:
+        if plain := unwrapped(args, kwargs):
             return _for_tensors(plain.call(self._function))
         try:
             return self.for_tensors()(*args, **kwargs)
@@ -128,10 +139,13 @@ class Substitute:
         raise AttributeError(f"a {kind} that is made from followed values has no {name!r}")
 
 
-def extends_class(original: type, convert: Func, methods: Sequence[str]) -> Callable[[F], F]:
+def extends_class(
+    original: type, convert: Func, methods: Sequence[str], always: Callable[[], bool] = bool
+) -> Callable[[F], F]:
     """Register what makes an object of ours, in place of an instance, from followed values.
 
-    An instance that is given a followed value later leaves the call to `convert(instance)`.
+    An instance that is given a followed value later leaves the call to `convert(instance)`. While
+    `always()` holds, plain values make one of ours too.
     """
 
     def delegated(name: str) -> Func:
@@ -142,8 +156,8 @@ def extends_class(original: type, convert: Func, methods: Sequence[str]) -> Call
 
     def register(make: F) -> F:
         def new(cls: type, *args: Any, **kwargs: Any) -> Any:
-            if cls is not ours or Unwrapped(args, kwargs).is_complete:
-                return object.__new__(cls)
+            if cls is not ours or (unwrapped(args, kwargs) and not (args and always())):
+                return original.__new__(cls)  # type: ignore[call-overload]
             (made := make(*args, **kwargs))._stands_for = original
             return made
 

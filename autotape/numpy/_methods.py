@@ -17,6 +17,7 @@ from autotape._core.updates import Locks
 from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy import _elementwise, _products  # noqa: F401 (operators look up their functions)
+from autotape.numpy._counterparts import counterpart
 from autotape.numpy._dispatch import array_ufunc, call, store, without_rule
 from autotape.numpy._indexing import get_item, set_item
 from autotape.numpy._rich import are_free, goes_to_library
@@ -70,6 +71,9 @@ def _operator(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Tensor, 
     def apply(self: Tensor, other: object) -> Array:
         operands = (other, self) if reflected else (self, other)
         if type(other) not in _OPERANDS:
+            if type(other).__module__.startswith("scipy.sparse."):  # its own operators refuse us
+                other = counterpart(other)
+                return python(other, self) if reflected else python(self, other)
             if _defers(other):
                 return NotImplemented
             if is_rich(type(other)) and goes_to_library([type(other)], operands):

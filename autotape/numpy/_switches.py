@@ -24,7 +24,7 @@ from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_libra
 NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
 _own = object.__getattribute__
 _OPERATORS = """getitem len iter bool neg pos abs repr str dir add radd sub rsub mul rmul truediv
-    rtruediv floordiv mod pow matmul"""
+    rtruediv floordiv mod pow matmul rmatmul"""
 
 
 def _pickled_as(original: object) -> Any:

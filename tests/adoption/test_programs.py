@@ -5,7 +5,7 @@ import pytest
 
 import autotape as at
 from tests.oracle import assert_close, difference
-from tests.programs import everyday, programs, simulations
+from tests.programs import everyday, programs, simulations, sparse_solves
 from tests.programs.test_programs import by_differences, check, each_program, in_both_modes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:you are shuffling")
@@ -34,3 +34,15 @@ def test_a_simulation(model):
         value, gradient = at.value_and_grad(model)(p, *rest)
     (slope,) = difference(lambda p: [model(p, *rest)], [p], [direction])
     assert_close((value, np.vdot(gradient, direction)), (model(p, *rest), slope), 1e-6)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, at.function], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "model", [sparse_solves.compliance, sparse_solves.implicit_steps, sparse_solves.screened]
+)
+def test_a_sparse_solve(model, run):
+    x, direction = np.random.default_rng(0).uniform(0.5, 1.5, (2, 4, 4))
+    with at.adopt(sparse_solves):
+        value, gradient = run(at.value_and_grad(model))(x)
+    (slope,) = difference(lambda x: [model(x)], [x], [direction])
+    assert_close((value, np.vdot(gradient, direction)), (model(x), slope), 1e-7)

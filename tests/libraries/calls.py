@@ -280,3 +280,14 @@ def skfem_energy(x):
     basis = skfem.Basis(skfem.MeshTri().refined(1), skfem.ElementTriP1())
     u = basis.interpolate(np.sin(x[0] * basis.doflocs[0]) + x[1] * basis.doflocs[1])
     return skfem.Functional(lambda w: w.u**2 * dot(grad(w.u), grad(w.u))).assemble(basis, u=u)
+
+
+@case("skfem", 1.0, 0.5)
+def skfem_compliance(x):  # conductivity x0 + x1 * position
+    import skfem
+    from skfem.helpers import dot, grad
+
+    basis = skfem.Basis(skfem.MeshTri().refined(2), skfem.ElementTriP1())
+    form = skfem.BilinearForm(lambda u, v, w: (x[0] + x[1] * w.x[0]) * dot(grad(u), grad(v)))
+    K, f = form.assemble(basis), skfem.LinearForm(lambda v, w: 1.0 * v).assemble(basis)
+    return f @ skfem.solve(*skfem.condense(K, f, D=basis.get_dofs()))

@@ -98,3 +98,29 @@ def _(d):
         return xp.rint(1e6 * x).astype(int)
 
     return f, d.array((), 0.5, 4)
+
+
+@row("sparse.product_and_solve", oracle="differences")
+def _(d):
+    n, trans = d.integer(1, 4), d.choice("N", "T", "H")
+    places = [np.append(np.arange(n), d.integers(5, 0, n)) for _ in range(2)]
+    values = d.array((n + 5,), -0.2, 0.2, complex=True) + (np.arange(n + 5) < n).astype(d.dtype) * 2
+
+    def f(xp, values, x):
+        matrix = xp.scipy.sparse.csc_array((values, tuple(places)), (n, n))
+        x = x.astype(np.result_type(x, values))
+        return matrix @ x, xp.scipy.sparse.linalg.splu(matrix.astype(x.dtype)).solve(x, trans)
+
+    return f, values, d.array(d.choice((n,), (n, 2)), complex=True)
+
+
+@row("sparse.iterated_solve", oracle="differences", float32=False)
+def _(d):
+    method = d.choice("gmres", "bicgstab")
+
+    def f(xp, a, b):
+        module = xp.scipy.sparse.linalg
+        operator = module.LinearOperator((2, 2), lambda x: a @ x + x[::-1] / 4)
+        return getattr(module, method)(operator, b, rtol=1e-14)[0]
+
+    return f, d.matrices(2, ()), d.array((2,), 0.5, 1)

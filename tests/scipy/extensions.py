@@ -292,3 +292,90 @@ def a_fitted_series_in_its_own_domain(xp, x, y):
 @solved([1, 2])
 def minimize_with_a_bounds_object(xp, p):
     return minimum(xp, p, bounds=xp.scipy.optimize.Bounds(0, p[1] / 2))
+
+
+ROWS, COLUMNS = np.array([0, 1, 2, 2, 0, 1, 0]), np.array([0, 1, 2, 0, 2, 3, 0])
+CONSTANT = np.array([[1.0, 0, 2, 0], [0, 0, 3, 0], [4, 5, 0, 0]])
+
+
+def dense(*matrices):
+    return [x.toarray() for x in matrices]
+
+
+@case(
+    Y,
+    IMAGE[:4, :2],
+    options=[f"{x}_{y}" for x in ("coo", "csr", "csc") for y in ("array", "matrix")],
+)
+def sparse_arithmetic(kind, xp, values, x):
+    make = getattr(xp.scipy.sparse, kind)
+    a, c = make((values, (ROWS, COLUMNS)), shape=(3, 4)), make(CONSTANT)
+    star = a * x if "matrix" in kind else (a * x[:, 0]).toarray()
+    return (
+        dense(
+            a + c, c - a, -a * x[0, 0], c / x[0, 1], a.multiply(c), a.multiply(a), abs(a).power(2)
+        ),
+        dense(a @ a.T, c.T @ a, make(a.T).conj(), make(x), a.reshape(2, 6), x[0, 0] * c),
+        (a @ x, a @ x[:, 0], c @ x, x[:3].T @ a, x[:3, 0] @ c, star, a.dot(x), a.sum(), a.trace()),
+        (a.diagonal(), a.diagonal(2), a.tocsr().data, a.tocsc().data, a.tocsc().indptr),
+    )
+
+
+@case(Y, options=["csr", "csc", "lil"])
+def sparse_indexing(format, xp, values):
+    a = xp.scipy.sparse.coo_array((values, (ROWS, COLUMNS))).asformat(format)
+    parts = dense(a[[2, 0], :][:, [0, 0, 3]], a[1:, ::2], a[np.array([True, False, True]), :])
+    return parts, a[0, 0], a[-1, 1] + values[0], a.sum(0), a.mean(1), a + CONSTANT
+
+
+@case(Y, options=["lil_array", "dok_array", "lil_matrix", "csr_array"])
+def sparse_assembly(kind, xp, k):
+    a = getattr(xp.scipy.sparse, kind)((4, 4))
+    a[3, 3] = 2.0
+    for i in range(3):
+        a[i, i] += k[i]
+        a[i + 1, i + 1] += k[i]
+        a[i, i + 1] = a[i + 1, i] = -k[i]
+    a[0, :] = 0
+    a[:2, 2:] = xp.reshape(k[:4], (2, 2))
+    a.setdiag(k[4:6], -2)
+    a *= k[6]
+    return a.tocsr() @ k[:4], a.toarray()
+
+
+@case(Y)
+def sparse_construction(xp, y):
+    module = xp.scipy.sparse
+    band, eye = module.diags_array([y[:2], y[2:5], y[5]], offsets=[-1, 0, 2]), module.eye_array(3)
+    filled = module.csr_array(CONSTANT)
+    filled.data = y[:5]
+    return dense(
+        module.diags(y[:3]) * band,
+        module.dia_array((xp.reshape(y[:6], (2, 3)), [0, 1]), shape=(3, 3)),
+        module.csr_array((y[:3], [2, 0, 1], [0, 2, 3]), shape=(2, 3)),
+        module.kron(band, module.eye_array(2)) + module.kron(module.eye_array(2), band, "csr"),
+        module.block_array([[band, None], [eye, eye * y[0]]], format="csc"),
+        module.hstack([band, eye]) @ module.vstack([eye, band]),
+        module.block_diag([band, filled]),
+        module.tril(band) - module.triu(band, 1),
+    )
+
+
+@case(Y, IMAGE[:3, :2])
+def sparse_solves(xp, y, b):
+    module = xp.scipy.sparse
+    a = module.diags_array([y[:2], y[2:5] + 3, y[5:]], offsets=[-1, 0, 1], format="csc")
+    fixed, solvers = module.csc_array(CONSTANT[:, :3]), module.linalg
+    return (
+        (solvers.spsolve(a, b), solvers.spsolve(a, b[:, :1]), solvers.spsolve(fixed, b[:, 0])),
+        (solvers.factorized(a)(b[:, 1]), solvers.splu(fixed).solve(b, "T")),
+        abs(solvers.spsolve(a * (1 + 1j), b[:, 0])),
+        solvers.spsolve_triangular(module.tril(a, format="csr"), b, unit_diagonal=True),
+    )
+
+
+@case(Y, options=["cg", "gmres", "bicgstab"], step=1e-4)
+def sparse_iteration(method, xp, y):
+    module = xp.scipy.sparse
+    a = module.diags_array([y[:2], y[2:5] + 5, y[:2]], offsets=[-1, 0, 1]).tocsr()
+    return getattr(module.linalg, method)(a, y[4:], rtol=1e-14)[0]

@@ -20,7 +20,9 @@ def flat(xp, nest):
     return xp.concatenate([xp.ravel(x) for x in optree.tree_leaves(nest)])
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings(
+    "ignore::RuntimeWarning", "ignore::scipy.sparse.SparseEfficiencyWarning"
+)
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_derivatives_in_every_mode(name):
     f, args, step, rtol = CASES[name]

@@ -1,0 +1,1 @@
+"""`scipy.sparse`: a constant pattern with a tensor of stored values."""

@@ -1,0 +1,92 @@
+"""What `extensions.py` does not show of sparse matrices."""
+
+import numpy as np
+import pytest
+import scipy.sparse.linalg
+
+import autotape as at
+from autotape.scipy import sparse
+from autotape.scipy._sparse import ops
+
+ONES = np.ones(3)
+
+
+def test_scipys_own_matrix_multiplies_from_the_right():
+    matrix = scipy.sparse.diags_array([1.0, 2, 3]).tocsr()
+    assert at.grad(lambda x: np.sum(x @ matrix))(ONES).tolist() == [1, 2, 3]
+    assert at.grad(lambda x: np.sum(sparse.csr_array(matrix) @ x))(ONES).tolist() == [1, 2, 3]
+
+
+def test_with_plain_values_they_are_scipys():
+    matrix = sparse.kron(sparse.eye_array(2), sparse.csr_array([[1.0, 2], [0, 3]])).tocsc()
+    assert isinstance(matrix, scipy.sparse.csc_array) and type(matrix @ np.ones(4)) is np.ndarray
+    assert isinstance(sparse.linalg.splu(matrix), scipy.sparse.linalg.SuperLU)
+    assert sparse.csgraph.connected_components(matrix)[0] == 2
+
+
+def test_a_stored_zero_keeps_its_derivative():
+    def f(x):
+        matrix = sparse.diags_array(x).tocsr() + sparse.csr_array(np.diag(x))
+        matrix.eliminate_zeros()
+        return (matrix @ matrix + matrix).sum()
+
+    assert at.grad(f)(np.zeros(3)).tolist() == [2, 2, 2]
+
+
+def test_a_derivative_uses_the_factors_of_the_solve_and_then_frees_them(monkeypatch):
+    calls, splu = [], scipy.sparse.linalg.splu
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda a: calls.append(1) or splu(a))
+
+    def f(x):
+        solve = sparse.linalg.factorized(sparse.diags_array(x, format="csc"))
+        return np.sum(solve(solve(ONES)))
+
+    before = len(ops._factors)
+    assert at.grad(f)(ONES).tolist() == [-2, -2, -2]
+    assert len(calls) == 1 and len(ops._factors) <= before
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.linalg.MatrixRankWarning")
+def test_a_singular_matrix_is_loud():
+    x = np.array([1.0, 0, 1])
+    with pytest.warns(at.AutotapeWarning, match="singular"):
+        at.grad(lambda x: sparse.linalg.spsolve(sparse.diags_array(x), ONES)[0])(x)
+    with pytest.raises(RuntimeError, match="singular"):
+        at.grad(lambda x: sparse.linalg.splu(sparse.diags_array(x)).solve(ONES)[0])(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: sparse.diags_array(x) @ np.ones(4), "cannot multiply"),
+        (lambda x: sparse.diags_array(x) + sparse.eye_array(4), "differ"),
+        (lambda x: sparse.coo_array((x, ([0, 1, 5], [0, 1, 2])), shape=(3, 3)), "exceeds"),
+        (lambda x: sparse.diags(x).sum(0), "np.matrix"),
+        (lambda x: sparse.linalg.eigsh(sparse.diags_array(x), 1), "derivative"),
+    ],
+)
+def test_what_cannot_be_done_is_an_error(f, message):
+    with pytest.raises((ValueError, at.AutotapeError), match=message):
+        at.jacrev(f)(ONES)
+
+
+@pytest.mark.parametrize("method", ["cg", "gmres", "bicgstab"])
+def test_an_iteration_with_a_preconditioner_and_one_that_stops_early(method):
+    def f(x, **options):
+        solve = getattr(sparse.linalg, method)
+        return solve(sparse.diags_array(x), ONES, rtol=1e-12, **options)[0].sum()
+
+    x, stop = np.array([1.0, 2, 4]), {"restart": 1} if method == "gmres" else {}
+    gradient = at.grad(lambda x: f(x, M=sparse.diags_array(1 / np.sqrt(x))))
+    np.testing.assert_allclose(gradient(x), -1 / x**2)
+    with pytest.warns(at.AutotapeWarning, match="did not converge"):
+        at.grad(f)(x, maxiter=1, **stop)
+
+
+def test_a_matrix_that_got_no_followed_value_is_scipys_again():
+    def f(x):
+        links = sparse.lil_array((3, 3))
+        links[0, 1] = 1.0
+        return x * sparse.csgraph.connected_components(links.tocsr())[0]
+
+    assert at.grad(f)(1.0) == 2
