@@ -38,8 +38,8 @@ class _Loan:
                 x.copy() if is_foreign(lent) else data_of(lent),
             )
             return lent
-        if type(x).__module__.startswith("scipy.sparse."):  # it shares its arrays with `x`
-            return counterpart(x) if getattr(x, "format", None) != "dok" else x
+        if type(x).__module__.startswith("scipy.sparse."):
+            return counterpart(x)
         if type(x) not in (dict, list, tuple) or len(x) > _LONG:
             return x
         self.lent[id(x)] = x, x, None  # in case it holds itself

@@ -15,6 +15,7 @@ from autotape._core import Tensor
 from autotape._core.execute import RAW_TYPES
 from autotape._core.library import is_library_class
 from autotape._core.types import is_a
+from autotape.numpy._counterparts import CONVERSIONS
 
 CACHE = type(functools.cache(int))
 DATA = RAW_TYPES | {str, bytes, type(None)}  # most of what a library holds, and quick to pass by
@@ -44,7 +45,7 @@ def is_container(x: object) -> bool:
 
 def is_stand_in(x: object) -> bool:
     """Whether it is an interpolator, a distribution or the like that may hold tensors."""
-    return hasattr(type(x), "_stands_for")
+    return hasattr(type(x), "_stands_for") or type(x) in CONVERSIONS
 
 
 def _own_places(x: Any) -> Iterable[Place]:

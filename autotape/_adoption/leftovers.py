@@ -21,6 +21,7 @@ from autotape._core.types import Data, is_a
 from autotape._core.views import as_view, is_scalar
 from autotape.numpy._counterparts import home_of
 from autotape.numpy._inspecting import root_of
+from autotape.numpy._substitutes import Substitute
 
 
 class Census:
@@ -51,17 +52,23 @@ def _is_spent(x: Tensor) -> bool:
 class _Replacer:
     def __init__(self, leftovers: dict[int, weakref.ref[Tensor]]) -> None:
         self.leftovers = leftovers
+        self._objects: dict[int, tuple[object, object]] = {}
         self._roots: dict[int, tuple[weakref.ref[Tensor], Data]] = {}
 
     def is_leftover(self, x: object) -> bool:
         return type(x) is Tensor and id(x) in self.leftovers and self.leftovers[id(x)]() is x
 
     def is_done(self) -> bool:
+        self._objects.clear()
         return all(ref() is None for ref in self.leftovers.values())
 
     def replacement(self, x: Any) -> Any:
         if is_a(x, tuple) and caches.holds(x, self.is_leftover):
             return getattr(x, "_make", type(x))(map(self.replacement, x))
+        if is_a(x, Substitute):
+            if id(x) not in self._objects:
+                self._objects[id(x)] = x, x._without_tensors(self.replacement)
+            return self._objects[id(x)][1]
         if not self.is_leftover(x):
             return x
         root = root_of(x)
@@ -98,9 +105,12 @@ def replace(
 
     for start in (roots, list(modules)):
         for place, value in holdings(start, enters):
-            is_candidate = type(value) is Tensor or is_container(value) or is_stand_in(value)
+            inner = wrapped_by(value)
+            is_candidate = (
+                type(value) is Tensor or is_container(value) or is_stand_in(value) or inner
+            )
             if is_candidate and (id(place.owner) in owned or is_adopted(place.owner)):
-                owned.add(id(value))
+                owned.update(map(id, [value, *filter(is_stand_in, inner)]))
                 if place.route.set and (new := replacer.replacement(value)) is not value:
                     place.route.set(place.owner, place.key, new)
         value = place = None  # type: ignore[assignment]

@@ -6,7 +6,7 @@ import numpy as np
 
 from autotape._core import Tensor
 from autotape._core.context import is_transforming
-from autotape._core.types import Array, ArrayLike, Func
+from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._core.views import plain_class
 from autotape._ops import primitives as ops
 from autotape.numpy._coincidences import warn_if_equal
@@ -14,6 +14,7 @@ from autotape.numpy._conversion import array, holds_tensor
 from autotape.numpy._counterparts import counterpart
 from autotape.numpy._math import number
 from autotape.numpy._rich import are_free
+from autotape.numpy._substitutes import Substitute
 from autotape.numpy._switches import (
     NUMBERS,
     class_switch,
@@ -62,7 +63,8 @@ def _type(*args: Any, **options: Any) -> Any:
         return type(*args, **options)
     (x,) = args
     kind = plain_class(x) if type(x) is Tensor and is_transforming() else type(original_of(x))
-    return switched(vars(kind).get("_stands_for") or kind)
+    is_stand_in = "_stands_for" in vars(kind) or (is_a(x, Substitute) and x._stands_for)
+    return switched((is_stand_in and x._stands_for) or kind)
 
 
 for _kind in NUMBERS:

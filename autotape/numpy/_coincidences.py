@@ -20,10 +20,12 @@ _EQUAL = (
 )
 
 
-def warn_if_equal(a: Array, b: Array) -> None:
-    """Tests for 0, 1 and infinity are too common to report, and remember nothing."""
+def warn_if_equal(a: Array, b: Array, literals: tuple[object, ...] = ()) -> None:
+    """Tests for 0, 1, infinity and the code's `literals` are common, and remember nothing."""
     x, other = (a, b) if isinstance(a, Tensor) else (b, a)
     is_plain = is_a(other, (float, np.ndarray)) and np.result_type(other).kind == "f"
+    if any(other is literal for literal in literals):
+        return
     if not is_plain or not isinstance(x, Tensor) or np.shape(other) != x.shape:
         return
     if is_followed(node_if_any(read(x))) and not np.isin(np.abs(other), (0, 1, np.inf)).all():

@@ -37,6 +37,8 @@ def home_of(x: Any) -> str:
         return str(type.__getattribute__(x, "__module__"))
     if is_a(x, np.ufunc):  # SciPy's do not say
         return getattr(x, "__module__", None) or "scipy.special"
+    if type(x).__name__ == "SuperLU":  # nor does this
+        return "scipy.sparse.linalg"
     if is_a(x, _NAMED):
         return str(x.__module__)
     own = object.__getattribute__(x, "__dict__") if callable(x) and type(x).__dictoffset__ else {}

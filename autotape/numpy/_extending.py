@@ -96,8 +96,11 @@ def borrow_dispatched(function: Any) -> None:
 
 
 def _converted(x: Any, kind: type) -> Any:
+    """The same object under another class: they share their attributes."""
     twin = copy.copy(x)
     twin.__class__ = kind
+    if getattr(x, "__dict__", None):
+        twin.__dict__ = vars(x)
     return twin
 
 
@@ -126,17 +129,6 @@ def borrow_class(original: type, prepare: Func = lambda x: x) -> type:
         )
 
     return _stand_in(original, methods_of(original, lambda f: _method(f, prepared(f))))
-
-
-class Substitute:
-    """An object of ours in place of one of a library's, for which it passes in `isinstance`."""
-
-    _stands_for: type = object
-    __class__ = property(lambda self: self._stands_for)
-
-    def __getattr__(self, name: str) -> Any:
-        kind = self._stands_for.__name__
-        raise AttributeError(f"a {kind} that is made from followed values has no {name!r}")
 
 
 def extends_class(

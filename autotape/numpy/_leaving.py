@@ -39,8 +39,8 @@ def _is_adopted(caller: FrameType) -> bool:
 
 def _comparing(compare: Func) -> Func:
     def method(a: Array, b: Array, /) -> Array:
-        if ADOPTION and ADOPTION[0].covers(sys._getframe(1).f_globals):
-            warn_if_equal(a, b)
+        if ADOPTION and ADOPTION[0].covers((caller := sys._getframe(1)).f_globals):
+            warn_if_equal(a, b, caller.f_code.co_consts)
         return compare(a, b)
 
     return method

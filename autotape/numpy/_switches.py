@@ -24,7 +24,7 @@ from autotape.numpy._counterparts import CONVERSIONS, counterpart, is_of_a_libra
 NUMBERS: set[type] = {float, complex, *(np.dtype(code).type for code in "efdgFDG")}
 _own = object.__getattribute__
 _OPERATORS = """getitem len iter bool neg pos abs repr str dir add radd sub rsub mul rmul truediv
-    rtruediv floordiv mod pow matmul rmatmul"""
+    rtruediv floordiv mod pow matmul rmatmul setitem contains lt le gt ge iadd isub imul itruediv"""
 
 
 def _pickled_as(original: object) -> Any:
@@ -60,6 +60,9 @@ class Switch:
 
     def __eq__(self, other: object) -> Any:
         return original_of(self) == original_of(other)
+
+    def __ne__(self, other: object) -> Any:
+        return original_of(self) != original_of(other)
 
     def __hash__(self) -> int:
         return hash(original_of(self))

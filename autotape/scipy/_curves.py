@@ -7,7 +7,7 @@ from scipy import interpolate
 
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
-from autotape.numpy._extending import Substitute
+from autotape.numpy._substitutes import Substitute
 from autotape.scipy import _splines
 from autotape.scipy._splines import along_rows, cell_of, doubles, rows_of
 

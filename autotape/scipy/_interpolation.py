@@ -10,7 +10,8 @@ from autotape._core import ArgumentError, NoRuleError, ShapeError
 from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_tensor, holds_tensor, tensor
-from autotape.numpy._extending import Substitute, extends, extends_class
+from autotape.numpy._extending import extends, extends_class
+from autotape.numpy._substitutes import Substitute
 from autotape.scipy import _splines
 from autotape.scipy._curves import Pieces, Spline, hermite, on_grid, placed
 from autotape.scipy._splines import along_rows, cell_of, doubles, rows_of, samples

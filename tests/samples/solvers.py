@@ -1,6 +1,7 @@
 """SciPy's solvers."""
 
 import numpy as np
+import scipy.sparse.linalg
 
 from autotape._compiler.tracing import trace_flat
 from tests.samples.table import AUTOTAPE, row
@@ -109,7 +110,10 @@ def _(d):
     def f(xp, values, x):
         matrix = xp.scipy.sparse.csc_array((values, tuple(places)), (n, n))
         x = x.astype(np.result_type(x, values))
-        return matrix @ x, xp.scipy.sparse.linalg.splu(matrix.astype(x.dtype)).solve(x, trans)
+        matrix = matrix.astype(x.dtype)
+        lu = xp.scipy.sparse.linalg.splu(matrix)
+        is_scipys = type(lu) is scipy.sparse.linalg.SuperLU  # nothing is followed
+        return matrix @ x, lu.solve(np.asarray(x) if is_scipys else x, trans)
 
     return f, values, d.array(d.choice((n,), (n, 2)), complex=True)
 

@@ -61,12 +61,12 @@ def test_a_singular_matrix_is_loud():
         (lambda x: sparse.diags_array(x) @ np.ones(4), "cannot multiply"),
         (lambda x: sparse.diags_array(x) + sparse.eye_array(4), "differ"),
         (lambda x: sparse.coo_array((x, ([0, 1, 5], [0, 1, 2])), shape=(3, 3)), "exceeds"),
-        (lambda x: sparse.diags(x).sum(0), "np.matrix"),
+        (lambda x: sparse.diags(x).sum(0).ravel(), "call np.asarray"),
         (lambda x: sparse.linalg.eigsh(sparse.diags_array(x), 1), "derivative"),
     ],
 )
 def test_what_cannot_be_done_is_an_error(f, message):
-    with pytest.raises((ValueError, at.AutotapeError), match=message):
+    with pytest.raises((ValueError, AttributeError, at.AutotapeError), match=message):
         at.jacrev(f)(ONES)
 
 

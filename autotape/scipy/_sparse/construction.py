@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotape._core import NoRuleError
+from autotape._core import NoRuleError, Tensor
 from autotape._core.context import is_transforming
 from autotape._core.types import Array, ArrayLike, DTypeLike, Func, is_a
 from autotape._ops import primitives as ops
+from autotape.numpy._compiled import fixed_value
 from autotape.numpy._conversion import array
 from autotape.numpy._counterparts import counterpart
 from autotape.numpy._extending import extends, extends_class, unwrapped
@@ -23,8 +24,8 @@ from autotape.scipy._sparse.matrix import (
     entries_of,
     kind_of,
 )
+from autotape.scipy._sparse.placeholders import WRITERS, Unwritten
 
-_WRITERS = ("__setitem__", "setdiag", "__imul__", "__itruediv__")
 _OPERATORS = "add radd sub rsub mul rmul truediv pow matmul rmatmul neg abs getitem"
 
 
@@ -39,7 +40,9 @@ def _from_parts(kind: type, parts: Sequence[Any], shape: Any) -> Any:
     is_listed = len(parts) == 2 and format != "dia"
     pattern = (sparse.coo_array if is_listed else kind)((positions, *structure), shape=shape)
     places, rows, columns = entries_of(pattern)
-    return Sparse((np.ravel(values)[places - 1], rows, columns), pattern.shape, kind)
+    is_in_order = values.ndim == 1 and np.array_equal(places, positions)
+    entries = values if is_in_order else np.ravel(values)[places - 1], rows, columns
+    return Sparse(entries, pattern.shape, kind, as_given=pattern.format == format)
 
 
 def _build(
@@ -49,7 +52,8 @@ def _build(
         made = _from_parts(kind, arg1, shape)
     else:
         made = as_sparse(arg1)
-        made = Sparse(made.entries, made.shape, kind)
+        made = Sparse(made.entries, made.shape, kind, as_given=made.format == kind.__name__[:3])
+    made = made.copy() if copy else made
     return made if dtype is None else made.astype(dtype)
 
 
@@ -60,6 +64,8 @@ def _writer(original: Func, name: str) -> Func:
     def write(self: Any, *args: Any, **kwargs: Any) -> Any:
         if plain := unwrapped((self, *args), kwargs):
             return plain.call(original)
+        if name in ("__iadd__", "__isub__") and self.format not in FOR_WRITING:
+            return getattr(as_sparse(self), name)(*args)
         if self.format not in ("csr", "csc"):
             raise NoRuleError(
                 f"this {self.format} matrix cannot take a followed value. Inside the "
@@ -72,13 +78,25 @@ def _writer(original: Func, name: str) -> Func:
     return write
 
 
-def _for_writing(original: Func, format: str) -> Func:
-    @functools.wraps(original)
-    def convert(self: Any, copy: bool = False) -> Any:
-        is_plain = not is_transforming() and unwrapped([self], {})
-        return original(self, copy) if is_plain else as_sparse(self).asformat(format, copy)
+def _write(matrix: Any, name: str, args: Any, options: Any) -> Any:
+    if plain := unwrapped((matrix._plain, *args), options):
+        result = plain.call(getattr(matrix._stands_for, name))
+        return matrix if result is matrix._plain else result
+    ours = as_sparse(matrix._plain)
+    vars(object)["__class__"].__set__(matrix, Sparse)
+    matrix.__dict__ = vars(ours)
+    return getattr(matrix, name)(*args, **options)
 
-    return convert
+
+def _open_to_tensors(made: Any) -> Any:
+    is_open = is_transforming() and type(made) not in (Sparse, Unwritten)
+    return Unwritten(counterpart(made), _write) if is_open else made
+
+
+def _for_writing(convert: Func) -> Func:
+    return functools.wraps(convert)(
+        lambda *args, **options: _open_to_tensors(convert(*args, **options))
+    )
 
 
 def _extend(kind: type) -> None:
@@ -86,19 +104,20 @@ def _extend(kind: type) -> None:
         name for name in dir(kind) if name[0] != "_" and inspect.isfunction(getattr(kind, name))
     ]
     operators = [f"__{name}__" for name in _OPERATORS.split() if hasattr(kind, f"__{name}__")]
-    methods = [name for name in public + operators if name not in _WRITERS]
+    methods = [name for name in public + operators if name not in WRITERS]
     # These are made to be written into, and SciPy's could not take a tensor later.
     is_eager = is_transforming if kind.__name__[:3] in FOR_WRITING else lambda: False
 
-    def build(*args: Any, **kwargs: Any) -> Sparse:
+    def build(*args: Any, **kwargs: Any) -> Any:
         plain = unwrapped(args, kwargs)
-        return as_sparse(plain.call(kind)) if plain else _build(kind, *args, **kwargs)
+        return _open_to_tensors(plain.call(kind)) if plain else _build(kind, *args, **kwargs)
 
     extends_class(kind, as_sparse, methods, is_eager)(build)
     for format in FOR_WRITING:
-        name = f"to{format}"
-        setattr(counterpart(kind), name, _for_writing(getattr(kind, name), format))
-    for name in _WRITERS:
+        if format != kind.__name__[:3]:
+            ours, name = counterpart(kind), f"to{format}"
+            setattr(ours, name, _for_writing(getattr(ours, name)))
+    for name in WRITERS:
         if hasattr(kind, name):
             setattr(counterpart(kind), name, _writer(getattr(kind, name), name))
 
@@ -123,8 +142,11 @@ class _Numbering:
     def of_sparse(self, x: Any) -> Any:
         if x is None:
             return None
-        is_matrix, format = isinstance(x, sparse.spmatrix), getattr(x, "format", "coo")
-        values, rows, columns = (summed := as_sparse(x, "csr")).entries
+        if not sparse.issparse(x):  # it must stay dense, since that decides the result's class
+            fixed = fixed_value(x) if isinstance(x := array(x), Tensor) else x
+            return self.of_dense(x) * (fixed is None or fixed != 0)
+        is_matrix, format = isinstance(x, sparse.spmatrix), x.format
+        values, rows, columns = (summed := as_sparse(x)._summed()).entries
         positions = sparse.coo_array((self.of_dense(values), (rows, columns)), summed.shape)
         return kind_of(format, is_matrix)(positions)
 

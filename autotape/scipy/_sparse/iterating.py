@@ -15,6 +15,7 @@ from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._core import ShapeError, Spec
 from autotape._core.context import is_transforming, no_scopes
 from autotape._core.execute import execute
+from autotape._core.rich import bare
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Data, Flags, Func, Result, Tangents
 from autotape._ops import primitives as ops
@@ -23,6 +24,7 @@ from autotape._ops.parameters import among, takes
 from autotape.numpy._borrowing import subclass_of
 from autotape.numpy._conversion import array
 from autotape.numpy._counterparts import stands_in_for
+from autotape.numpy._extending import extends
 from autotape.scipy._solvers import functions
 from autotape.scipy._solvers.functions import Callee, Problem, plain, untensored
 from autotape.scipy._solvers.searches import cannot_stage
@@ -119,7 +121,12 @@ def _times(operator: Any) -> Func:
     if isinstance(operator, linalg.LinearOperator):
         # `_matvec` is what SciPy asks a subclass to define, and converts nothing.
         return getattr(operator, "on_tensors", None) or operator._matvec
-    return (as_sparse(operator) if sparse.issparse(operator) else array(operator)).__matmul__
+    return (as_sparse(operator) if sparse.issparse(operator) else array(bare(operator))).__matmul__
+
+
+@extends(linalg.aslinearoperator)
+def aslinearoperator(A: Any) -> Any:
+    return _Operator(A.shape, _times(A), dtype=A.dtype)
 
 
 def _for_scipy(operator: Any) -> Any:
@@ -132,7 +139,7 @@ def _for_scipy(operator: Any) -> Any:
             operator.shape, lambda x: plain(times(x)), dtype=operator.dtype
         )
     if not sparse.issparse(operator):
-        return linalg.aslinearoperator(plain(operator))
+        return linalg.aslinearoperator(plain(bare(operator)))
     values, *places = as_sparse(operator).entries
     return linalg.aslinearoperator(sparse.csr_array((plain(values), places), operator.shape))
 
@@ -168,6 +175,7 @@ def _differentiable(solver: Func) -> Func:
         x, info = execute(iterated, (b, start, *constants), params)
         return x, info if problem.solution is None else problem.solution[1]
 
+    solve.__module__ = "autotape.scipy.sparse.linalg"  # where pickle finds it
     return solve
 
 

@@ -3,6 +3,7 @@
 Its pattern comes from structure alone, so a value that happens to be 0 stays stored.
 """
 
+import copy
 import math
 import operator
 from collections.abc import Callable
@@ -13,13 +14,13 @@ import numpy as np
 from scipy import sparse
 
 from autotape._core import NoRuleError, ShapeError, Spec, Tensor
-from autotape._core.types import Array, ArrayLike, DTypeLike, NDArray, is_a
+from autotape._core.types import Array, ArrayLike, DTypeLike, Func, NDArray, is_a
 from autotape._ops import primitives as ops
 from autotape.numpy._compiled import fixed_value
-from autotape.numpy._conversion import array, as_tensor, holds_tensor, tensor
-from autotape.numpy._counterparts import counterpart
-from autotape.numpy._extending import Substitute
+from autotape.numpy._conversion import array, as_tensor, holds_tensor, operand, tensor
+from autotape.numpy._substitutes import Substitute
 from autotape.scipy._sparse import ops as sparse_ops
+from autotape.scipy._sparse.placeholders import Matrix
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 FOR_WRITING = ("dok", "lil")
@@ -44,6 +45,11 @@ def entries_of(x: Any) -> Entries:
         outer = np.repeat(np.arange(len(x.indptr) - 1), np.diff(x.indptr))
         rows, columns = (outer, x.indices) if x.format == "csr" else (x.indices, outer)
         return x.data, rows, columns
+    if x.format in ("bsr", "dia") and isinstance(values := x.data, Tensor):
+        x = copy.copy(x)
+        x.data = np.arange(1, values.size + 1).reshape(values.shape)
+        places, rows, columns = entries_of(x)
+        return np.ravel(values)[places - 1], rows, columns
     coo = x if x.format == "coo" else kind_of(x.format, False).tocoo(x)  # type: ignore[attr-defined]
     return coo.data, *coo.coords
 
@@ -59,32 +65,47 @@ def as_sparse(x: Any, format: str | None = None) -> "Sparse":
     if type(x) is Sparse and format in (None, x.format):
         return x
     kind = kind_of(format or x.format, isinstance(x, sparse.spmatrix))
-    return Sparse(entries_of(x), x.shape, kind)
+    return Sparse(entries_of(x), x.shape, kind, as_given=format in (None, x.format))
 
 
 class Sparse(Substitute):
-    """COO keeps its entries as they come. Other formats have each once, sorted; CSC by columns."""
+    """Its entries come once each and sorted, CSC's by columns, unless it is COO or `as_given`."""
 
     __array_ufunc__ = None
     __hash__ = None  # type: ignore[assignment]
     ndim = 2
 
-    def __init__(self, entries: Entries, shape: Any, kind: type) -> None:
+    def __init__(self, entries: Entries, shape: Any, kind: type, as_given: bool = False) -> None:
+        """`as_given` also shares a tensor of values, as SciPy shares an array."""
         self._stands_for, self.shape = kind, tuple(map(operator.index, shape))
         self.format, self._is_matrix = kind.__name__[:3], issubclass(kind, sparse.spmatrix)
-        self._written: dict[
-            tuple[int, int], Array
-        ] = {}  # single elements, not yet among the others
-        self._keep(*entries, combine=self.format != "coo")
+        self._written: dict[tuple[int, int], Array] = {}  # single elements, not yet among the rest
+        as_given = as_given and self.format in ("coo", "csc", "csr")
+        self._keep(*entries, combine=not as_given and self.format != "coo")
+        if as_given and isinstance(entries[0], Tensor):
+            self._values = entries[0]
 
     def _keep(self, values: Array, rows: NDArray, columns: NDArray, combine: bool = True) -> None:
         values, rows, columns = array(values), rows.astype(np.intp), columns.astype(np.intp)
         keys = self._key(rows, columns)
-        if combine and not np.all(keys[1:] > keys[:-1]):
+        is_sorted = np.all(keys[1:] > keys[:-1])
+        if combine and not is_sorted:
             keys, first, places = np.unique(keys, True, True)
             values, rows, columns = added_up(values, places, len(keys)), rows[first], columns[first]
         self._values, self._rows, self._columns = tensor(values), rows, columns
-        self._keys = keys if combine else None
+        self._keys = keys if combine or is_sorted else None
+
+    def _without_tensors(self, plain: Func) -> Any:
+        values, places = plain(self._values), (self._rows, self._columns)
+        written = {place: plain(x) for place, x in self._written.items()}
+        if holds_tensor([values, *written.values()]):
+            return self
+        if self.format in ("csc", "csr") and not written:
+            return self._stands_for((values, self.indices, self.indptr), self.shape)
+        matrix = sparse.coo_array((values, places), self.shape)
+        for place, x in written.items():
+            (matrix := matrix.tolil())[place] = x
+        return self._stands_for(matrix)
 
     def _key(self, rows: Any, columns: Any) -> Any:
         height, width = self.shape
@@ -94,31 +115,37 @@ class Sparse(Substitute):
     def entries(self) -> Entries:
         if written := self._written:
             self._written = {}
-            values = array([ops.cast(array(x), self.dtype) for x in written.values()])
-            self._replace(values, *np.array(list(written)).T)
+            is_zero = [not holds_tensor(x) and x == 0 for x in written.values()]
+            rows, columns = np.array(list(written)).T
+            self._replace(array(list(written.values())), rows, columns, np.array(is_zero))
         return self._values, self._rows, self._columns
 
-    def _replace(self, values: Array, rows: NDArray, columns: NDArray) -> None:
-        """Of several writes to one place the last counts. A plain 0 is not stored."""
+    def _replace(self, values: Array, rows: NDArray, columns: NDArray, is_zero: Any) -> None:
+        """Of several writes to one place the last counts. A constant 0 is not stored."""
         old, old_rows, old_columns = self.entries
         keys = self._key(rows, columns)
         stays = ~np.isin(self._key(old_rows, old_columns), keys)
         new = len(keys) - 1 - np.unique(keys[::-1], True)[1]
-        new = new if holds_tensor(values) else new[values[new] != 0]
+        new = new[~np.broadcast_to(is_zero, keys.shape)[new]]
         parts = zip((old, old_rows, old_columns), (values, rows, columns))
         values, rows, columns = (np.concatenate([a[stays], b[new]]) for a, b in parts)
         self._keep(values, rows, columns)
 
-    def _like(self, entries: Entries, shape: Any = None, format: str | None = None) -> Self:
+    def _like(
+        self, entries: Entries, shape: Any = None, format: str | None = None, as_given: bool = False
+    ) -> Self:
         kind = kind_of(format or self.format, self._is_matrix)
-        return type(self)(entries, self.shape if shape is None else shape, kind)
+        return type(self)(entries, self.shape if shape is None else shape, kind, as_given)
 
     def _mapped(self, function: Callable[[Array], Array]) -> Self:
         values, rows, columns = self.entries
-        return self._like((function(values), rows, columns))
+        return self._like((tensor(function(values)), rows, columns), as_given=True)
 
-    def _summed(self) -> "Sparse":
-        return as_sparse(self, "csr") if self._keys is None else self
+    def _summed(self, format: str | None = None) -> Self:
+        """With each entry once."""
+        if self._keys is not None and format in (None, self.format):
+            return self
+        return self._like(self.entries, None, format or self._compressed)
 
     def rearranged(self, move: Callable[[Any], Any]) -> Any:
         """SciPy's `move` of a matrix of positions says where each value goes."""
@@ -133,15 +160,12 @@ class Sparse(Substitute):
         places, rows, columns = entries_of(moved)
         kept = places > 0
         entries = values[places[kept] - 1], rows[kept], columns[kept]
-        return self._like(entries, moved.shape, moved.format if format == self.format else None)
+        return self._like(
+            entries, moved.shape, moved.format if format == self.format else None, True
+        )
 
-    def _dense(self, x: Array) -> Array:
-        if self._is_matrix:
-            raise NoRuleError(
-                "this gives an np.matrix, which does not mix with tensors. Use .toarray(), or a "
-                "sparse array in place of the sparse matrix."
-            )
-        return x
+    def _dense(self, x: Array) -> Any:
+        return Matrix(x) if self._is_matrix else x
 
     # What SciPy's formats show of themselves.
 
@@ -178,16 +202,10 @@ class Sparse(Substitute):
 
     # Conversions and rearrangements.
 
-    def asformat(self, format: str | None, copy: bool = False) -> Any:
-        """A matrix that was only open to followed values, and got none, becomes SciPy's."""
-        if format in (None, self.format) and not copy:
-            return self
-        made = self._like(self.entries, None, format)
-        is_finished = self.format in FOR_WRITING and format not in FOR_WRITING
-        if is_finished and (values := fixed_value(made.entries[0])) is not None:
-            listed = sparse.coo_array((np.array(values), made.coords), self.shape)
-            return counterpart(made._stands_for(listed))
-        return made
+    def asformat(self, format: str | None, copy: bool = False) -> Self:
+        if format in (None, self.format):
+            return self.copy() if copy else self
+        return self._like(self.entries, None, format)
 
     tocoo = partialmethod(asformat, "coo")
     tocsc = partialmethod(asformat, "csc")
@@ -197,7 +215,7 @@ class Sparse(Substitute):
     tolil = partialmethod(asformat, "lil")
 
     def copy(self) -> Self:
-        return self._like(self.entries)
+        return self._mapped(lambda x: x)
 
     def astype(self, dtype: DTypeLike, casting: str = "unsafe", copy: bool = True) -> Self:
         return self._mapped(lambda x: x.astype(dtype, casting=casting))
@@ -211,7 +229,8 @@ class Sparse(Substitute):
     def transpose(self, axes: object = None, copy: bool = False) -> Self:
         values, rows, columns = self.entries
         format = {"csr": "csc", "csc": "csr"}.get(self.format)
-        return self._like((values, columns, rows), self.shape[::-1], format)
+        flipped = self._like((values, columns, rows), self.shape[::-1], format, as_given=True)
+        return flipped.copy() if copy else flipped
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return as_sparse(self, "coo").rearranged(lambda x: x.reshape(*shape, **options))
@@ -222,10 +241,10 @@ class Sparse(Substitute):
     def sum_duplicates(self) -> None:
         self._keep(*self.entries)
 
+    sort_indices = sum_duplicates
+
     def eliminate_zeros(self) -> None:
         """A value that is 0 here may still have a derivative, so it stays."""
-
-    sort_indices = eliminate_zeros
 
     # Elements.
 
@@ -249,14 +268,18 @@ class Sparse(Substitute):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         value = value.toarray() if sparse.issparse(value) else array(value)
-        value = ops.cast(tensor(value) if isinstance(value, Tensor) else value, self.dtype)
+        if isinstance(value, Tensor):
+            value = tensor(value) if (fixed := fixed_value(value)) is None else np.array(fixed)
+        value = ops.cast(value, self.dtype)
         if (place := self._place(key)) is not None:
             self._written[place] = np.reshape(value, ())[()]
             return
         grids = np.indices(self.shape, sparse=True)
         rows, columns = (np.broadcast_to(grid, self.shape)[key] for grid in grids)
         fits = np.reshape(value, rows.shape) if value.size == rows.size else value
-        self._replace(np.ravel(np.broadcast_to(fits, rows.shape)), rows.ravel(), columns.ravel())
+        values = np.ravel(np.broadcast_to(fits, rows.shape))
+        is_zero = not holds_tensor(values) and values == 0
+        self._replace(values, rows.ravel(), columns.ravel(), is_zero)
 
     def setdiag(self, values: ArrayLike, k: int = 0) -> None:
         values, (height, width) = array(values), self.shape
@@ -267,16 +290,19 @@ class Sparse(Substitute):
 
     # Arithmetic.
 
-    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+    def _total(self, axis: int | None, count: int) -> Any:
         values, *places = self.entries
-        values = values if dtype is None else values.astype(dtype)
         if axis is None:
-            return np.sum(values)
+            return np.sum(values / count if count != 1 else values)
         kept = 1 - range(2)[axis]
-        return self._dense(added_up(values, places[kept], self.shape[kept]))
+        total = added_up(values / count if count != 1 else values, places[kept], self.shape[kept])
+        return Matrix(np.expand_dims(total, axis)) if self._is_matrix else total
 
-    def mean(self, axis: int | None = None) -> Array:
-        return self.sum(axis) / (math.prod(self.shape) if axis is None else self.shape[axis])
+    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Any:
+        return (self if dtype is None else self.astype(dtype))._total(axis, 1)
+
+    def mean(self, axis: int | None = None) -> Any:
+        return self._total(axis, math.prod(self.shape) if axis is None else self.shape[axis])
 
     def trace(self, offset: int = 0) -> Array:
         return np.sum(self.diagonal(offset))
@@ -313,6 +339,20 @@ class Sparse(Substitute):
 
     __radd__ = __add__
 
+    def __iadd__(self, other: Any) -> Any:
+        """As in SciPy, only the formats for writing change in place."""
+        if not sparse.issparse(other) and array(other).ndim:
+            if self.format not in FOR_WRITING:
+                return self.toarray() + other
+            other = as_sparse(np.broadcast_to(array(other), self.shape))
+        if self.format not in FOR_WRITING:
+            return NotImplemented
+        self._keep(*(self + other).entries)
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        return self.__iadd__(-other)
+
     def __sub__(self, other: Any) -> Any:
         return self + (-other)
 
@@ -322,12 +362,12 @@ class Sparse(Substitute):
     def multiply(self, other: Any) -> "Sparse":
         """Element by element. A dense operand may broadcast."""
         if not sparse.issparse(other):
-            other, (_, rows, columns) = array(other), self.entries
-            factors = np.broadcast_to(other, self.shape)[rows, columns] if other.ndim else other
+            other, (_, rows, columns) = operand(other), self.entries
+            factors = np.broadcast_to(other, self.shape)[rows, columns] if np.ndim(other) else other
             return self._mapped(lambda x: x * factors)
         if other.shape != self.shape:
             return self.multiply(other.toarray())
-        ours, theirs = as_sparse(self, "csr"), as_sparse(other, "csr")
+        ours, theirs = self._summed("csr"), as_sparse(other)._summed("csr")
         keys = [x._key(*x.coords) for x in (ours, theirs)]
         _, i, j = np.intersect1d(keys[0], keys[1], True, True)
         entries = ours.data[i] * theirs.data[j], ours.row[i], ours.col[i]
@@ -347,7 +387,7 @@ class Sparse(Substitute):
         return self
 
     def __truediv__(self, other: Any) -> "Sparse":
-        return self.multiply(1 / array(other))
+        return self.multiply(1 / operand(other))
 
     def __itruediv__(self, other: Any) -> Any:
         return self.__imul__(1 / array(other))

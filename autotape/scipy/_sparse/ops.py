@@ -13,7 +13,7 @@ from scipy.sparse import linalg
 
 from autotape._autodiff.batching import map_flat
 from autotape._core import Op, ShapeError, Spec
-from autotape._core.types import Array, Data, Flags, Result, Tangents
+from autotape._core.types import Array, Data, Flags, Result, Tangents, is_a
 from autotape._ops import primitives as ops
 from autotape._ops.families import general
 from autotape._ops.parameters import FLAG, SIZE, takes
@@ -106,7 +106,7 @@ def factors_of(values: Data, rows: Data, columns: Data, size: int) -> Any:
     if is_known and all(map(np.array_equal, known, arrays)):
         return lu
     lu = linalg.splu(sparse.csc_array((values, (rows, columns)), (size, size)))
-    owner = values.base if isinstance(values.base, np.ndarray) else values
+    owner = values.base if is_a(values.base, np.ndarray) else values
     if address not in _factors:
         weakref.finalize(owner, _factors.pop, address, None)
     _factors[address] = list(map(np.array, arrays)), lu

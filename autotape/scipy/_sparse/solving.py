@@ -6,22 +6,26 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from autotape._autodiff.custom import custom_gradient
 from autotape._core import ArgumentError, NoRuleError, ShapeError
 from autotape._core.context import is_transforming
 from autotape._core.foreign import is_foreign
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, ArrayLike, Func
+from autotape._function.foreign_code import numpy_function
 from autotape._ops import primitives as ops
-from autotape.numpy._compiled import fixed_value
 from autotape.numpy._conversion import array, tensor
-from autotape.numpy._counterparts import stands_in_for
-from autotape.numpy._extending import extends
-from autotape.scipy._sparse.matrix import Sparse, as_sparse
+from autotape.numpy._counterparts import CONVERSIONS, stands_in_for
+from autotape.numpy._extending import extends, unwrapped
+from autotape.numpy._substitutes import Substitute
+from autotape.scipy._sparse.matrix import as_sparse
 from autotape.scipy._sparse.ops import factors_of, solve
 
 
-class Factors:
-    """As the result of `splu`."""
+class Factors(Substitute):
+    """As the result of `splu`, for a followed matrix."""
+
+    _stands_for = linalg.SuperLU
 
     def __init__(self, matrix: Any) -> None:
         matrix = as_sparse(matrix)
@@ -29,11 +33,6 @@ class Factors:
             raise ShapeError(f"a matrix to solve with must be square, not of shape {matrix.shape}")
         values, self._rows, self._columns = matrix.entries
         self.shape, self._values = matrix.shape, tensor(values, ops.linalg_dtype(values.dtype))
-
-    def __getattr__(self, name: str) -> Any:
-        if name[0] == "_" or (values := fixed_value(self._values)) is None:
-            raise AttributeError(f"the factors of a followed matrix have no {name!r}")
-        return getattr(factors_of(values, self._rows, self._columns, self.shape[0]), name)
 
     def check(self) -> None:
         """Raise SciPy's error for a singular matrix, if its values are at hand."""
@@ -60,19 +59,51 @@ class Factors:
         return ops.reshape(x, shape=b.shape)
 
 
+class Constant(Substitute):
+    """SciPy's own factors, whose solve is linear and so its own derivative."""
+
+    _stands_for = linalg.SuperLU
+
+    def __init__(self, lu: Any) -> None:
+        self._lu = lu
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_lu"), name)
+
+    def solve(self, rhs: ArrayLike, trans: str = "N") -> Array:
+        if plain := unwrapped((rhs, trans), {}):
+            return plain.call(self._lu.solve)
+        if trans == "T":
+            return ops.conj(self.solve(ops.conj(array(rhs)), "H"))
+        kernel = numpy_function(lambda b: self._lu.solve(np.array(b), trans))
+        adjoint = "H" if trans == "N" else "N"
+        return custom_gradient(lambda b: (kernel(b), lambda g: self.solve(g, adjoint)))(array(rhs))
+
+
+CONVERSIONS[linalg.SuperLU] = Constant
+
+
 @stands_in_for(linalg.splu)
 def splu(A: Any, *args: Any, **options: Any) -> Any:
-    """`scipy.sparse.linalg.splu`. Under a transform it has `solve`, and takes SciPy's defaults."""
-    if type(A) is not Sparse and not is_transforming():
-        return linalg.splu(A, *args, **options)
+    """`scipy.sparse.linalg.splu`. For a followed matrix it has `solve`, and SciPy's defaults."""
+    if unwrapped([A], {}):
+        lu = linalg.splu(A, *args, **options)
+        return Constant(lu) if is_transforming() else lu
     (factors := Factors(A)).check()
     return factors
+
+
+@stands_in_for(linalg.spilu)
+def spilu(A: Any, *args: Any, **options: Any) -> Any:
+    """`scipy.sparse.linalg.spilu`, of a matrix that nothing follows."""
+    lu = linalg.spilu(A, *args, **options)
+    return Constant(lu) if is_transforming() else lu
 
 
 @stands_in_for(linalg.factorized)
 def factorized(A: Any) -> Func:
     """`scipy.sparse.linalg.factorized`."""
-    return splu(A).solve if type(A) is Sparse or is_transforming() else linalg.factorized(A)
+    return splu(A).solve if is_transforming() or not unwrapped([A], {}) else linalg.factorized(A)
 
 
 @extends(linalg.spsolve)
