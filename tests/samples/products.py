@@ -132,13 +132,13 @@ def convolutions(d):
     return f, *[d.array(d.shape(1, 1, 1, 6), complex=True) for _ in range(2)]
 
 
-# In single precision, rounding decides how long NumPy's remainder is.
+# In single precision, or with tiny or many terms, rounding decides how long NumPy's remainder is.
 @row("polynomial_arithmetic", oracle="differences", float32=False)
 def polynomial_arithmetic(d):
     def f(xp, p, q):
         return xp.polyadd(p, q), xp.polysub(p, q), xp.polymul(p, q), xp.polydiv(p, q)
 
-    return f, d.array(d.shape(1, 1), complex=True), d.array(d.shape(1, 1), 1, 2)
+    return f, d.array((d.integer(1, 4),), 0.5, 2, complex=True), d.array((d.integer(1, 4),), 1, 2)
 
 
 @by_differences
@@ -158,7 +158,7 @@ def roots(d):
         return xp.poly(zeros), xp.poly(a), xp.roots(xp.poly(zeros) + 1j)
 
     n = d.integer(1, 3)
-    return f, 2 * increasing(d, n), d.array((n, n))
+    return f, 2 * increasing(d, n), d.array((n, n)) + np.diag(np.arange(n, dtype=d.dtype) * 9)
 
 
 @row("polyfit", oracle="differences", float32=False)

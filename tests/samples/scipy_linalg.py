@@ -66,11 +66,12 @@ def lu(d):
     def f(xp, a, b, c):
         la = xp.scipy.linalg
         factors = la.lu_factor(a)
-        first, *others = la.lu(c, options == 1, p_indices=options == 2)
-        first = first if options else xp.real(first)  # SciPy's is complex for 1 by 1 alone
-        return factors, la.lu_solve(factors, b, trans), first, others
+        parts = la.lu(c, options == 1, p_indices=options == 2)
+        return factors, la.lu_solve(factors, b, trans), parts
 
     c = rectangular(d)
+    if c.shape[-2:] == (1, 1):  # for which alone SciPy's permutation has another dtype
+        c = np.repeat(c, 2, -1)
     if c.shape[-2] <= c.shape[-1]:
         c = np.roll(c, 1, -2)
     return f, a, _right_side(d, len(a)), c + 0.5

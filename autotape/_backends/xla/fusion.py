@@ -53,6 +53,15 @@ def stencil_outputs(graph: Graph) -> set[Value]:
     return walls
 
 
+def searched_values(graph: Graph) -> set[Value]:
+    """Those whose maximum or minimum is taken and then looked for, as its derivative does.
+
+    XLA may round a value otherwise in each consumer that computes it, and then nothing is equal.
+    """
+    extremes = {x.inputs[0] for x in graph.nodes if x.op in (ops.reduce_max, ops.reduce_min)}
+    return extremes & {x for node in graph.nodes if node.op is ops.equal for x in node.inputs}
+
+
 def _is_reread(value: Value, readers: set[Node]) -> bool:
     """Whether its elements are read at different offsets more than once, on average."""
     size = math.prod(value.shape)

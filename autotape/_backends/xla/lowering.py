@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from autotape._backends.xla.arrays import DTYPES, JaxArray
-from autotape._backends.xla.fusion import barrier, materialised, stencil_outputs
+from autotape._backends.xla.fusion import barrier, materialised, searched_values, stencil_outputs
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._core import Op
 from autotape._core.op import outputs_of
@@ -93,7 +93,7 @@ class Emitter:
         self.report(trouble)
 
     def run(self, graph: Graph, operands: Sequence[JaxArray]) -> list[JaxArray]:
-        self.walls = stencil_outputs(graph)
+        self.walls = stencil_outputs(graph) | searched_values(graph)
         return evaluate(graph, operands, self._emit, _constant)
 
     def _emit(self, node: Node, operands: list[JaxArray]) -> tuple[JaxArray, ...]:
