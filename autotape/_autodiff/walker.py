@@ -20,6 +20,7 @@ from autotape._autodiff.wrappers import Wrapper
 from autotape._core import Tensor
 from autotape._core.library import is_library_class, is_library_file, is_library_module
 from autotape._core.types import is_a
+from autotape.numpy._switches import Switch, original_of
 
 ATOMS = (bool, int, float, complex, str, bytes, range, np.generic, type(None))
 
@@ -113,6 +114,9 @@ class Walker:
             yield value, names, depth
 
     def _inside(self, x: Any, names: Names, depth: float) -> Iterator[Step]:
+        if is_a(x, Switch):  # in adopted code, while a transform runs
+            yield original_of(x), names, depth
+            return
         if is_a(x, Wrapper):
             yield from self._through(Place(x, "__wrapped__", OWN), READ, names, depth)
         elif is_a(x, FunctionType):

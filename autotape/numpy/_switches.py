@@ -5,6 +5,7 @@ A switch compares, hashes, prints and pickles as its original does.
 
 import builtins
 import copyreg
+import functools
 import importlib
 import operator
 import sys
@@ -35,6 +36,9 @@ class Switch:
     """For a function or an object. `find()` gives ours."""
 
     __slots__ = ("find", "original")
+
+    def __new__(cls, original: object, find: Callable[[], Any]) -> "Switch":
+        return object.__new__(_switch_class(type(original)))
 
     def __init__(self, original: object, find: Callable[[], Any]) -> None:
         object.__setattr__(self, "original", original)
@@ -79,8 +83,12 @@ def _forward(name: str) -> Func:
     return lambda self, *others: function(_chosen(self), *others)
 
 
-for _name in _OPERATORS.split():
-    setattr(Switch, f"__{_name}__", _forward(_name))
+@functools.cache
+def _switch_class(kind: type) -> type[Switch]:
+    """With just the operators that the class has, since ABCs such as `Iterable` go by them."""
+    names = [name for name in _OPERATORS.split() if hasattr(kind, f"__{name}__")]
+    body = {f"__{name}__": _forward(name) for name in names}
+    return type("Switch", (Switch,), body | {"__slots__": ()})
 
 
 class ModuleSwitch:
@@ -157,7 +165,7 @@ _switches: dict[int, tuple[object, object]] = {}  # by an original's id, it and 
 
 def original_of(x: Any) -> Any:
     kind = type(x)
-    if kind is Switch or kind is ModuleSwitch:
+    if issubclass(kind, Switch) or kind is ModuleSwitch:
         return _own(x, "original")
     return _classes[id(x)][0] if kind is ClassSwitch else x
 

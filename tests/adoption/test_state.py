@@ -275,3 +275,16 @@ def test_data_that_is_written_under_another_name_is_an_error(adopted):
     for arguments in [(model.TABLE, None), (model.TABLE, model.TABLE[:2])]:
         with pytest.raises(at.AutotapeError, match="shares memory"):
             at.grad(model.f)(1.0, *arguments)
+
+
+def test_a_compiled_call_under_a_tape_sees_through_the_switches(adopted):
+    model = adopted("""
+        import math, numpy as np, scipy.sparse
+        MATRIX = scipy.sparse.csr_array(np.eye(2))
+        root = math.sqrt
+        def f(x): return (MATRIX @ x).sum() * root(4.0)
+    """)
+    gradient = at.grad(at.function(model.f))
+    assert gradient(np.ones(2)).tolist() == [2, 2]
+    model.MATRIX.data[0] = 3
+    assert gradient(np.ones(2)).tolist() == [6, 2]
