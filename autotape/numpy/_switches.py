@@ -38,7 +38,8 @@ class Switch:
     __slots__ = ("find", "original")
 
     def __new__(cls, original: object, find: Callable[[], Any]) -> "Switch":
-        return object.__new__(_switch_class(type(original)))
+        kind: Any = type(original)
+        return object.__new__(_switch_class(kind))
 
     def __init__(self, original: object, find: Callable[[], Any]) -> None:
         object.__setattr__(self, "original", original)
