@@ -100,7 +100,7 @@ class Registry:
             if self._holders:
                 bindings.switch()
 
-    def _hold(self, holder: object) -> None:
+    def enter(self, holder: object) -> None:
         with self._lock:
             if not self._holders:
                 self._update()
@@ -133,8 +133,6 @@ class Registry:
         _outermost.set(None)
         return outermost[1]
 
-    enter = _hold
-
     def leave(self, holder: object) -> None:
         """A script that opens a tape itself expects the tensors that it makes to stay tensors."""
         if (census := self._release(holder)) and (left := census.leftovers(())):
@@ -145,7 +143,7 @@ class Registry:
         self, run: Func, function: Func, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> Nest:
         holder, result = object(), None
-        self._hold(holder)
+        self.enter(holder)
         try:
             result = run(*args, **kwargs)
             return result

@@ -10,7 +10,7 @@ import numpy as np
 from autotape._autodiff.boundary import as_result, deliver, fresh, is_writable
 from autotape._autodiff.wrappers import transform
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Tensor, nests
-from autotape._core.adoption import ADOPTION
+from autotape._core.adoption import counted
 from autotape._core.context import Interpreter, current, using
 from autotape._core.cures import diagnose
 from autotape._core.execute import shape_error
@@ -94,10 +94,7 @@ class Batch(Interpreter):
         return owner_of(x) is self
 
     def example(self, whole: Array) -> Tensor:
-        example = wrap(Batched(as_tensor(whole), self))
-        for adoption in ADOPTION:
-            adoption.made(example)
-        return example
+        return counted(wrap(Batched(as_tensor(whole), self)))
 
     def whole(self, x: Array) -> Array:
         """The batch of which `x` is an example. Call it outside the scope."""

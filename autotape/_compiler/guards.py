@@ -82,11 +82,8 @@ class GuardedTrace(Trace):
     def reveal(self, value: Value, action: str) -> Data:
         """The data of a value that seldom changes: no array argument or variable is behind it."""
         _, arguments, captured = self._ancestry(value)
-        if value.dtype == bool:  # a mask is so many branches
-            data = self.example(value, action)
-            self.builder.add(guard, value, self._constant(np.asarray(data)))
-            return data
-        if arguments - self._numbers or any_variable(captured.values()):
+        is_mask = value.dtype == bool  # which is so many branches, and has no derivative
+        if not is_mask and (arguments - self._numbers or any_variable(captured.values())):
             if value.dtype.kind in "iu":  # no derivative is at stake
                 raise Untraceable(
                     "it needs traced integers as plain values, perhaps to index an ndarray; index "
@@ -98,7 +95,7 @@ class GuardedTrace(Trace):
             )
         data = self.example(value, action)
         self.builder.add(guard, value, self._constant(np.asarray(data)))
-        if action != ".numpy()":
+        if not is_mask and action != ".numpy()":
             self.revealed += captured.values()
         return data
 

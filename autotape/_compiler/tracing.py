@@ -9,7 +9,7 @@ from autotape._compiler.graph import Builder, Graph, Node, Value, constant
 from autotape._compiler.held import Held
 from autotape._compiler.specs import adopted_dtypes, number_for, result_specs
 from autotape._core import EscapeError, Op, Spec, StateError, Tensor, Variable, WriteError, warn
-from autotape._core.adoption import ADOPTION
+from autotape._core.adoption import counted
 from autotape._core.context import Context, Interceptor, Interpreter, current, no_scopes, using
 from autotape._core.cures import diagnose
 from autotape._core.foreign import Foreign, is_weak
@@ -123,10 +123,7 @@ class Trace(Interpreter, Interceptor):
 
     def argument(self, spec: Shaped, weak: bool = False) -> Tensor:
         self.arguments.append(Value(spec.shape, spec.dtype))
-        argument = wrap(Symbol(self.arguments[-1], self, weak))
-        for adoption in ADOPTION:
-            adoption.made(argument)
-        return set_order(argument, order_of(spec))
+        return set_order(counted(wrap(Symbol(self.arguments[-1], self, weak))), order_of(spec))
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         inputs = self.arguments + [value for _, value in self.captures.values()]

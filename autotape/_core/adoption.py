@@ -1,9 +1,10 @@
 """What the layers below `at.adopt` tell it and ask it."""
 
 from collections.abc import Mapping, Sequence
+from types import FrameType
 from typing import Any, Protocol
 
-from autotape._core.types import Func, Nest, Result
+from autotape._core.types import Array, Func, Nest, Result
 
 
 class Adoption(Protocol):
@@ -30,3 +31,14 @@ class Adoption(Protocol):
 
 # Empty while nothing is adopted, so that the rest pay one test of a list.
 ADOPTION: list[Adoption] = []
+
+
+def is_adopted(frame: FrameType) -> bool:
+    return any(adoption.covers(frame.f_globals) for adoption in ADOPTION)
+
+
+def counted(tensor: Array) -> Array:
+    """A new tensor that did not come from `execute`, once the adoption knows of it."""
+    for adoption in ADOPTION:
+        adoption.made(tensor)
+    return tensor

@@ -12,7 +12,7 @@ from types import FrameType, FunctionType
 
 import numpy as np
 
-from autotape._core.adoption import ADOPTION
+from autotape._core.adoption import is_adopted
 from autotape._core.library import is_installed, is_library_file
 from autotape._core.rich import LABELLED_CURE, MASKED_CURE
 
@@ -62,15 +62,11 @@ def diagnose(action: str, to_look: str = "Return what you want to look at.") -> 
     if strangers and not _module(libraries[-1]).startswith(tuple(_LIBRARIES)):
         return _in_package(strangers[0])
     cause, cure = _in_own_code(action, to_look, libraries, user)
-    if not _is_adopted(user):
+    if not is_adopted(user):
         return cause, cure.replace(_ADOPT, _adopt(user))
     if _ADOPT in cure:
         cure = _MADE_OUTSIDE if cure == _WRITE else _BOUND_ELSEWHERE
     return f"{cause}, at {_place(user)},", cure
-
-
-def _is_adopted(frame: FrameType) -> bool:
-    return any(adoption.covers(frame.f_globals) for adoption in ADOPTION)
 
 
 def _adopt(frame: FrameType) -> str:
@@ -123,7 +119,7 @@ def _callers() -> list[FrameType]:
         frame = frame.f_back
     while frame.f_back and not _module(frame).startswith("autotape."):
         file = frame.f_code.co_filename
-        if _is_adopted(frame) or not (is_library_file(file) or is_installed(file)):
+        if is_adopted(frame) or not (is_library_file(file) or is_installed(file)):
             break
         found.append(frame)
         frame = frame.f_back

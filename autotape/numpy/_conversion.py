@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Spec, Tensor
-from autotape._core.adoption import ADOPTION
+from autotape._core.adoption import counted
 from autotape._core.context import current
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.foreign import is_weak
@@ -82,6 +82,11 @@ def array(x: Array) -> Array:
     return x if hasattr(x, "dtype") else np.asarray(x)[()]
 
 
+def doubles(x: ArrayLike) -> Array:
+    """SciPy's distributions and solvers compute in double precision."""
+    return ops.cast(array(x), np.float64)
+
+
 def check_cast(x: Array, dtype: Any, casting: Any) -> Array:
     """`x`, provided that the rule `casting` lets it become `dtype`."""
     if x.dtype != dtype and not np.can_cast(x.dtype, dtype, casting):
@@ -101,12 +106,7 @@ def constant(data: Any) -> Tensor:
     if not data.ndim:
         data = data[()]
     # A trace must be able to tell what was made inside it from what it captured.
-    if current().interceptors:
-        return execute(ops.identity, (data,))
-    made = wrap(data)
-    for adoption in ADOPTION:
-        adoption.made(made)
-    return made
+    return execute(ops.identity, (data,)) if current().interceptors else counted(wrap(data))
 
 
 def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """For each function, class or object of NumPy, SciPy and `math`, the one that takes tensors."""
 
+import copy
 import importlib
 from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -27,6 +28,15 @@ def stands_in_for(*originals: object) -> Callable[[T], T]:
         return ours
 
     return register
+
+
+def reclassed(x: Any, kind: type) -> Any:
+    """The same object under a subclass: they share their attributes."""
+    twin = copy.copy(x)
+    twin.__class__ = kind
+    if getattr(x, "__dict__", None):
+        twin.__dict__ = vars(x)
+    return twin
 
 
 def home_of(x: Any) -> str:

@@ -1,6 +1,5 @@
 """Functions and classes that are the library's own until a followed value reaches them."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
@@ -11,7 +10,13 @@ from autotape._core.execute import RAW_TYPES
 from autotape._core.types import Func, is_a
 from autotape.numpy._borrowing import Deferring, borrowed, inside, methods_of, subclass_of
 from autotape.numpy._compiled import Unwrapped
-from autotape.numpy._counterparts import CONVERSIONS, FALLBACKS, counterpart, stands_in_for
+from autotape.numpy._counterparts import (
+    CONVERSIONS,
+    FALLBACKS,
+    counterpart,
+    reclassed,
+    stands_in_for,
+)
 from autotape.numpy._dispatch import full_name, implements, no_rule
 
 F = TypeVar("F", bound=Func)
@@ -95,15 +100,6 @@ def borrow_dispatched(function: Any) -> None:
     implements(function)(lambda *args, **kwargs: borrowed(function.__wrapped__)(*args, **kwargs))
 
 
-def _converted(x: Any, kind: type) -> Any:
-    """The same object under another class: they share their attributes."""
-    twin = copy.copy(x)
-    twin.__class__ = kind
-    if getattr(x, "__dict__", None):
-        twin.__dict__ = vars(x)
-    return twin
-
-
 def _for_tensors(result: Any) -> Any:
     """What a library's function returns, fit to be given tensors later."""
     return CONVERSIONS[type(result)](result) if type(result) in CONVERSIONS else result
@@ -111,7 +107,7 @@ def _for_tensors(result: Any) -> Any:
 
 def _stand_in(original: type, body: dict[str, Any]) -> type:
     ours = stands_in_for(original)(subclass_of(original, body | {"_stands_for": original}))
-    CONVERSIONS[original] = functools.partial(_converted, kind=ours)
+    CONVERSIONS[original] = functools.partial(reclassed, kind=ours)
     return ours
 
 

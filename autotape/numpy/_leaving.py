@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core import Tensor
-from autotape._core.adoption import ADOPTION
+from autotape._core.adoption import ADOPTION, is_adopted
 from autotape._core.cures import TO_ARRAY
 from autotape._core.following import check_deliberate_escape
 from autotape._core.foreign import Answer, Foreign, concrete, is_foreign
@@ -32,14 +32,13 @@ def _numpy(self: Tensor) -> NDArray:
     return np.array(concrete(tensor, ".numpy()"))[()]
 
 
-def _is_adopted(caller: FrameType) -> bool:
-    scope = caller.f_globals
-    return is_borrowed(scope) or any(adoption.covers(scope) for adoption in ADOPTION)
+def _has_switches(caller: FrameType) -> bool:
+    return is_borrowed(caller.f_globals) or is_adopted(caller)
 
 
 def _comparing(compare: Func) -> Func:
     def method(a: Array, b: Array, /) -> Array:
-        if ADOPTION and ADOPTION[0].covers((caller := sys._getframe(1)).f_globals):
+        if ADOPTION and is_adopted(caller := sys._getframe(1)):
             warn_if_equal(a, b, caller.f_code.co_consts)
         return compare(a, b)
 
@@ -52,7 +51,7 @@ define("__ne__", _comparing(Tensor.__ne__))
 
 def _is_kept(tensor: Tensor) -> bool:
     """Whether the caller of a method is adopted, and a plain number would lose something."""
-    return tensor.dtype.kind in "fc" and _is_adopted(sys._getframe(2)) and not are_free([tensor])
+    return tensor.dtype.kind in "fc" and _has_switches(sys._getframe(2)) and not are_free([tensor])
 
 
 def _number(x: Tensor) -> Any:
@@ -111,7 +110,7 @@ def __complex__(self: Tensor) -> complex:
 
 def _decide(tensor: Tensor, kind: Callable[[Data], Answer]) -> Answer:
     """Libraries check their arguments with `if`, which would keep them all out of `vmap`."""
-    return decided(tensor, kind, is_foreign(tensor) and _is_adopted(sys._getframe(2)))
+    return decided(tensor, kind, is_foreign(tensor) and _has_switches(sys._getframe(2)))
 
 
 @method

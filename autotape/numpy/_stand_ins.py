@@ -1,7 +1,7 @@
 """Stand-ins for the names in which NumPy gives tensors no way to take part."""
 
-import copy
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from autotape._core.types import Array, ArrayLike, NDArray, is_a
 from autotape._core.views import is_scalar
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, holds_tensor, operand, tensor
-from autotape.numpy._counterparts import CONVERSIONS
+from autotape.numpy._counterparts import CONVERSIONS, reclassed
 from autotape.numpy._creation import arange, linspace, meshgrid
 from autotape.numpy._dispatch import REFUSALS, after_refusal
 from autotape.numpy._joining import concatenate, stack
@@ -155,10 +155,4 @@ r_, c_ = Concatenator(np.r_), Concatenator(np.c_)
 mgrid, ogrid = Grid(np.mgrid), Grid(np.ogrid)
 
 
-def _as_ours(theirs: Any) -> vectorize:
-    ours = copy.copy(theirs)
-    ours.__class__ = vectorize
-    return ours
-
-
-CONVERSIONS[np.vectorize] = _as_ours
+CONVERSIONS[np.vectorize] = partial(reclassed, kind=vectorize)

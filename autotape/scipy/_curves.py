@@ -9,7 +9,7 @@ from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
 from autotape.numpy._substitutes import Substitute
 from autotape.scipy import _splines
-from autotape.scipy._splines import along_rows, cell_of, doubles, rows_of
+from autotape.scipy._splines import along_rows, cell_of, rows_of, widened
 
 
 def placed(values: Array, count: int, axis: int) -> Array:
@@ -34,7 +34,7 @@ class Curve(Substitute):
         raise NotImplementedError
 
     def __call__(self, x: ArrayLike, nu: int = 0, extrapolate: Any = None) -> Array:
-        x, (low, high) = doubles(x), self._ends()
+        x, (low, high) = widened(x), self._ends()
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         values = self._values(
             low + (x - low) % (high - low) if extrapolate == "periodic" else x, nu
@@ -69,7 +69,7 @@ class Curve(Substitute):
                 np.clip(x, low, high) if is_spline and not extrapolate else x, 0, extrapolate
             )
 
-        return up_to(doubles(b)) - up_to(doubles(a))
+        return up_to(widened(b)) - up_to(widened(a))
 
 
 class Pieces(Curve):

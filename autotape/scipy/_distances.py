@@ -11,7 +11,7 @@ from autotape._core.types import Array, ArrayLike, Func
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._extending import extends
-from autotape.scipy._splines import doubles
+from autotape.scipy._splines import widened
 
 
 def _minkowski(u: Array, v: Array, p: float = 2.0, w: Array = None) -> Array:
@@ -58,13 +58,13 @@ def _between(
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
         pairs = [metric(u[i], v[i], **options) for i in np.ndindex(u.shape[:-1])]
-        return np.reshape(doubles(pairs), u.shape[:-1])
+        return np.reshape(widened(pairs), u.shape[:-1])
     metric = _ALIASES.get(metric.lower(), metric.lower())
     if metric not in _METRICS:
         raise NoRuleError(f"the metric {metric!r} has no derivative rule; these do: {[*_METRICS]}")
     if "out" in options:
         raise NoRuleError("distances have no derivative rule with `out`; use the result")
-    options = {k: x if k == "p" else doubles(x) for k, x in options.items() if x is not None}
+    options = {k: x if k == "p" else widened(x) for k, x in options.items() if x is not None}
     if metric == "seuclidean" and "V" not in options:
         options["V"] = np.var(np.concatenate(points), 0, ddof=1)
     if metric == "mahalanobis" and "VI" not in options:
@@ -73,7 +73,7 @@ def _between(
 
 
 def _points(*given: ArrayLike) -> list[Array]:
-    points = list(map(doubles, given))
+    points = list(map(widened, given))
     if any(x.ndim != 2 or x.shape[1] != points[0].shape[-1] for x in points):
         shapes = " and ".join(str(x.shape) for x in points)
         raise ShapeError(f"points must be the rows of matrices of one width, not of {shapes}")

@@ -14,7 +14,7 @@ from autotape.numpy._extending import extends, extends_class
 from autotape.numpy._substitutes import Substitute
 from autotape.scipy import _splines
 from autotape.scipy._curves import Pieces, Spline, hermite, on_grid, placed
-from autotape.scipy._splines import along_rows, cell_of, doubles, rows_of, samples
+from autotape.scipy._splines import along_rows, cell_of, rows_of, samples, widened
 
 _CURVE_METHODS = ("__call__", "integrate", "derivative", "antiderivative")
 _DEGREES = {"zero": 0, "linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
@@ -23,7 +23,7 @@ _KINDS = ("linear", "cubic", "quadratic", "nearest", "nearest-up", "previous", "
 
 def _kept(x: ArrayLike) -> Array:
     """A copy, so that a later write leaves the curve as it was."""
-    return doubles(tensor(x) if holds_tensor(x) else np.array(x))
+    return widened(tensor(x) if holds_tensor(x) else np.array(x))
 
 
 def _pieces(original: type) -> Callable[[Func], Func]:
@@ -92,12 +92,12 @@ def splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Array:
     t, c, k = getattr(tck, "tck", tck)
     if is_a(c, list) and np.ndim(c[0]):  # a parametric curve
         return [splev(x, (t, part, k), der, ext) for part in c]
-    t, x = doubles(t), doubles(x)
+    t, x = widened(t), widened(x)
     low, high = t[k], t[-k - 1]
     outside = (x < low) | (x > high)
     if ext == 2:
         x = ops.refuse_where(x, outside, message="x is outside the spline's knots")
-    values = Spline(t, doubles(c), k)(np.clip(x, low, high) if ext == 3 and not der else x, der)
+    values = Spline(t, widened(c), k)(np.clip(x, low, high) if ext == 3 and not der else x, der)
     return ops.where(outside, 0.0, values) if ext == 1 else values
 
 
@@ -156,7 +156,7 @@ class Table(Substitute):
         return _splines.evaluate(*self._spline, query)
 
     def __call__(self, x: ArrayLike) -> Array:
-        query = doubles(x)
+        query = widened(x)
         below, above = query < self.x[0], query > self.x[-1]
         if self.bounds_error and not self._extrapolates:
             message = "a value in x_new is outside the interpolation range"
@@ -165,7 +165,7 @@ class Table(Substitute):
         if not self.bounds_error and not self._extrapolates:
             fills = self.fill_value if type(self.fill_value) is tuple else [self.fill_value] * 2
             for outside, fill in zip((below, above), fills):
-                values = ops.where(along_rows(outside, values), doubles(fill), values)
+                values = ops.where(along_rows(outside, values), widened(fill), values)
         return placed(values, query.ndim, self.axis)[...]
 
 
@@ -225,9 +225,9 @@ class Grid(Substitute):
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Array:
         count = len(self.grid)
         if type(xi) is tuple and len(xi) > 1:
-            points = list(np.broadcast_arrays(*map(doubles, xi)))
+            points = list(np.broadcast_arrays(*map(widened, xi)))
         else:
-            xi = doubles(xi[0] if type(xi) is tuple else xi)
+            xi = widened(xi[0] if type(xi) is tuple else xi)
             points = list(np.moveaxis(np.reshape(xi, (-1, count)) if xi.ndim == 1 else xi, -1, 0))
         if len(points) != count:
             raise ArgumentError(f"the points have {len(points)} coordinates, and the grid {count}")

@@ -11,7 +11,7 @@ from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_tensor
 from autotape.numpy._extending import extends
 from autotape.scipy._filters import correlate1d, delivered, extended, folded
-from autotape.scipy._splines import along_rows, basis, doubles
+from autotape.scipy._splines import along_rows, basis, widened
 
 _REACH = 50  # of a spline's inverse filter, whose weights fall by more than half at each step
 _MARGIN = 12  # that SciPy adds where its filter has no boundary rule
@@ -28,7 +28,7 @@ def spline_filter1d(
     input: ArrayLike, order: int = 3, axis: int = -1, output: Any = float, mode: str = "mirror"
 ) -> Array:
     """It is linear, so SciPy's answer for unit impulses gives it."""
-    x = doubles(input)
+    x = widened(input)
     if (n := int(x.shape[axis])) <= _REACH:
         matrix = ndimage.spline_filter1d(np.eye(n), order, 1, mode=mode)
         return delivered(np.moveaxis(np.moveaxis(x, axis, -1) @ matrix, -1, axis), x, output)
@@ -63,12 +63,12 @@ def map_coordinates(
     cval: Any = 0.0,
     prefilter: bool = True,
 ) -> Array:
-    like, points = array(input), doubles(coordinates)
+    like, points = array(input), widened(coordinates)
     if not 0 <= order <= 5:
         raise ArgumentError(f"the order of the spline must be from 0 to 5, not {order}")
     if points.ndim < 2 or len(points) != like.ndim:
         raise ShapeError(f"coordinates of shape {points.shape} do not fit shape {like.shape}")
-    x, filters = doubles(like), prefilter and order > 1
+    x, filters = widened(like), prefilter and order > 1
     margin = _MARGIN * (filters and mode in ("nearest", "grid-constant"))
     for axis in range(x.ndim) if margin else ():
         x = extended(x, axis, margin, margin, mode, cval)
@@ -93,5 +93,5 @@ def map_coordinates(
 @extends(ndimage.shift)
 def shift(input: ArrayLike, shift: ArrayLike, *args: Any, **options: Any) -> Array:
     grid = np.indices(array(input).shape)
-    offsets = along_rows(np.broadcast_to(doubles(shift), len(grid)), grid)
+    offsets = along_rows(np.broadcast_to(widened(shift), len(grid)), grid)
     return map_coordinates(input, grid - offsets, *args, **options)

@@ -14,7 +14,8 @@ from autotape.numpy._conversion import array, as_tensor, holds_tensor
 _NAMED_ENDS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)]}
 
 
-def doubles(x: ArrayLike) -> Array:
+def widened(x: ArrayLike) -> Array:
+    """In double precision, and complex if it was."""
     return ops.at_least_double(array(x))
 
 
@@ -33,7 +34,7 @@ def cell_of(knots: Array, x: Array, margin: int = 0, side: Any = "right") -> Arr
 
 
 def increasing(x: ArrayLike) -> Array:
-    x = doubles(x)
+    x = widened(x)
     if x.ndim != 1:
         raise ShapeError(f"the points to interpolate between must be a vector, not {x.shape}")
     is_bad = ~np.all(x[1:] > x[:-1])
@@ -42,7 +43,7 @@ def increasing(x: ArrayLike) -> Array:
 
 def samples(x: ArrayLike, y: ArrayLike, axis: int) -> tuple[Array, Array]:
     """The points, and the values with a row for each."""
-    x, y = increasing(x), np.moveaxis(doubles(y), axis, 0)
+    x, y = increasing(x), np.moveaxis(widened(y), axis, 0)
     if len(x) != len(y):
         raise ShapeError(f"there are {len(x)} points for {len(y)} values along axis {axis}")
     return x, y
@@ -131,7 +132,7 @@ def through(
     ]
     values = np.concatenate([basis(t, k, x[part], cells[part], nu) for part, nu, _ in groups])
     firsts = np.concatenate([cells[part] for part, _, _ in groups])
-    targets = [np.broadcast_to(doubles(z), (len(x[part]), *y.shape[1:])) for part, _, z in groups]
+    targets = [np.broadcast_to(widened(z), (len(x[part]), *y.shape[1:])) for part, _, z in groups]
     is_banded = not is_given and ends != "periodic"
     c = _solved(values, firsts[:, None] + np.arange(-k, 1), np.concatenate(targets), is_banded)
     return t, c[np.arange(len(t) - k - 1) % len(c)] if ends == "periodic" else c

@@ -10,10 +10,11 @@ from autotape._autodiff.boundary import fresh
 from autotape._autodiff.transforms import grad
 from autotape._core.shapes import broadcast_shapes
 from autotape._core.types import Array, Func
+from autotape.numpy._conversion import doubles
 from autotape.numpy._counterparts import stands_in_for
 from autotape.scipy._solvers.functions import Problem, as_plain, plain, posed, untensored
 from autotape.scipy._solvers.roots import implicit
-from autotape.scipy._solvers.searches import Found, cannot_stage, doubles, search
+from autotape.scipy._solvers.searches import Found, cannot_stage, search
 
 _OPTIONS = ("tolerances", "maxiter", "xmin", "xmax", "factor")
 

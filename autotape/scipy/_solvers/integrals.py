@@ -18,10 +18,10 @@ from autotape._core.types import Array, ArrayLike, Arrays, Data, Flags, Func, Ta
 from autotape._ops import primitives as ops
 from autotape._ops.families import general
 from autotape._ops.parameters import SHAPE, takes
-from autotape.numpy._conversion import holds_tensor
+from autotape.numpy._conversion import doubles, holds_tensor
 from autotape.scipy._solvers import functions
 from autotape.scipy._solvers.functions import Callee, Problem, as_plain, posed
-from autotape.scipy._solvers.searches import cannot_stage, doubles
+from autotape.scipy._solvers.searches import cannot_stage
 
 _SETTINGS = "epsabs epsrel limit points weight wvar maxp1 limlst"
 _STEP = 2e-3  # of the differences that look for a jump, relative to the constant

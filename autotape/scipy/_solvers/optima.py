@@ -13,10 +13,10 @@ from autotape._autodiff.transforms import grad, hessian, jacfwd, jacrev
 from autotape._core import NoRuleError
 from autotape._core.types import Array, ArrayLike, Func, is_a
 from autotape._ops import primitives as ops
-from autotape.numpy._conversion import holds_tensor
+from autotape.numpy._conversion import doubles, holds_tensor
 from autotape.scipy._solvers.functions import Problem, as_plain, plain, posed, untensored
 from autotape.scipy._solvers.roots import implicit
-from autotape.scipy._solvers.searches import cannot_stage, doubles, search
+from autotape.scipy._solvers.searches import cannot_stage, search
 
 _NEAR = 1e-3  # a limit further from the solution than this, relative to its size, does not bind
 _NEED_DERIVATIVES = {"newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact"}

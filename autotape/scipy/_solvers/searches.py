@@ -21,7 +21,7 @@ from autotape._core.types import Array, ArrayLike, Data, Func
 from autotape._ops import primitives as ops
 from autotape._ops.families import general
 from autotape._ops.parameters import among, takes
-from autotape.numpy._conversion import array
+from autotape.numpy._conversion import doubles
 from autotape.scipy._solvers import functions
 from autotape.scipy._solvers.functions import Problem
 
@@ -151,10 +151,6 @@ searched = general(
     infer=_infer,
     batch=functions.one_by_one,
 )
-
-
-def doubles(x: ArrayLike) -> Array:
-    return ops.cast(array(x), np.float64)
 
 
 def search(

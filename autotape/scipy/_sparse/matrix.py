@@ -81,18 +81,25 @@ class Sparse(Substitute):
         self.format, self._is_matrix = kind.__name__[:3], issubclass(kind, sparse.spmatrix)
         self._written: dict[tuple[int, int], Array] = {}  # single elements, not yet among the rest
         as_given = as_given and self.format in ("coo", "csc", "csr")
-        self._keep(*entries, combine=not as_given and self.format != "coo")
-        if as_given and isinstance(entries[0], Tensor):
-            self._values = entries[0]
+        self._keep(*entries, as_given=as_given, combine=not as_given and self.format != "coo")
 
-    def _keep(self, values: Array, rows: NDArray, columns: NDArray, combine: bool = True) -> None:
+    def _keep(
+        self,
+        values: Array,
+        rows: NDArray,
+        columns: NDArray,
+        as_given: bool = False,
+        combine: bool = True,
+    ) -> None:
+        is_shared = as_given and isinstance(values, Tensor)
         values, rows, columns = array(values), rows.astype(np.intp), columns.astype(np.intp)
         keys = self._key(rows, columns)
         is_sorted = np.all(keys[1:] > keys[:-1])
         if combine and not is_sorted:
             keys, first, places = np.unique(keys, True, True)
             values, rows, columns = added_up(values, places, len(keys)), rows[first], columns[first]
-        self._values, self._rows, self._columns = tensor(values), rows, columns
+        self._values = values if is_shared else tensor(values)
+        self._rows, self._columns = rows, columns
         self._keys = keys if combine or is_sorted else None
 
     def _without_tensors(self, plain: Func) -> Any:

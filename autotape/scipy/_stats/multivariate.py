@@ -11,8 +11,9 @@ from autotape._core.types import Array, ArrayLike
 from autotape._ops.elementwise import exp, log, log1p, nonzero_or_one, refuse_where, where
 from autotape._ops.primitives import hermitian_from, stop_gradient
 from autotape._ops.solves import solve_triangular
+from autotape.numpy._conversion import doubles
 from autotape.scipy._stats.distribution import Methods
-from autotape.scipy._stats.univariate import Formula, doubles, nan_unless
+from autotape.scipy._stats.univariate import Formula, nan_unless
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on an eigenvalue, relative to the largest
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from autotape._core import Tensor
-from autotape._core.types import Array, ArrayLike
+from autotape._core.types import Array
 from autotape._ops.elementwise import exp, floor, log, log1p, logical_and, logical_or, where
-from autotape._ops.structure import cast
-from autotape.numpy._conversion import array
+from autotape.numpy._conversion import doubles
 from autotape.scipy._stats.distribution import Methods
 
 Formula = Callable[..., Array]
@@ -43,11 +42,6 @@ class Law:
     pdf: Formula | None = None
     logcdf: Formula | None = None
     logsf: Formula | None = None
-
-
-def doubles(x: ArrayLike) -> Array:
-    """SciPy's distributions compute in double precision."""
-    return cast(array(x), np.float64)
 
 
 def unless(condition: Array, value: object, x: Array) -> Array:
