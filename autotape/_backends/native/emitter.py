@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape._backends.native.functions import FUNCTIONS, Key
 from autotape._backends.native.index_maps import broadcast
-from autotape._backends.native.schedule import Fallback, Schedule, Step, Task
+from autotape._backends.native.schedule import Direct, Fallback, Schedule, Step, Task
 from autotape._backends.native.sources import Computed, Source, Strided, constant, fresh
 from autotape._compiler.graph import Graph
 from autotape._core import Op
@@ -87,6 +87,22 @@ class Emitter:
 
     def require(self, condition: Source, otherwise: Step | type[Exception]) -> None:
         self.schedule.add(Task(None, condition), alone=True).otherwise = otherwise
+
+    def direct(
+        self,
+        kernel: Any,
+        operands: Sequence[Strided],
+        likes: Sequence[Any],
+        name: str,
+        otherwise: type[Exception] | None = None,
+    ) -> list[Strided]:
+        """Run a kernel whose pointers are to the operands, and then to new dense results."""
+        results = [fresh(like.shape, like.dtype) for like in likes]
+        reads, writes = ({x.buffer: False for x in xs} for xs in (operands, results))
+        self.schedule.append(
+            Direct(reads, writes, None, otherwise, kernel, [*operands, *results], name)
+        )
+        return results
 
     def fallback(
         self, kernel: Func, operands: Sequence[Source], likes: Sequence[Any], name: str

@@ -19,7 +19,7 @@ from autotape._compiler.tracing import GuardFailed
 from autotape._core.op import outputs_of
 from autotape._core.types import Arrays
 
-_FAILURES = (GuardFailed, IndexError)
+_FAILURES = (GuardFailed, IndexError, np.linalg.LinAlgError)
 
 
 class _Workspace:

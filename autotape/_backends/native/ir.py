@@ -151,7 +151,9 @@ class Code:
     """The body of one function."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = ["entry:"]
+        self.locals: list[str] = []
+        self.lines: list[str] = []
+        self.failure = "ret i32 1"
         self.declarations: set[str] = set()
         self.block = "entry"
         self._count = 0
@@ -214,6 +216,20 @@ class Code:
 
     def branch(self, condition: Val, yes: str, no: str) -> None:
         self.lines.append(f"br {condition}, label %{yes}, label %{no}")
+
+    def require(self, condition: Val) -> None:
+        """Leave the kernel, for its step's `otherwise`, unless `condition` holds."""
+        failed, passed = self.name("failed"), self.name("passed")
+        self.branch(condition, passed, failed)
+        self.start(failed)
+        self.lines.append(self.failure)
+        self.start(passed)
+
+    def local(self, dtype: DType, size: int) -> str:
+        """A pointer to scratch memory."""
+        name = self.name("%a")
+        self.locals.append(f"{name} = alloca [{size} x {type_of(_stored(dtype))}], align 16")
+        return name
 
     def repeat(
         self,

@@ -99,7 +99,7 @@ def module_text(kernels: Iterable[Kernel], vector_bytes: int) -> str:
         kernel.emit(code := Code(), vector_bytes)
         declarations |= code.declarations
         header = f"define i32 @k{i}(ptr %bases, ptr %operands, i64 %part) nounwind {{"
-        lines += [header, *code.lines, "ret i32 0", "}"]
+        lines += [header, "entry:", *code.locals, *code.lines, "ret i32 0", "}"]
     return "\n".join([*sorted(declarations), *lines])
 
 

@@ -11,7 +11,7 @@ from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loop_nests import Nest, Output, resolve
 from autotape._backends.native.loops import LoopKernel, reduced_from
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
-from autotape._backends.native.schedule import Fallback, Loop, Product, Schedule, Step, Task
+from autotape._backends.native.schedule import Direct, Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, constant, fresh
 
 # About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
@@ -35,6 +35,8 @@ def describe(call: Launch) -> tuple[str, int] | None:
     size = sum(int(min(buffer.size, most)) * buffer.dtype.itemsize for buffer in written)
     if isinstance(step, Fallback):
         return f"{step.name} (NumPy)", size
+    if isinstance(step, Direct):
+        return step.name, size
     if isinstance(step, Product):
         return f"matmul {step.operands[0].shape} @ {step.operands[1].shape}", size
     if not isinstance(step, Loop) or not isinstance(kernel, LoopKernel):
@@ -61,6 +63,8 @@ def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Launch]:
         parts = _PARTS if is_shared and math.prod(sizes) <= SMALL_PRODUCT else 1
         kernel = ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
         yield Launch(step, kernel, [(x.buffer, x.offset) for x in step.operands])
+    elif isinstance(step, Direct):
+        yield Launch(step, step.kernel, [(x.buffer, x.offset) for x in step.operands])
     elif isinstance(step, Fallback):
         yield Launch(step, None, [(buffer, 0) for buffer in step.reads | step.writes])
     else:

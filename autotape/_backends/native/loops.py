@@ -233,11 +233,7 @@ class _Writer:
 
     def _finish(self, output: Output, total: Val) -> None:
         if output.target is None:
-            failed, passed = self.code.name("failed"), self.code.name("passed")
-            self.code.branch((total ^ 1).any(), failed, passed)
-            self.code.start(failed)
-            self.code.lines.append("ret i32 1")
-            self.code.start(passed)
+            self.code.require((total ^ 1).any() ^ 1)
             return
         assert output.combine is not None
         function = FUNCTIONS[output.combine].emit

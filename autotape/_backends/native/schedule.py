@@ -58,6 +58,15 @@ class Product(Step):
 
 
 @dataclass(eq=False)
+class Direct(Step):
+    """A kernel that a rule has made itself. Its `i`th pointer is to the start of `operands[i]`."""
+
+    kernel: Any = None
+    operands: Sequence[Strided] = ()
+    name: str = ""
+
+
+@dataclass(eq=False)
 class Fallback(Step):
     """A call back into Python."""
 
