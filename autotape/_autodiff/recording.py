@@ -89,6 +89,8 @@ class Step(Reach):
 class Recording(Recorder):
     """The part of a tape that sits on the stack and notes each op."""
 
+    has_fixed_sources = False  # nobody can ask it about a value on the way
+
     def __init__(self, persistent: bool = False, watch_variables: bool = False) -> None:
         super().__init__()
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))

@@ -94,7 +94,7 @@ class Total:
 
 def _rows(part: Scattered) -> Array:
     if part.arrays:
-        return part.arrays[0] if len(part.arrays) == 1 else None
+        return part.arrays[0] if len(part.arrays) == 1 and not part.index else None
     whole_rows = all(item is ... or item == slice(None) for item in part.index[1:])
     return (
         np.intp(part.index[0]) if whole_rows and part.index and type(part.index[0]) is int else None

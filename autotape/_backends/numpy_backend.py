@@ -15,8 +15,11 @@ import numpy as np
 from autotape._backends.fused_sums import fuse_sums
 from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.unwinding import unwound
+from autotape._compiler.unwinding.trimming import is_control, overwritten
+from autotape._core.hooks import hooks
 from autotape._core.shapes import size_in_bytes
-from autotape._core.types import Func
+from autotape._core.types import Flags, Func
 from autotape._ops import primitives as ops
 
 Runner = Callable[..., tuple[Any, ...]]
@@ -28,11 +31,14 @@ _POOLED_FROM = 512  # bytes; below this, allocating is as cheap as reusing
 
 def compile_graph(graph: Graph) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
-    return _Generator(graph).build()
+    return _Generator(unwound(graph)).build()
+
+
+hooks.compiled = compile_graph
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:
-    return _TimingGenerator(graph, report).build()
+    return _TimingGenerator(unwound(graph), report).build()
 
 
 def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Func:
@@ -47,17 +53,28 @@ def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Func:
     if node.op is not control_ops.with_length:
         return functools.partial(node.op.kernel, **node.with_subgraphs(compiled).params)
     body, length = node.params["body"], node.params["length"]
-    compile_once = functools.lru_cache(64)(compile_body)
+    for_count = functools.cache(lambda count: compile_body(length.graph_for(body, count)))
 
-    def with_length(count: object, *arrays: object) -> Any:
-        graph = length.graph_for(body, count)  # the loop bodies in it are the same for any count
-        nodes = [
-            inner.with_subgraphs(compiled) if inner.op is not node.op else inner
-            for inner in graph.nodes
-        ]
-        return Graph(graph.inputs, nodes, graph.outputs).run(*arrays)
+    def with_length(count: Any, *arrays: object) -> Any:
+        # Steps past the count do nothing, so a few lengths serve all counts.
+        unit = max(1 << max(int(count).bit_length() - 3, 0), 4)
+        return for_count(-(-max(int(count), 1) // unit) * unit)(*arrays)
 
     return with_length
+
+
+def _repeat(body: Runner, copied: list[int], count: Any, *start: Any) -> tuple[Any, ...]:
+    """The body writes into the state that it changes, so what is not ours yet is `copied`."""
+    state = tuple([np.array(x) if i in copied else x for i, x in enumerate(start)])
+    for i in map(np.intp, range(count)):
+        if not state[0]:
+            break
+        state = body(i, *state)
+    return state
+
+
+def _choose(true: Runner, false: Runner, predicate: Any, *operands: Any) -> tuple[Any, ...]:
+    return (true if predicate else false)(*operands)
 
 
 class _Compiled:
@@ -70,7 +87,13 @@ class _Compiled:
 def _is_fresh(node: Node) -> bool:
     """Whether the node's result is certain to be new memory."""
     gathers = node.op is ops.getitem and any(value.shape for value in node.inputs[1:])
-    return node.op.allocates or gathers
+    return node.op.allocates or gathers or is_control(node)
+
+
+def _new_results(node: Node) -> list[Value]:
+    if node.op is control_ops.loop:
+        return control_ops.pick(control_ops.changes(node.params["body"]), node.outputs)
+    return list(node.outputs[: None if node.op is control_ops.cond else 1])
 
 
 def _may_give_views(node: Node) -> bool:
@@ -81,12 +104,24 @@ def _may_give_views(node: Node) -> bool:
 
 
 class _Generator:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, owned: Flags = (), passed_on: Flags = ()) -> None:
+        """It may overwrite the inputs that are `owned`, and need not copy results `passed_on`."""
         self.graph = graph = fuse_sums(graph)
+        self.passed_on = {i for i, flag in enumerate(passed_on) if flag}
         self.names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
         self.objects: dict[str, Any] = {}
         self.lines: list[str] = []
-        self.fresh = {node.outputs[0] for node in graph.nodes if _is_fresh(node)}
+        # A small part of an array that is written is copied, so that the write can be in place.
+        written = overwritten(graph)
+        self.copied = {
+            node
+            for node in graph.nodes
+            if node.op is ops.getitem and node.inputs[0] in written and node.outputs[0].shape
+            if 2 * size_in_bytes(node.outputs[0]) <= size_in_bytes(node.inputs[0])
+        }
+        makers = [node for node in graph.nodes if _is_fresh(node) or node in self.copied]
+        self.fresh = {y for node in makers for y in _new_results(node)}
+        self.fresh.update(control_ops.pick(owned, graph.inputs))
         # The fresh values whose memory each value may share. Scalars share none.
         self.owners = {value: frozenset({value}) for value in self.fresh if value.shape}
         # Those that may not be in C order, which a buffer in C order would make slow to compute.
@@ -100,7 +135,7 @@ class _Generator:
             follows = node.op.elementwise and not self.turned.isdisjoint(node.inputs)
             if follows or node.op is ops.transpose:
                 self.turned.update(node.outputs)
-            if not _is_fresh(node):
+            if not _is_fresh(node) and node not in self.copied:
                 self.owners.update({x: memory for x in node.outputs if x.shape})
         self.returned = frozenset().union(*map(self.owners_of, graph.outputs))
         self.pool: list[Value] = []
@@ -122,17 +157,34 @@ class _Generator:
             )
         return self.names[value]
 
+    def dies(self, value: Value, node: Node, i: int) -> bool:
+        """Whether the node is the last to see this operand's memory, and sees it only so."""
+        return (
+            value in self.fresh
+            and self.memory_last_use.get(value) == i
+            and value not in self.returned
+            and not any(x is not value and value in self.owners_of(x) for x in node.inputs)
+        )
+
     def is_spare(self, value: Value, node: Node, i: int) -> bool:
         """Whether the node may overwrite this operand with its result."""
         out = node.outputs[0]
-        return (
-            value in self.fresh
-            and self.memory_last_use[value] == i
-            and value not in self.returned
-            and (out not in self.returned or value not in self.pooled)
-            and (value.shape, value.dtype) == (out.shape, out.dtype)
-            and not any(x is not value and value in self.owners_of(x) for x in node.inputs)
-        )
+        fits = value.spec == out.spec and (out not in self.returned or value not in self.pooled)
+        return fits and self.dies(value, node, i)
+
+    def control(self, node: Node, i: int) -> Func:
+        """The bodies take over the arrays that die here."""
+        given = [
+            self.dies(x, node, i) and x not in self.pooled and node.inputs.count(x) == 1
+            for x in node.inputs[1:]
+        ]
+        if node.op is control_ops.cond:
+            true, false = (_Generator(node.params[x], given).build() for x in ("true", "false"))
+            return functools.partial(_choose, true, false)
+        varies = control_ops.changes(body := node.params["body"])
+        run = _Generator(body, [False, *varies], [not flag for flag in varies]).build()
+        copied = [k for k, x in enumerate(node.inputs[1:]) if x.shape and varies[k] > given[k]]
+        return functools.partial(_repeat, run, copied)
 
     def reuse(self, value: Value, out: Value) -> str:
         if value in self.pooled:
@@ -157,6 +209,8 @@ class _Generator:
 
     def expression(self, node: Node, i: int) -> str:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
+        if is_control(node):
+            return f"{self.bind(self.control(node, i))}({operands})"
         if op.tuned and (kernel := op.tuned(*node.inputs)):
             return f"{self.bind(kernel)}({operands})"
         if op.ufunc and not node.params and (target := self.target(node, i)):
@@ -166,9 +220,10 @@ class _Generator:
         if first and op.in_place and is_target and self.is_spare(first, node, i):
             self.reuse(first, node.outputs[0])
             return f"{self.bind(functools.partial(op.in_place, **node.params))}({operands})"
+        copy = ".copy()" * (node in self.copied)
         if op is ops.getitem and len(node.inputs) == 1:
-            return f"{operands}[{self.bind(node.params['index'])}]"
-        return f"{self.bind(kernel_of(node, compile_graph))}({operands})"
+            return f"{operands}[{self.bind(node.params['index'])}]{copy}"
+        return f"{self.bind(kernel_of(node, compile_graph))}({operands}){copy}"
 
     def emit(self, node: Node, i: int) -> None:
         expression = self.expression(node, i)
@@ -193,8 +248,8 @@ class _Generator:
         for i, node in enumerate(graph.nodes):
             self.emit(node, i)
         results, claimed = [], set[Value]()
-        for value in graph.outputs:
-            is_own = value in self.fresh and value not in claimed
+        for i, value in enumerate(graph.outputs):
+            is_own = (value in self.fresh and value not in claimed) or i in self.passed_on
             claimed.add(value)
             copy = self.bind(np.array if value.shape else value.dtype.type)
             results.append(self.name(value) if is_own else f"{copy}({self.name(value)})")

@@ -187,10 +187,14 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: object) -> Any:
 
 def _repeat(test: Function, step: Function, start: list[Array]) -> list[Array]:
     orders = _Orders()
-    return orders.give(ops.repeat(test, lambda *xs: orders.note(step(*xs)), orders.note(start)))
+    return orders.give(
+        ops.repeat_while(test, lambda *xs: orders.note(step(*xs)), orders.note(start))
+    )
 
 
-def _traced_loop(body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool) -> Any:
+def _traced_loop(
+    body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool, **budget: int
+) -> Any:
     carried, stacked = _Orders(), _Orders()
 
     def noting(carry: Any, x: Any) -> Any:
@@ -198,7 +202,7 @@ def _traced_loop(body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool
         stacked.note([None] * len(ys))  # a stack is in C order only if its rows are
         return carried.note(carry), stacked.note(ys)
 
-    carry, ys = ops.loop(noting, carried.note(start), xs, length, reverse)
+    carry, ys = ops.scan(noting, carried.note(start), xs, length, reverse, **budget)
     return carried.give(carry), stacked.give(ys)
 
 
@@ -216,6 +220,8 @@ def _loop(body: ops.Body, carry: Any, xs: Any, length: Any, reverse: bool) -> An
 
 def _checkpointed(body: ops.Body, carry: Any, xs: Any, length: int, reverse: bool) -> Any:
     """A loop over segments: the backward pass keeps their starts, and one segment at a time."""
+    if is_tracing():
+        return _traced_loop(body, carry, xs, length, reverse, budget=0)
     size = math.isqrt(length)
     count, rest = divmod(length, size)
 
@@ -224,8 +230,7 @@ def _checkpointed(body: ops.Body, carry: Any, xs: Any, length: int, reverse: boo
 
     def whole_segments(carry: object, xs: Any) -> Any:
         xs = [reshape(x, shape=(count, size, *x.shape[1:])) for x in xs]
-        step = segment if is_tracing() else recompute_grad(segment)  # the op recomputes by itself
-        carry, ys = _loop(step, carry, xs, count, reverse)
+        carry, ys = _loop(recompute_grad(segment), carry, xs, count, reverse)
         return carry, [reshape(y, shape=(count * size, *y.shape[2:])) for y in ys]
 
     if not rest:

@@ -228,7 +228,7 @@ def _substitute_in_graph(graph: Graph, change: Callable[[Dim], Any]) -> Graph:
         operands = tuple([values.get(x, x) for x in node.inputs])
         nodes.append(Node(node.op, operands, params, renewed(node.outputs)))
     outputs = [values.get(x, x) for x in graph.outputs]
-    return Graph(list(inputs), nodes, outputs) if changed else graph
+    return Graph(list(inputs), nodes, outputs, graph.lineage) if changed else graph
 
 
 def specialise(x: Any, sizes: Sizes) -> Any:

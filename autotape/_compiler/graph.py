@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,11 +55,18 @@ class Node:
         changed = self.params and {name: change(graph) for name, graph in self.subgraphs()}
         if not changed:
             return self
+        for name, graph in changed.items():
+            graph.lineage = self.params[name].lineage
         return Node(self.op, self.inputs, {**self.params, **changed}, self.outputs)
 
     @property
     def has_effect(self) -> bool:
         return self.op.effect or (bool(self.params) and any(x.op.effect for x in self.nested()))
+
+    @property
+    def communicates(self) -> bool:
+        """Whether it does something that must not be done twice."""
+        return any(x.op.effect and not x.op.checks for x in (self, *self.nested()))
 
     @property
     def is_pure(self) -> bool:
@@ -84,6 +91,8 @@ class Graph:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+    # A derivative of a body first does what the body does, and has its lineage and one more token.
+    lineage: tuple[object, ...] = field(default_factory=lambda: (object(),))
 
     def __repr__(self) -> str:
         return hooks.text(self)
@@ -140,14 +149,17 @@ def rewrite(graph: Graph, rule: Callable[[Node, Builder], Sequence[Value] | None
     none_replaced = replaced.keys().isdisjoint
     for node in graph.nodes:
         if not none_replaced(node.inputs):
-            inputs = tuple([replaced.get(value, value) for value in node.inputs])
-            node = Node(node.op, inputs, node.params, node.outputs)
+            node = substituted(node, replaced)
         values = rule(node, builder)
         if values is None:
             builder.append(node)
         else:
             replaced.update(zip(node.outputs, values))
     return Graph(graph.inputs, builder.nodes, [replaced.get(x, x) for x in graph.outputs])
+
+
+def substituted(node: Node, values: Mapping[Value, Value]) -> Node:
+    return Node(node.op, tuple([values.get(x, x) for x in node.inputs]), node.params, node.outputs)
 
 
 class Builder:

@@ -21,7 +21,7 @@ from autotape._core.reading import read
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Flags, Result, Shaped
 from autotape._ops import primitives as ops
-from autotape._ops.parameters import keeps_shape, takes
+from autotape._ops.parameters import TEXT, keeps_shape, takes
 
 # What ops raise for some values and not others.
 DATA_ERRORS = (np.linalg.LinAlgError, IndexError, DataError)
@@ -44,12 +44,34 @@ guard = declare(
     infer=lambda x, expected: Spec((), np.dtype(bool)),
     batch=_refuse_batch,
     effect=True,
+    checks=True,
+)
+
+
+class Unmet(DataError):
+    """A compiled loop has met a case that only Python can deal with."""
+
+
+def _require(condition: Data, message: str) -> Data:
+    if not np.all(condition):
+        raise Unmet(message)
+    return condition
+
+
+# Where Python would raise, or do what the graph cannot. A call that fails it runs again eagerly.
+require = declare(
+    "require",
+    _require,
+    takes(0, message=TEXT, fits=lambda condition, message: condition.dtype == bool),
+    infer=lambda condition, message: condition,
+    batch=ops.over_leading_axes,
+    effect=True,
+    checks=True,
 )
 
 
 def communicates(nodes: Sequence[Node]) -> bool:
-    """Whether the nodes do something that must not be done twice."""
-    return any(node.has_effect and node.op is not guard for node in nodes)
+    return any(node.has_effect and node.communicates for node in nodes)
 
 
 class GuardedTrace(Trace):

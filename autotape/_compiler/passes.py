@@ -2,12 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape._compiler.control_ops import cond, pick, scan
 from autotape._compiler.graph import Builder, Graph, Node, Value, constant, frozen, rewrite
-from autotape._compiler.guards import guard
 from autotape._core.op import outputs_of
 from autotape._core.shapes import is_known
 from autotape._ops import primitives as ops
@@ -37,22 +35,13 @@ def remove_names(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, builder: node.inputs if node.op is named else None)
 
 
-def _drop_unused_results(node: Node, needed: Collection[Value]) -> Node:
-    """A loop that stacks only what is read, or a branch that returns only that."""
-    if node.op is not scan and node.op is not cond:
-        return node
-    kept = [i < node.params.get("carried", 0) or x in needed for i, x in enumerate(node.outputs)]
-    node = node.with_subgraphs(lambda sub: Graph(sub.inputs, sub.nodes, pick(kept, sub.outputs)))
-    return Node(node.op, node.inputs, node.params, tuple(pick(kept, node.outputs)))
-
-
 def prune(graph: Graph) -> Graph:
     """Drop what no output, effect or name needs."""
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs) or is_pinned(node):
             if node.params:
-                node = _drop_unused_results(node, needed).with_subgraphs(prune)
+                node = node.with_subgraphs(prune)
             needed.update(node.inputs)
             kept.append(node)
     return Graph(graph.inputs, kept[::-1], graph.outputs)
@@ -69,7 +58,7 @@ def _folded(node: Node, builder: Builder) -> Replacement:
     if not all(is_known(value.shape) for value in node.outputs):
         return None
     grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
-    must_stay = (is_pinned(node) or not node.is_pure) and node.op is not guard
+    must_stay = (is_pinned(node) or not node.is_pure) and not node.op.checks
     if grows or node.op is ops.broadcast_to or must_stay:
         return None
     try:

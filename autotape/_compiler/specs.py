@@ -20,7 +20,7 @@ _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 def weak_kind(x: Array) -> type | None:
     """`int`, `float` or `complex`, if `x` is such a Python number or stands for one in a trace."""
     if type(x) is Tensor:
-        return _PYTHON_TYPES[x.dtype.kind] if is_weak(x) else None
+        return _PYTHON_TYPES.get(x.dtype.kind) if is_weak(x) else None
     return type(x) if type(x) in (int, float, complex) else None
 
 

@@ -14,7 +14,7 @@ Flat = Callable[..., Arrays]
 
 
 class Staged(NamedTuple):
-    """Each graph maps `(*state, *arguments, *constants)` to `(*state, *results)`."""
+    """Each graph maps `(*arguments, *state, *constants)` to `(*results, *state)`."""
 
     graphs: list[Graph]
     variables: list[Variable]  # those that any of the functions assigns
@@ -23,9 +23,10 @@ class Staged(NamedTuple):
 
     def commit(self, results: Arrays) -> list[Array]:
         """Assign the variables their new state, and return the rest."""
-        for variable, value in zip(self.variables, results):
+        count = len(results) - len(self.variables)
+        for variable, value in zip(self.variables, results[count:]):
             variable.assign(ops.stop_gradient(value))
-        return list(results[len(self.variables) :])
+        return list(results[:count])
 
 
 def _traced(function: Flat, specs: Arrays) -> tuple[Trace, list[Value]]:
@@ -39,7 +40,10 @@ def _traced(function: Flat, specs: Arrays) -> tuple[Trace, list[Value]]:
 
 
 def stage(functions: Sequence[Flat], specs: Arrays) -> Staged:
-    traces, results = zip(*[_traced(function, specs) for function in functions])
+    return assembled(*zip(*[_traced(function, specs) for function in functions]))
+
+
+def assembled(traces: Sequence[Trace], results: Sequence[list[Value]]) -> Staged:
     variables = list({v: None for trace in traces for v in trace.assigned if v not in trace.made})
     captured = {key: handle for trace in traces for key, (handle, _) in trace.captures.items()}
     others = [x for x in captured.values() if not any(x is variable for variable in variables)]
@@ -47,7 +51,7 @@ def stage(functions: Sequence[Flat], specs: Arrays) -> Staged:
     def graph(trace: Trace, outputs: list[Value]) -> Graph:
         old, constants = ([trace.captured(x) for x in handles] for handles in (variables, others))
         new = [trace.latest(v) if v in trace.assigned else x for v, x in zip(variables, old)]
-        return Graph([*old, *trace.arguments, *constants], trace.builder.nodes, [*new, *outputs])
+        return Graph([*trace.arguments, *old, *constants], trace.builder.nodes, [*outputs, *new])
 
     graphs = list(map(graph, traces, results))
     return Staged(graphs, variables, list(map(snapshot, variables)), list(map(snapshot, others)))

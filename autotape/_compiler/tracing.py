@@ -33,6 +33,24 @@ class Untraceable(Exception):
     """The function is fine, but can only run eagerly."""
 
 
+class OutsideWrite(WriteError):
+    def __init__(self, tensor: object) -> None:
+        super().__init__(
+            "a compiled function or a loop body cannot write to a tensor from outside it. Make "
+            "that tensor an at.Variable, or write to a .copy() and return it."
+        )
+        self.tensor = tensor
+
+
+class TooLong(StateError):
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(
+            f"this trace has more than {NODE_LIMIT:,} ops, as a Python loop is unrolled. {reason}"
+            "at.graph.loops tells which loops are; change those, or write them with at.scan or "
+            "at.while_loop."
+        )
+
+
 def _stopped(g: Array) -> None:
     warn(
         "A compiled function assigns a value that is being differentiated to a Variable and reads "
@@ -89,6 +107,14 @@ class Symbol(Foreign):
 
     def __str__(self) -> str:
         return f"<traced {self.shape}>"
+
+
+def weakened(x: Tensor) -> Tensor:
+    """`x`, which stands for a Python number."""
+    data = data_of(x)
+    if type(data) is not Symbol or data.weak:
+        return x
+    return wrap(Symbol(data.value, data.owner, True, data.home), node_if_any(x))
 
 
 def _leaked() -> EscapeError:
@@ -168,10 +194,7 @@ class Trace(Interpreter, Interceptor):
 
     def before_write(self, tensor: Tensor) -> None:
         if not isinstance(tensor, Variable) and not self._is_inside(data_of(tensor)):
-            raise WriteError(
-                "a compiled function or a loop body cannot write to a tensor from outside it. Make "
-                "that tensor an at.Variable, or write to a .copy() and return it."
-            )
+            raise OutsideWrite(tensor)
 
     def value_of(self, x: Array) -> Value:
         if not isinstance(x, Tensor):
@@ -207,10 +230,7 @@ class Trace(Interpreter, Interceptor):
         if not self.open:
             raise _leaked()
         if len(self.builder.nodes) >= NODE_LIMIT:
-            raise StateError(
-                f"this trace has more than {NODE_LIMIT:,} ops, as a Python loop is unrolled. Write "
-                "the loop with at.scan or at.while_loop, whose body is traced once."
-            )
+            raise TooLong
         inputs = self._own_values(operands)
         stays_weak = op.keeps_weak and not operands
         if inputs is None:

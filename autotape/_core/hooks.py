@@ -28,6 +28,7 @@ class Hooks:
     tensor: Callable[..., Tensor]  # `at.tensor`
     text: Callable[[Any], str]  # how a graph prints
     svg: Callable[[Any], str | None]  # how a graph or a tape looks in a notebook
+    compiled: Callable[[Any], Rule]  # a graph as the `numpy` backend runs it
     transfers: Transfers  # set before there can be a device
 
 

@@ -33,11 +33,16 @@ def imitate(tensor: Tensor, original: NDArray | None) -> Tensor:
     return set_order(tensor, order_of(original))
 
 
+def possible_aliases(x: Tensor) -> list[Tensor]:
+    """Its root, and the others that `in_doubt` has put with that."""
+    group = history_of(x).doubtful
+    return [y for ref in group if (y := ref()) is not None] if group else lineage(x)[-1:]
+
+
 def in_doubt(copy: Tensor, source: Tensor) -> Tensor:
-    """`copy`, which NumPy may have made a view of `source`. A write to either spoils the other."""
-    history = history_of(source)
-    group = history.doubtful or [weakref.ref(lineage(source)[-1])]
-    group[:] = [ref for ref in group if ref() is not None]
-    group.append(weakref.ref(copy))
-    history.doubtful = history_of(copy).doubtful = group
+    """`copy`, which in NumPy may be a view of `source`. A write to either spoils the other."""
+    members = {id(x): x for x in possible_aliases(source) + possible_aliases(copy)}
+    group = list(map(weakref.ref, members.values()))
+    for x in members.values():
+        history_of(x).doubtful = group
     return copy

@@ -66,6 +66,7 @@ class Op:
     keeps_nan: bool = False  # each element of the result that depends on a NaN is NaN
     keeps_weak: bool = False  # on Python numbers, Python's own operator gives a Python number
     effect: bool = False  # never pruned, folded, merged or reordered
+    checks: bool = False  # its only effect is to raise, so it may run twice
     volatile: bool = False  # the user's code: never folded or merged, but pruned if unused
     transfers: bool = False  # copies between devices; to the parameter `target`, or the host
     takes_masks: bool = False  # its `vjp` takes `Masked` cotangents as they are

@@ -6,7 +6,8 @@ Each view reads itself again from its parent when it is next used.
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import NoReturn
 
@@ -22,8 +23,8 @@ from autotape._core.op import Op
 from autotape._core.orders import UNKNOWN, blank, order_of, set_order, two_wide
 from autotape._core.reading import refreshed, snapshot
 from autotape._core.shapes import is_known
-from autotape._core.tensor import Tensor, twin
-from autotape._core.types import Array, Arrays, NDArray, Params
+from autotape._core.tensor import Tensor, twin, wrap
+from autotape._core.types import Array, Arrays, Data, NDArray, Params
 
 Read = Callable[[Array], Array]  # parent -> view
 Write = Callable[[Array, Array], Array]  # parent, new view -> new parent
@@ -101,6 +102,30 @@ class View:
         return self.writes == self.history.writes
 
 
+class Pending(View):
+    """The value of a tensor that is computed when it is first used. It is then no view."""
+
+    __slots__ = ()
+
+    def __init__(self, parent: Tensor, read: Read, index: object, history: History) -> None:
+        self.parent, self.read, self.index, self.history = parent, read, index, history
+
+    def refresh(self, tensor: Tensor) -> None:
+        with using(self.history.context or current()):
+            value = self.read(self.index)
+        tensor._view = None
+        tensor._rebind(value)
+
+
+def pending(parent: Tensor, read: Read, indices: range, like: Data) -> list[Tensor]:
+    """`read(i)` for each index. Until then, `like` stands for the data."""
+    (history := History()).context = current()
+    tensors = [wrap(like) for _ in indices]
+    for i, tensor in zip(indices, tensors):
+        tensor._view = Pending(parent, read, i, history)
+    return tensors
+
+
 def _with_followers(context: Context, tensor: Tensor) -> Context:
     """A view that is read again only for a new watcher stays known to recorders that closed."""
     links = [link for link in links_of(tensor._node) if link.recorder.follows(link)]
@@ -110,6 +135,8 @@ def _with_followers(context: Context, tensor: Tensor) -> Context:
 
 
 def history_of(tensor: Tensor) -> History:
+    if type(tensor._view) is Pending:
+        tensor._view.refresh(tensor)
     if tensor._view is not None:
         return tensor._view.history
     if tensor._history is None:
@@ -141,7 +168,11 @@ def view(
 
 
 def view_of(x: Array) -> View | None:
-    return x._view if isinstance(x, Tensor) else None
+    return x._view if isinstance(x, Tensor) and type(x._view) is not Pending else None
+
+
+def pending_of(x: object) -> Pending | None:
+    return x._view if type(x) is Tensor and type(x._view) is Pending else None
 
 
 def as_array(tensor: Tensor, lock: str | None = None) -> Tensor:
@@ -153,7 +184,7 @@ def as_array(tensor: Tensor, lock: str | None = None) -> Tensor:
 def is_scalar(tensor: Tensor) -> bool:
     """Whether `+=` makes a new handle, as it does for a NumPy scalar."""
     if tensor._view is not None:
-        return False
+        return type(tensor._view) is Pending and not tensor.shape
     history = tensor._history
     return not tensor.shape if history is None else history.lock is _VARIABLE_VIEW
 
@@ -180,7 +211,7 @@ def was_written(tensor: Tensor) -> bool:
 
 def note_watched(tensor: Tensor) -> None:
     """Make the views of a new source follow it, and keep a watched view a source."""
-    if tensor._view is not None:
+    if view_of(tensor) is not None:
         history = tensor._view.history
         tensor._view.watched_at = history.writes
         history.watched_views = [ref for ref in history.watched_views if ref() is not None]
@@ -192,14 +223,14 @@ def note_watched(tensor: Tensor) -> None:
 
 def lineage(tensor: Tensor) -> list[Tensor]:
     """`tensor`, what it is a view of, and so on up to the root."""
-    chain = [tensor]
+    chain = [refreshed(tensor) if type(tensor._view) is Pending else tensor]
     while (step := chain[-1]._view) is not None:
         chain.append(step.parent)
     return chain
 
 
 def is_read_only(tensor: Tensor) -> bool:
-    while (step := tensor._view) is not None and step.write is not None:
+    while (step := view_of(tensor)) is not None and step.write is not None:
         tensor = step.parent
     return step is not None
 
@@ -286,10 +317,31 @@ def _spoil_others(group: list[weakref.ref[Tensor]], written: Tensor, context: Co
             interceptor.before_write(other)
     group[:] = [weakref.ref(written)]
     for other in others:
-        history, parent = history_of(other), twin(other)
-        parent._history = history
-        other._view = View(parent, _refuse_spoiled, None, None)
-        history.lock, history.doubtful = _SPOILED, None
+        spoil(other)
+
+
+def spoil(root: Tensor) -> None:
+    history, parent = history_of(root), twin(root)
+    parent._history = history
+    root._view = View(parent, _refuse_spoiled, None, None)
+    history.lock, history.doubtful = _SPOILED, None
+    history.version += 1
+    history.writes += 1
+
+
+@contextmanager
+def holding(root: Tensor, value: Tensor) -> Iterator[None]:
+    """For a block that is traced apart, `root` and its views show `value`."""
+    history, old = history_of(root), twin(root)
+    before = history.lock, history.doubtful, history.context
+    root._rebind(value)
+    history.version, history.context, history.doubtful = history.version + 1, current(), None
+    try:
+        yield
+    finally:
+        root._rebind(old)
+        root._view, root._order = None, old._order
+        history.lock, history.doubtful, history.context = before
         history.version += 1
         history.writes += 1
 

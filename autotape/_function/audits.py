@@ -33,7 +33,7 @@ def _pure_audits(graph: Graph) -> Graph:
     """The part of the graph that leads to audits, and can be run again unnoticed."""
     lost: set[Value] = set()
     for node in graph.nodes:
-        if node.has_effect or not lost.isdisjoint(node.inputs):
+        if node.communicates or node.op is guard or not lost.isdisjoint(node.inputs):
             lost.update(node.outputs)
     needed, kept = set[Value](), []
     for node in reversed(graph.nodes):
@@ -82,4 +82,4 @@ class Watch:
 
 
 def _can_repeat(node: Node) -> bool:
-    return node.op is guard or node.is_pure
+    return not node.communicates and not any(x.op.volatile for x in (node, *node.nested()))

@@ -9,6 +9,8 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -67,9 +69,9 @@ class Environment:
         leaves: Sequence[object],
         changes: Changes,
         trace: GuardedTrace,
-        record: Callable[[], Graph],
+        record: Callable[[list[FunctionType]], Graph],
     ) -> None:
-        """Call `record`, which runs the function in `trace`."""
+        """Call `record`, which runs the function in `trace`, with all those that it may call."""
         may_be_live = changes.can_retry and bool(changes.counts)
         with standing_in if may_be_live else contextlib.nullcontext():
             objects = [x for x in leaves if not is_a(x, (np.ndarray, Tensor))]
@@ -87,9 +89,9 @@ class Environment:
             with Draws(generators, found.is_named(MAKERS)) as draws, _noting(changes.reflected):
                 trace.around_kernels = draws.excused
                 if self._checks.live:
-                    self._record_live(found, changes, trace, record)
+                    self._record_live(found, changes, trace, partial(record, found.functions()))
                 else:
-                    record()
+                    record(found.functions())
         imported = [
             name
             for name in unimported

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import threading
 import weakref
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, overload
 from autotape._autodiff.boundary import deliver, fresh
 from autotape._autodiff.wrappers import Wrapper
 from autotape._backends import compiler, resolve
+from autotape._compiler.control_ops import DEFAULT_BUDGET
 from autotape._compiler.pipeline import Switches, select
 from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
 from autotape._core import ArgumentError, Tensor, counters, nests, warn
@@ -19,6 +21,7 @@ from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Nest
 from autotape._function import signatures
 from autotape._function.environment import Changes
+from autotape._function.options import Options
 from autotape._function.signatures import Arguments, is_traced, leaf_key
 from autotape._function.variants import NeedsPython, Variant, locked, traced
 
@@ -68,12 +71,20 @@ class Function(Wrapper):
         backend: str,
         input_signature: object,
         passes: Switches = None,
+        roll_loops: bool = True,
+        loop_memory: float = DEFAULT_BUDGET,
     ) -> None:
         if not callable(python):
             raise ArgumentError(f"at.function takes a function, not {python!r}; name its options")
-        super().__init__(python, Function, (backend, input_signature, passes))
-        self._python, self._backend = python, resolve(backend)
-        self._passes = select(passes)
+        super().__init__(
+            python, Function, (backend, input_signature, passes, roll_loops, loop_memory)
+        )
+        if type(roll_loops) is not bool:
+            raise ArgumentError(f"roll_loops must be True or False, not {roll_loops!r}")
+        if not isinstance(loop_memory, numbers.Real) or not loop_memory >= 0:
+            raise ArgumentError(f"loop_memory must be a number of bytes, not {loop_memory!r}")
+        self._python, budget = python, int(min(loop_memory, 2**62))
+        self._options = Options(resolve(backend), select(passes), roll_loops, budget)
         self._name = getattr(python, "__name__", "the function")
         if backend != "auto":
             compiler(backend)  # a missing extra is reported now
@@ -89,7 +100,7 @@ class Function(Wrapper):
     @property
     def backend(self) -> str:
         """The backend in use: "numpy", "native" or "xla"."""
-        return self._backend
+        return self._options.backend
 
     def __call__(self, /, *args: object, **kwargs: object) -> Nest:
         call = self._parse(args, kwargs)
@@ -97,10 +108,13 @@ class Function(Wrapper):
             return self._run_python(call)
         try:
             return self._run_compiled(call)
-        except (GuardFailed, NeedsPython):
-            pass  # a guard that was just made can fail too, as compiled code rounds differently
+        except (GuardFailed, NeedsPython) as error:
+            # A guard that was just made can fail too, as compiled code rounds differently.
+            reasons = error.args if type(error) is NeedsPython else ()
         with _Transaction():
             results, structure = nests.flatten_objects(self._run_python(call), _is_tensor)
+        for reason in reasons:
+            self._warn_once(f"runs eagerly where {reason}. Try roll_loops=False.")
         return structure.unflatten(deliver(results, call.leaves))
 
     def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -160,8 +174,7 @@ class Function(Wrapper):
             return None
         if traces.variants:
             traces.variants[0].environment.note_changes(call.leaves, traces.changes)
-        options = self._backend, self._passes, traces.changes
-        trace = functools.partial(traced, self._python, call, *options)
+        trace = functools.partial(traced, self._python, call, self._options, traces.changes)
         try:
             first = later = trace()
             if first.made_variables:  # once, such as an optimizer's slots, or at every call?
@@ -212,15 +225,17 @@ def _own(x: object) -> Tensor:
 
 
 @overload
-def function(
-    f: Callable[..., Any], *, backend: str = ..., input_signature: Any = ..., passes: Switches = ...
-) -> Function: ...
+def function(f: Callable[..., Any], **options: Any) -> Function: ...
 @overload
-def function(
-    f: None = None, *, backend: str = ..., input_signature: object = ..., passes: Switches = ...
-) -> Callable[[Callable[..., Any]], Function]: ...
-def function(
-    f: Any = None, *, backend: str = "auto", input_signature: Any = None, passes: Switches = None
+def function(f: None = None, **options: Any) -> Callable[[Callable[..., Any]], Function]: ...
+def function(  # type: ignore[misc]
+    f: Any = None,
+    *,
+    backend: str = "auto",
+    input_signature: Any = None,
+    passes: Switches = None,
+    roll_loops: bool = True,
+    loop_memory: float = DEFAULT_BUDGET,
 ) -> Any:
     """Compile `f`, with the gradients and variable updates inside it. Also a decorator.
 
@@ -231,10 +246,13 @@ def function(
     `None`, one trace serves every size. `passes` turns graph passes on or off by name, as in
     `{"simplify": False}`; see `at.graph.passes`.
 
+    Python's loops become loops of the graph where that is safe, unless `roll_loops` is false; see
+    `at.graph.loops`. Where a loop's gradient would save more than `loop_memory` bytes, it keeps
+    checkpoints and computes the rest again.
+
     >>> slope = at.function(at.grad(lambda x: np.sum(np.sin(x))))
     >>> slope(np.zeros(2))
     array([1., 1.])
     """
-    if f is None:
-        return lambda f: Function(f, backend, input_signature, passes)
-    return Function(f, backend, input_signature, passes)
+    options = backend, input_signature, passes, roll_loops, loop_memory
+    return (lambda f: Function(f, *options)) if f is None else Function(f, *options)

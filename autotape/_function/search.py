@@ -119,6 +119,10 @@ class Search(Walker):
         objects = [x for x in objects if not is_a(x, type)]
         return objects + [cls for cls in dict.fromkeys(classes) if not is_library_class(cls)]
 
+    def functions(self) -> list[FunctionType]:
+        """The user's."""
+        return [f for functions in self._functions.values() for f in functions]
+
     def is_named(self, names: Iterable[str]) -> bool:
         return any(x in self.names.variables or x in self.names.attributes for x in names)
 

@@ -13,11 +13,10 @@ from autotape._autodiff.boundary import deliver
 from autotape._backends import module_of
 from autotape._compiler.dimensions import Condition, Dim, hold, specialise
 from autotape._compiler.graph import Graph, Node, Value
-from autotape._compiler.guards import DATA_ERRORS, GuardedTrace, communicates
+from autotape._compiler.guards import DATA_ERRORS, GuardedTrace, Unmet, communicates
 from autotape._compiler.held import Held
 from autotape._compiler.origins import GraphOrigins
-from autotape._compiler.pipeline import Pipeline
-from autotape._compiler.tracing import GuardFailed, Trace, Untraceable
+from autotape._compiler.tracing import GuardFailed, TooLong, Trace, Untraceable
 from autotape._core import ShapeError, Spec, Tensor, Variable, counters, nests
 from autotape._core.adoption import ADOPTION
 from autotape._core.context import current
@@ -35,9 +34,11 @@ from autotape._core.views import as_array, is_scalar, update, write
 from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
 from autotape._function.environment import Changes, Environment, NotLive
+from autotape._function.options import Options
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
-from autotape._ops.indexing import setitem
+from autotape._ops.indexing import key_of, setitem
+from autotape._rolling.sites import rolling
 from autotape.numpy._conversion import operand
 
 _ARGUMENT_LOCK = (
@@ -54,7 +55,11 @@ def locked(handle: Tensor, original: object) -> Tensor:
 
 
 class NeedsPython(Exception):
-    """This call has to run eagerly."""
+    """This call has to run eagerly. Its argument, if any, is a reason to tell the user."""
+
+
+class _CannotRoll(Exception):
+    """What came after a loop failed, and perhaps only because that was rolled."""
 
 
 class Assignment(NamedTuple):
@@ -68,8 +73,7 @@ class Variant:
         self,
         function: Func,
         example: Arguments,
-        backend: str,
-        passes: Pipeline,
+        options: Options,
         changes: Changes,
         local_variables: bool = False,
         fixed_sizes: bool = False,
@@ -79,7 +83,7 @@ class Variant:
         With `fixed_sizes`, the trace sees unknown dimensions as the ints that they are now.
         """
         self._fixed_sizes = fixed_sizes
-        self.backend, self.passes, leaves = backend, passes, example.leaves
+        self.backend, self.passes, leaves = options.backend, options.passes, example.leaves
         self.conditions: list[Condition] = []
         self.dims: list[tuple[int, int, Dim]] = []  # operand, axis, and the dimension that is there
         self.operands = [i for i, x in enumerate(leaves) if is_traced(x)]
@@ -90,7 +94,20 @@ class Variant:
         self.environment = Environment()
         if ADOPTION:
             record = partial(ADOPTION[0].around, partial(_ignoring, record), function, leaves, {})
-        self.environment.trace(function, leaves, changes, trace, record)
+
+        def with_loops(functions: list[FunctionType]) -> Graph:
+            with rolling(functions if options.roll_loops else None, options.loop_memory) as reports:
+                self.loops = reports
+                try:
+                    return record()
+                except Exception as error:
+                    if any(x.rolled for x in reports.values()) and not isinstance(
+                        error, NotLive | TooLong
+                    ):
+                        raise _CannotRoll from error
+                    raise
+
+        self.environment.trace(function, leaves, changes, trace, with_loops)
         position = {id(x): i for i, x in enumerate(self.captured)}
         self._revealed = [position[id(x)] for x in trace.revealed]
         # Pairs of positions: among the captured tensors, and among the live values.
@@ -191,10 +208,12 @@ class Variant:
                 return self._run(leaves, captured)
             with self._locks:
                 return self._run(leaves, captured)
-        except DATA_ERRORS:  # the function may catch them, and if not the traceback shows its line
+        except (
+            DATA_ERRORS
+        ) as error:  # the function may catch them, and if not the traceback shows its line
             if communicates(self.graph.nodes):
                 raise
-            raise NeedsPython from None
+            raise NeedsPython(*error.args if type(error) is Unmet else ()) from None
 
     def _run(self, leaves: Sequence[Any], captured: list[Array]) -> Any:
         given = [leaves[i] for i in self.operands]
@@ -243,7 +262,9 @@ class Variant:
                 if owner_of(x):
                     concrete(x, "Assigning to a variable")
             if index is not None and (arrays := tuple(x.numpy() for x in outputs[place][1:])):
-                np.broadcast_to(False, variable.shape[: len(arrays)])[arrays]
+                np.broadcast_to(False, variable.shape if index else variable.shape[: len(arrays)])[
+                    key_of(arrays, index)
+                ]
         to_completion(partial(self._write, outputs))
 
     def _write(self, outputs: Sequence[Tensor]) -> None:
@@ -252,26 +273,25 @@ class Variant:
 
 
 def traced(
-    function: Func,
-    example: Arguments,
-    backend: str,
-    passes: Pipeline,
-    changes: Changes,
-    **flags: bool,
+    function: Func, example: Arguments, options: Options, changes: Changes, **flags: bool
 ) -> Variant:
     """A variant for all sizes, or for those of `example` if the function needs them as ints."""
-    trace = partial(Variant, function, example, backend, passes, changes, **flags)
+    again = partial(traced, function, example, changes=changes, **flags)
     try:
-        return trace()
+        return Variant(function, example, options, changes, **flags)
     except NotLive:
-        return traced(function, example, backend, passes, changes, **flags)
+        return again(options)
+    except _CannotRoll as failure:
+        cause = failure.__cause__
     except (TypeError, ValueError, AttributeError, IndexError):
         if not flags.get("fixed_sizes") and any(None in x.shape for x in example.expected.values()):
             with contextlib.suppress(Exception):
-                return traced(
-                    function, example, backend, passes, changes, **flags, fixed_sizes=True
-                )
+                return again(options, fixed_sizes=True)
         raise
+    try:
+        return again(options._replace(roll_loops=False))
+    except TooLong:
+        raise cause from None  # type: ignore[misc]
 
 
 def _ignoring(record: Callable[[], Graph], *leaves: object) -> Graph:

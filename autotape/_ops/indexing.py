@@ -1,8 +1,9 @@
 """Reading, writing and adding at an index.
 
-An index has one of two forms: the static basic index `index`, or integer `arrays`, which broadcast
-together and index the leading axes. `autotape.numpy` reduces every other form to these. A written
-value has the target's dtype, and broadcasts to the shape that a read would have.
+An index is the static basic index `index`; or integer `arrays`, which broadcast together and index
+the leading axes; or both, where `index` has an `AT` for each of the arrays and they are scalars.
+`autotape.numpy` reduces every other form to these. A written value has the target's dtype, and
+broadcasts to the shape that a read would have.
 """
 
 import math
@@ -19,7 +20,25 @@ from autotape._core.types import Array, Arrays, Data, Flags, Index, Params, Resu
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
 from autotape._ops.parameters import SIZE, WHOLE, each, takes
-from autotape._ops.structure import copy
+from autotape._ops.structure import copy, inverse_permutation, transpose
+
+AT = "at"
+
+
+def key_of(arrays: Arrays, index: Index) -> Index:
+    """What NumPy is to index with."""
+    if not (arrays and index):
+        return tuple(arrays) or index
+    given = iter(arrays)
+    return tuple([int(next(given)) if item == AT else item for item in index])
+
+
+def _leading(x: Array, index: Index, skipped: int) -> tuple[Index, tuple[int, ...]]:
+    """A basic index and then a transpose, after which the axes of `AT` follow the first few."""
+    items = spell_out((*[slice(None)] * skipped, *index), x.ndim)
+    kept = [item for item in items if type(item) is not int]
+    axes = sorted(range(len(kept)), key=lambda i: i >= skipped and kept[i] != AT)
+    return tuple([slice(None) if item == AT else item for item in items]), tuple(axes)
 
 
 def spell_out(index: Index, ndim: int) -> Index:
@@ -49,7 +68,7 @@ def _slice_length(item: slice, dim: Any) -> Data:
 
 
 def indexed_shape(shape: Shape, arrays: Arrays, index: Index) -> Shape:
-    if arrays:
+    if arrays and not index:
         return (*broadcast_shapes(*map(shape_of, arrays)), *shape[len(arrays) :])
     dims, result = iter(shape), []
     for item in spell_out(index, len(shape)):
@@ -57,6 +76,8 @@ def indexed_shape(shape: Shape, arrays: Arrays, index: Index) -> Shape:
             result.append(1)
         elif isinstance(item, slice):
             result.append(_slice_length(item, next(dims)))
+        elif item == AT:
+            next(dims)
         elif not -(dim := next(dims)) <= item < dim:
             raise IndexError(f"index {item} is out of bounds for an axis of size {dim}")
     return tuple(result)
@@ -70,8 +91,11 @@ def _batch_arrays(mapped: Flags, arrays: Arrays, size: Any) -> list[Array]:
 
 
 def _getitem_batch(op: Op, mapped: Flags, x: Array, *arrays: Array, index: Index) -> Array:
-    if not arrays:
-        part = getitem(x, index=(slice(None), *index))
+    if arrays and index and any(mapped[1:]):
+        basic, axes = _leading(x, index, mapped[0])
+        x = transpose(getitem(x, index=basic), axes=axes)
+    elif index or not arrays:
+        part = getitem(x, *arrays, index=(slice(None), *index))
         # A small view that a tape saves would keep the whole alive, once for each write to it.
         is_small = type(data := data_of(part)) is np.ndarray and 16 * data.size <= x.size
         return copy(part, order="K") if is_small else part
@@ -81,26 +105,29 @@ def _getitem_batch(op: Op, mapped: Flags, x: Array, *arrays: Array, index: Index
 
 
 def _getitem(x: Data, *arrays: object, index: Index) -> Data:
+    if arrays and index:
+        return x[key_of(arrays, index)]
     if len(arrays) == 1 and x.ndim > 1 and x.flags.c_contiguous:
         return x.take(arrays[0], 0)  # faster than indexing, for whole rows
     return x[arrays or index]
 
 
 def _getitem_layout(x: Data, *arrays: Data, index: Index) -> Data:
-    if arrays:
+    if arrays and not index:
         return x[*[array.astype(np.intp) for array in arrays]]
-    return x[*[{slice: slice(None), int: 0}.get(type(item), item) for item in index]]
+    return x[*[{slice: slice(None), int: 0, str: 0}.get(type(item), item) for item in index]]
 
 
 def _is_index_item(x: object, operands: Sequence[Spec]) -> bool:
     if type(x) is slice:
         return all(part is None or WHOLE(part, operands) for part in (x.start, x.stop, x.step))
-    return x is None or x is ... or type(x) is int
+    return x is None or x is ... or type(x) is int or (type(x) is str and x == AT)
 
 
 def _can_index(x: Spec, *arrays: Spec, index: Index) -> bool:
     are_integers = all(array.dtype.kind in "iu" for array in arrays)
-    return are_integers and len(arrays) <= x.ndim and not (arrays and index)
+    are_placed = index.count(AT) == len(arrays) and not any(array.shape for array in arrays)
+    return are_integers and len(arrays) <= x.ndim and (are_placed or not index)
 
 
 getitem = declare(
@@ -167,7 +194,12 @@ def _writer(name: str, in_place: Any, vjp: object) -> Op:
 
     def batch(op: Op, mapped: Flags, *operands: Array, index: Index) -> Array:
         x, value, *arrays = batch_all(mapped, operands)[0], *operands[1:]
-        if arrays:
+        if arrays and index and any(mapped[2:]):
+            basic, axes = _leading(x, index, 1)
+            part = transpose(getitem(x, index=basic), axes=axes)
+            part = batch(op, [True, *mapped[1:]], part, value, *arrays, index=())
+            return setitem(x, transpose(part, axes=inverse_permutation(axes)), index=basic)
+        if arrays and not index:
             arrays = _batch_arrays(mapped[2:], arrays, x.shape[0])
         else:
             index = (slice(None), *index)
@@ -197,7 +229,7 @@ def _writer(name: str, in_place: Any, vjp: object) -> Op:
 
 
 def _set(x: Data, value: Data, *arrays: object, index: Index) -> Data:
-    x[arrays or index] = value
+    x[key_of(arrays, index) if arrays and index else arrays or index] = value
     return x if x.ndim else x[()]
 
 
@@ -232,6 +264,8 @@ def _flat_rows(arrays: Arrays, shape: Shape) -> Data:
 def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Data:
     if not arrays:
         x[index] += value
+    elif index:
+        x[key_of(arrays, index)] += value
     elif not any(map(shape_of, arrays)):
         x[*map(int, arrays)] += value
     elif x.ndim > 1 and x.flags.c_contiguous and x.size:

@@ -20,6 +20,7 @@ from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.guards import communicates
 from autotape._compiler.origins import Origin, Watching, origin
 from autotape._compiler.tracing import GuardFailed
+from autotape._compiler.unwinding import unwound
 from autotape._core import AutotapeError, Op, Tensor
 from autotape._core.context import BoundRule, Compute, no_scopes
 from autotape._core.foreign import concrete, settled
@@ -139,7 +140,7 @@ def _is_explained(program: Program, values: Any, proceed: Compute, caller: Origi
         return False
     with np.errstate(all="ignore"):
         try:
-            results, fault = _replay(program.graph, values, proceed)
+            results, fault = _replay(unwound(program.graph), values, proceed)
         except GuardFailed:  # the compiled code rounded differently
             return False
         if fault is None:

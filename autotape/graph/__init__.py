@@ -4,7 +4,7 @@ from autotape._compiler.display import draw, to_dot
 from autotape._compiler.graph import Graph
 from autotape._compiler.pipeline import PassError, register_pass
 from autotape._compiler.pipeline import defaults as passes
-from autotape.graph._functions import named, rewrite, to_stablehlo, trace
+from autotape.graph._functions import loops, named, rewrite, to_stablehlo, trace
 from autotape.graph._jax.tracing import to_jax
 from autotape.graph._saved.container import GraphFileError
 from autotape.graph._saved.functions import load, save
@@ -15,6 +15,7 @@ __all__ = [
     "PassError",
     "draw",
     "load",
+    "loops",
     "named",
     "passes",
     "register_pass",

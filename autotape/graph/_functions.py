@@ -15,6 +15,7 @@ from autotape._core.types import Array, Func
 from autotape._function.function import Function
 from autotape._function.variants import Variant
 from autotape._ops.indexing import setitem
+from autotape._rolling.reports import LoopReport
 from autotape.numpy._conversion import array
 
 
@@ -24,7 +25,8 @@ class Traced:
     def __init__(self, f: Func, args: tuple[Any, ...]) -> None:
         function, options = Function(f, "numpy", None), getattr(f, "__func__", f)
         if isinstance(options, Function):
-            function._signature, function._passes = options._signature, options._passes
+            function._signature = options._signature
+            function._options = options._options._replace(backend="numpy")
         call = function._parse(args, {})
         variant = function._trace(call, None)
         if variant is None:
@@ -67,6 +69,14 @@ def trace(f: Function, /, *args: object, optimise: bool = True) -> Graph:
     """
     traced = Traced(f, args)
     return traced.optimised() if optimise else traced.graph
+
+
+def loops(f: Function, /, *args: object) -> list[LoopReport]:
+    """The `file`, `line`, `rolled` and, if not, `reason` of each loop that `f(*args)` runs.
+
+    A loop that is rolled is one op of the graph, however long it is. Nothing is assigned.
+    """
+    return sorted(Traced(f, args).variant.loops.values())
 
 
 def to_stablehlo(f: Function, /, *args: object) -> str:

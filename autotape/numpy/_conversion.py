@@ -1,5 +1,7 @@
 """From what users pass (lists, scalars, ndarrays, tensors) to operands and tensors."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from autotape._core.rich import REFUSED, cure_for, masks_nothing
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, ArrayLike, DTypeLike, Func, is_a
-from autotape._core.views import as_array
+from autotape._core.views import as_array, pending_of
 from autotape._ops import primitives as ops
 from autotape.numpy._result_orders import in_order
 
@@ -66,7 +68,7 @@ def operand(x: Array) -> Array:
         empty = ops.zeros(Spec(x.shape, x.dtype))
         return ops.add_at(empty, x.values, x.indices, index=())
     if holds_tensor(x):
-        return _stacked([array(item) for item in x])
+        return _stacked(x)
     if isinstance(x, REFUSED) and not masks_nothing(x):
         raise ArgumentError(f"a {type(x).__name__} does not mix with tensors. {cure_for(type(x))}")
     return x if isinstance(x := yielded(x), Tensor) else np.asarray(x)
@@ -94,11 +96,27 @@ def check_cast(x: Array, dtype: Any, casting: Any) -> Array:
     return x
 
 
-def _stacked(parts: list[Array]) -> Array:
-    if any(part.shape != parts[0].shape for part in parts):
-        shapes = ", ".join(str(part.shape) for part in parts)
+def _blocks(items: Iterable[ArrayLike]) -> Iterator[Array]:
+    """The items as rows. Those that a compiled loop has collected are rows of one array already."""
+
+    def run_of(pair: tuple[int, ArrayLike]) -> object:
+        row = pending_of(pair[1])
+        return row and (id(row.parent), row.index - pair[0])
+
+    for run, group in itertools.groupby(enumerate(items), run_of):
+        rows = [pending_of(x) if run else x for _, x in group]
+        if run:
+            yield ops.getitem(rows[0].parent, index=(slice(rows[0].index, rows[-1].index + 1),))
+        else:
+            yield from (ops.reshape(x, shape=(1, *x.shape)) for x in map(array, rows))
+
+
+def _stacked(items: Iterable[ArrayLike]) -> Array:
+    parts = list(_blocks(items))
+    if any(part.shape[1:] != parts[0].shape[1:] for part in parts):
+        shapes = ", ".join(str(part.shape[1:]) for part in parts)
         raise ShapeError(f"a list of tensors must be rectangular, but its shapes are {shapes}")
-    return in_order(ops.join([ops.reshape(x, shape=(1, *x.shape)) for x in parts], 0), C_ORDER)
+    return in_order(ops.join(parts, 0), C_ORDER)
 
 
 def constant(data: Any) -> Tensor:

@@ -120,7 +120,17 @@ def permute(x: Array, axes: tuple[int, ...]) -> Array:
     return x if list(axes) == sorted(axes) else ops.transpose(x, axes=axes)
 
 
+def _placed(items: Index, ndim: int) -> tuple[list[Tensor], Index]:
+    """The operands and the index for items that all act as basic ones."""
+    scalars = [item for item in items if isinstance(item, Tensor)]
+    index = tuple([ops.AT if isinstance(item, Tensor) else item for item in items])
+    return scalars, () if len(scalars) == len(items) <= ndim else index
+
+
 def _gather(x: Array, items: Index) -> Array:
+    if all(map(_acts_as_basic, items)):
+        scalars, index = _placed(items, x.ndim)
+        return ops.getitem(x, *scalars, index=index)
     basic, axes, arrays, order = _plan(x.shape, items)
     x = permute(ops.getitem(x, index=basic) if basic else x, axes)
     return permute(ops.getitem(x, *arrays, index=()), order)
@@ -134,10 +144,11 @@ def without_extra_axes(value: Array, ndim: int) -> Array:
 
 
 def _changed(op: Op, x: Array, items: Index, is_basic: bool, value: Array) -> Array:
-    if is_basic:
+    if is_basic or all(map(_acts_as_basic, items)):
+        scalars, index = ((), items) if is_basic else _placed(items, x.ndim)
         if value.ndim:
-            value = without_extra_axes(value, len(ops.indexed_shape(x.shape, (), items)))
-        return update(op, x, (value,), {"index": items})
+            value = without_extra_axes(value, len(ops.indexed_shape(x.shape, scalars, index)))
+        return update(op, x, (value, *scalars), {"index": index})
     mask = items[0]
     one_mask = len(items) == 1 and mask.dtype == bool and mask.shape == x.shape[: mask.ndim]
     if (

@@ -8,13 +8,18 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 
 from autotape._backends.native.executable import Executable
 from autotape._backends.native.lowering import lower
+from autotape._backends.native.rules.stacks import STACKS
 from autotape._backends.numpy_backend import Report, Runner
-from autotape._compiler.graph import Graph
+from autotape._compiler.control_ops import loop
+from autotape._compiler.graph import Graph, walk
+from autotape._compiler.unwinding import unwound
 
 
-def compile_graph(graph: Graph, keeps_memory: bool = True) -> Runner:
+def compile_graph(graph: Graph) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
-    return Executable(*lower(graph, compile_graph), keeps_memory).run
+    # How much a loop with no limit saves depends on the data, so that memory is given back.
+    keeps_stacks = all(node.params["limit"] is not None for node in walk(graph) if node.op is loop)
+    return Executable(*lower(unwound(graph, STACKS), compile_graph), keeps_stacks).run
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

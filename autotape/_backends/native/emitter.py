@@ -1,6 +1,6 @@
 """The few ways in which lowering rules put work on the schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from autotape._core.types import DTypeLike, Func, Rule
 from autotape._ops import primitives as ops
 
 RULES: dict[Op, Rule] = {}
+OF_ANY_DTYPE: set[Op] = set()  # their rules only move whole arrays
 
 
-def lowers(*keys: Op) -> Callable[[Rule], Rule]:
+def lowers(*keys: Op, any_dtype: bool = False) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(keys, rule))
+        OF_ANY_DTYPE.update(keys if any_dtype else ())
         return rule
 
     return register
@@ -47,7 +49,17 @@ class Emitter:
         self.schedule = Schedule()
         self.stores: dict[Any, Strided] = {}  # valid until the end of the branch or loop body
 
-    def block(self, graph: Graph, operands: Sequence[Source]) -> list[Source]:
+    def block(
+        self, graph: Graph, operands: Sequence[Source], borrowed: Iterable[Source] = ()
+    ) -> list[Source]:
+        """Lower a graph, which must leave alone the memory that `borrowed` sources read."""
+        raise NotImplementedError
+
+    def claim(self, position: int, source: Source, only: bool = False) -> Strided | None:
+        """An operand of the present node as a buffer to overwrite, if nothing else needs that.
+
+        With `only`, the node has no further use for its other operands' memory.
+        """
         raise NotImplementedError
 
     def dense(self, source: Source) -> Strided:

@@ -202,6 +202,12 @@ class Code:
         x = x.cast(_stored(x.dtype))
         self.lines.append(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
 
+    def copy(self, target: str, source: str, size: int) -> None:
+        self.declare("void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.lines.append(
+            f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)"
+        )
+
     def operand(self, i: int) -> str:
         """A kernel's `i`th pointer: the table holds which base it is relative to, and how far."""
         slot, distance = (

@@ -69,16 +69,25 @@ def resolves(symbol: str) -> bool:
     return llvm.address_of_symbol(symbol) is not None
 
 
-def object_file(text: str, machine: Any) -> bytes:
+def _optimise(module: Any, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+
+
+def object_file(text: str, machine: Any, optimises: bool = False) -> bytes:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    if optimises:
+        _optimise(module, machine)
     return machine.emit_object(module)
 
 
-def compile_module(text: str, names: Iterable[str]) -> list[Compiled]:
+def compile_module(text: str, names: Iterable[str], optimises: bool = False) -> list[Compiled]:
     with _lock:
-        image = object_file(text, machine := _machine())
+        image = object_file(text, machine := _machine(), optimises)
     # LLVM would leave a call to nowhere. The IR does not show them all: it adds calls of its own.
     if missing := sorted(name for name in undefined_symbols(image) if not resolves(name)):
         raise StateError(
@@ -105,8 +114,15 @@ def module_text(kernels: Iterable[Kernel], vector_bytes: int) -> str:
 
 def compile_kernels(kernels: Iterable[Kernel]) -> dict[Kernel, Compiled]:
     found = {kernel: _compiled.get(kernel) for kernel in kernels}
-    if missing := [kernel for kernel, compiled in found.items() if compiled is None]:
-        text, names = module_text(missing, _vector_bytes()), [f"k{i}" for i in range(len(missing))]
-        for kernel, compiled in zip(missing, compile_module(text, names)):
-            found[kernel] = _compiled[kernel] = compiled
+    for optimises in (False, True):
+        missing = [
+            x for x, done in found.items() if not done and hasattr(x, "is_optimised") == optimises
+        ]
+        if missing:
+            text, names = (
+                module_text(missing, _vector_bytes()),
+                [f"k{i}" for i in range(len(missing))],
+            )
+            for kernel, compiled in zip(missing, compile_module(text, names, optimises)):
+                found[kernel] = _compiled[kernel] = compiled
     return {kernel: compiled for kernel, compiled in found.items() if compiled}

@@ -1,6 +1,7 @@
 """From scheduled steps to calls of kernels: which values are stored, and what runs in parallel."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ def describe(call: Launch) -> tuple[str, int] | None:
     written = {buffer for buffer, _ in call.operands if buffer in step.writes}
     most = math.prod(step.shape) if isinstance(step, Loop) else math.inf  # it may fill one row
     size = sum(int(min(buffer.size, most)) * buffer.dtype.itemsize for buffer in written)
+    if hasattr(kernel, "is_optimised"):
+        return "a whole loop", 0
     if isinstance(step, Fallback):
         return f"{step.name} (NumPy)", size
     if isinstance(step, Direct):
@@ -49,6 +52,8 @@ def describe(call: Launch) -> tuple[str, int] | None:
 
 def plan_calls(steps: Sequence[Step]) -> list[Launch]:
     stored = {buffer for step in steps for buffer in step.reads if buffer not in step.writes}
+    writers = Counter(buffer for step in steps for buffer in step.writes)
+    stored.update(buffer for buffer, count in writers.items() if count > 1)
     stored.update(b for step in steps for b in step.writes if b.is_external)
     return [call for step in steps for call in _calls(step, stored)]
 

@@ -1,23 +1,20 @@
 """From a graph to scheduled steps: which values are fused into their users, and which stored."""
 
-import functools
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
-from autotape._backends.native.emitter import RULES, Emitter, is_native
+from autotape._backends.native.emitter import OF_ANY_DTYPE, RULES, Emitter, is_native
 from autotape._backends.native.functions import COSTLY
 from autotape._backends.native.recomputing import recompute_late
 from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
-from autotape._backends.native.sources import Source, Strided, constant, fresh
+from autotape._backends.native.sources import Buffer, Source, Strided, constant, fresh
 from autotape._backends.numpy_backend import Runner, kernel_of
-from autotape._compiler import control_ops
-from autotape._compiler.graph import Builder, Graph, Node, Value, evaluate
+from autotape._compiler.graph import Builder, Graph, Node, Value
+from autotape._compiler.unwinding.trimming import overwritten
 from autotape._core.counters import native_fallbacks
-from autotape._core.types import Func
 from autotape._ops import primitives as ops
 
 _MANY = 1000
@@ -107,50 +104,89 @@ def _is_worth_fusing(source: Source, evaluations: int) -> bool:
     )
 
 
+class _Scope:
+    """One graph that is being lowered: its values so far, and which of them are still needed."""
+
+    def __init__(self, graph: Graph, borrowed: Iterable[Source]) -> None:
+        self.borrowed = {buffer for source in borrowed for buffer in source.reads}
+        self.sources: dict[Value, Source] = {}
+        self.readers: defaultdict[Buffer, list[Value]] = defaultdict(list)
+        self.last_use = {x: i for i, node in enumerate(graph.nodes) for x in node.inputs}
+        self.last_use.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
+        self.nodes, self.position = graph.nodes, 0
+
+    def define(self, values: Iterable[Value], sources: Iterable[Source]) -> None:
+        for value, source in zip(values, sources):
+            self.sources[value] = source
+            for buffer in source.reads:
+                self.readers[buffer].append(value)
+
+    def read(self, value: Value) -> Source:
+        if value not in self.sources:
+            self.sources[value] = constant(value.data)
+        return self.sources[value]
+
+    def later_readers(self, buffer: Buffer) -> list[Value]:
+        alive = [x for x in self.readers[buffer] if self.last_use.get(x, -1) > self.position]
+        self.readers[buffer] = [x for x in alive if buffer in self.sources[x].reads]
+        return list(self.readers[buffer])
+
+
 class _Lowering(Emitter):
     def __init__(self, compile_body: Callable[..., Runner]) -> None:
         super().__init__()
         self.compile_body = compile_body
+        self.scopes: list[_Scope] = []
 
-    def block(self, graph: Graph, operands: Sequence[Source]) -> list[Source]:
+    def block(
+        self, graph: Graph, operands: Sequence[Source], borrowed: Iterable[Source] = ()
+    ) -> list[Source]:
         graph, recomputed = recompute_late(_turn_products(graph))
-        evaluations = _evaluations(graph)
-        updated = {node.inputs[0] for node in graph.nodes if node.op.in_place}
-
-        def lowered(node: Node, sources: list[Source]) -> tuple[Source, ...]:
+        evaluations, updated = _evaluations(graph), overwritten(graph)
+        self.scopes.append(scope := _Scope(graph, borrowed))
+        scope.define(graph.inputs, operands)
+        for scope.position, node in enumerate(graph.nodes):
             if node in recomputed:
                 self.schedule.mark()
-            results = self._results(node, sources)
+            results = self._results(node, sources := list(map(scope.read, node.inputs)))
             is_read = node.op is ops.getitem and node.inputs[0] in updated
             if is_read and 4 * results[0].size <= sources[0].size:
-                return (self.copy(results[0]),)  # so that the array can be updated in place
-            return tuple(
+                results = [self.copy(results[0])]  # so that the array can be updated in place
+            results = [
                 x if type(x) is Strided or _is_worth_fusing(x, evaluations[y]) else self.stored(x)
                 for y, x in zip(node.outputs, results)
-            )
+            ]
+            scope.define(node.outputs, results)
+        return list(map(self.scopes.pop().read, graph.outputs))
 
-        return evaluate(graph, operands, lowered, constant)
+    def claim(self, position: int, source: Source, only: bool = False) -> Strided | None:
+        if not isinstance(source, Strided) or not source.is_whole:
+            return None
+        buffer, scope = source.buffer, self.scopes[-1]
+        if buffer.data is not None or buffer.is_external or buffer in scope.borrowed:
+            return None
+        operands = list(scope.nodes[scope.position].inputs)
+        del operands[position]
+        if not only and any(buffer in scope.read(x).reads for x in operands):
+            return None
+        others = scope.later_readers(buffer)
+        if any(2 * scope.sources[x].size > buffer.size for x in others):
+            return None
+        scope.define(others, [self.copy(scope.sources[x]) for x in others])
+        self.stores = {
+            key: x
+            for key, x in self.stores.items()
+            if x.buffer is not buffer
+            and buffer not in (key[:1] if type(key) is tuple else key.reads)
+        }
+        return source
 
     def _results(self, node: Node, sources: list[Source]) -> Sequence[Source]:
-        if all(map(is_native, node.inputs + node.outputs)):
+        if node.op in OF_ANY_DTYPE or all(map(is_native, node.inputs + node.outputs)):
             result = RULES.get(node.op, elementwise)(self, node, *sources)
             if result is not None:
                 return [result] if isinstance(result, Source) else result
         native_fallbacks.add(op=node.op.name)
-        return self.fallback(self._kernel(node), sources, node.outputs, node.op.name)
-
-    def _kernel(self, node: Node) -> Func:
-        if node.op is not control_ops.with_length:
-            return kernel_of(node, self.compile_body)
-        body, length, compile_body = node.params["body"], node.params["length"], self.compile_body
-
-        @functools.cache
-        def compiled(count: int) -> Runner:
-            return compile_body(length.graph_for(body, count), keeps_memory=False)
-
-        def with_length(count: Any, *arrays: Any) -> Any:
-            # Steps past the count do nothing, so a few lengths serve all counts.
-            unit = max(1 << max(int(count).bit_length() - 3, 0), 4)
-            return compiled(-(-max(int(count), 1) // unit) * unit)(*arrays)
-
-        return with_length
+        return self.fallback(
+            kernel_of(node, self.compile_body), sources, node.outputs, node.op.name
+        )

@@ -81,6 +81,7 @@ class Schedule:
         self.steps: list[Step] = []
         self.floor = 0  # nothing may move above a branch or a loop's edge
         self.cycles: list[tuple[Step, Step]] = []  # the first and last step of each repeated run
+        self.wholes: list[tuple[Step, Step]] = []  # the same, with the steps that begin and end it
 
     def append(self, step: Step) -> None:
         for buffer in step.writes:

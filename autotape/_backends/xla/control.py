@@ -7,7 +7,7 @@ from jax import lax
 
 from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import FINE, Emitter, lowers
-from autotape._compiler.control_ops import cond, scan, while_loop
+from autotape._compiler.control_ops import changes, cond, loop, pick, spread
 from autotape._compiler.graph import Graph
 
 
@@ -30,40 +30,24 @@ def _cond(
     return tuple(results)
 
 
-@lowers(scan)
-def _scan(
-    e: Emitter,
-    *operands: JaxArray,
-    body: Graph,
-    carried: int,
-    scanned: int,
-    length: int,
-    reverse: bool,
-) -> JaxArray:
-    xs, constants = operands[carried : carried + scanned], operands[carried + scanned :]
+@lowers(loop)
+def _loop(e: Emitter, count: JaxArray, *start: JaxArray, body: Graph, **_: object) -> JaxArray:
+    varies = changes(body)
 
-    def step(state: Sequence[JaxArray], row: JaxArray) -> JaxArray:
-        status, results = _call(e, body, state[0], [*state[1], *row, *constants])
-        return (status, results[:carried]), results[carried:]
+    def step(i: JaxArray, status: JaxArray, changing: list[JaxArray]) -> JaxArray:
+        state = [x if y is None else y for x, y in zip(start, spread(varies, changing))]
+        status, results = _call(e, body, status, [i, *state])
+        return i + 1, jnp.asarray(status), pick(varies, results)
 
-    start = jnp.asarray(e.status), list(operands[:carried])
-    (e.status, carry), ys = lax.scan(step, start, xs, length, reverse)
-    return *carry, *ys
-
-
-@lowers(while_loop)
-def _while_loop(
-    e: Emitter, *operands: JaxArray, test: Graph, body: Graph, counter: int
-) -> JaxArray:
-    carry, constants = list(operands[: len(body.outputs)]), operands[len(body.outputs) :]
-
-    def tested(status: JaxArray, carry: list[JaxArray]) -> JaxArray:
-        status, (goes_on,) = _call(e, test, status, [*carry, *constants])
+    def goes_on(state: Sequence[JaxArray]) -> JaxArray:
         # After an error the state means nothing, and might never end the loop.
-        return goes_on & (status == FINE), jnp.asarray(status), carry
+        return (state[0] < count) & (state[1] == FINE) & (state[2] if varies[0] else start)[0]
 
-    def step(state: Sequence[JaxArray]) -> JaxArray:
-        return tested(*_call(e, body, state[1], [*state[2], *constants]))
-
-    _, e.status, carry = lax.while_loop(lambda state: state[0], step, tested(e.status, carry))
-    return tuple(carry)
+    first = jnp.zeros_like(count), jnp.asarray(e.status), pick(varies, start)
+    length, going = (x.data for x in e.node.inputs[:2])
+    if length is not None and going and not varies[0]:  # so JAX can differentiate it in reverse
+        last = lax.scan(lambda state, _: (step(*state), None), first, length=max(length, 0))[0]
+    else:
+        last = lax.while_loop(goes_on, lambda state: step(*state), first)
+    e.status = last[1]
+    return tuple([x if y is None else y for x, y in zip(start, spread(varies, last[2]))])

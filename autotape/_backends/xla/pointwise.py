@@ -12,7 +12,7 @@ from jax import lax
 from autotape._backends.xla.arrays import JaxArray
 from autotape._backends.xla.lowering import GUARD_FAILED, Emitter, converted, lowers
 from autotape._compiler.graph import Node
-from autotape._compiler.guards import guard
+from autotape._compiler.guards import guard, require
 from autotape._core import Op
 from autotape._core.types import DType, Rule
 from autotape._ops import primitives as ops
@@ -148,6 +148,12 @@ def _broadcast(e: Emitter, x: JaxArray, *others: JaxArray, **params: object) -> 
 def _complain_where(e: Emitter, x: JaxArray, condition: JaxArray, message: str) -> JaxArray:
     e.report(condition)
     return x
+
+
+@lowers(require)
+def _require(e: Emitter, condition: JaxArray, message: str) -> JaxArray:
+    e.fail(~condition)
+    return condition
 
 
 @lowers(guard)

@@ -14,6 +14,9 @@ from autotape._backends.xla.arrays import DTYPES, JaxArray, is_resident, residen
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
 from autotape._compiler.graph import Graph, Node, Value, evaluate
 from autotape._compiler.tracing import GuardFailed
+from autotape._compiler.unwinding import unwound
+from autotape._compiler.unwinding.stacks import IN_ROWS
+from autotape._compiler.unwinding.trimming import is_control
 from autotape._core import NoRuleError
 from autotape._core.types import Data, Rule
 
@@ -88,7 +91,7 @@ class _DeviceStage:
 
 
 def _host_stage(graph: Graph) -> Rule:
-    if not any(dict(node.subgraphs()) for node in graph.nodes):
+    if all(_is_small(called) for node in graph.nodes for _, called in node.subgraphs()):
         run = numpy_backend.compile_graph(graph)
         return lambda *operands: run(*map(to_host, operands))
     kernels = {node: kernel_of(node, _compile_body) for node in graph.nodes}
@@ -103,15 +106,26 @@ def _host_stage(graph: Graph) -> Rule:
 _SMALL_BODY = 1 << 14  # elements; with fewer, a launch for each iteration costs more than it saves
 
 
+def _is_small(graph: Graph) -> bool:
+    """A write counts for what it writes."""
+    results = [
+        node.inputs[1:2] if node.op.in_place else node.outputs
+        for node in graph.nodes
+        if not is_control(node)
+    ]
+    return all(np.prod(x.shape) < _SMALL_BODY for values in results for x in values) and all(
+        _is_small(called) for node in graph.nodes for _, called in node.subgraphs()
+    )
+
+
 def _compile_body(graph: Graph) -> Runner:
     """For a loop or a branch that the host steers."""
-    sizes = [np.prod(x.shape) for node in graph.nodes for x in node.outputs]
-    is_small = max(sizes, default=0) < _SMALL_BODY
-    return numpy_backend.compile_graph(graph) if is_small else compile_graph(graph)
+    return numpy_backend.compile_graph(graph) if _is_small(graph) else compile_graph(graph)
 
 
 def compile_graph(graph: Graph) -> Runner:
     """A function that returns resident values if it is given any, and else new NumPy values."""
+    graph = unwound(graph, IN_ROWS)
     stages, last_use = _stages(graph), dict[Value, int]()
     for i, (_, stage) in enumerate(stages):
         last_use.update(dict.fromkeys(stage.inputs, i))
@@ -159,6 +173,7 @@ def stablehlo(graph: Graph) -> str:
             for name in [x for _, sub in node.subgraphs() for x in culprits(sub)] or [node.op.name]
         ]
 
+    graph = unwound(graph, IN_ROWS)
     others = [str(x.dtype) for x in (*graph.inputs, *graph.outputs) if x.dtype not in DTYPES]
     if names := sorted({*culprits(graph), *others}):
         raise NoRuleError(

@@ -60,10 +60,18 @@ def _positions(e: Emitter, shape: Shape, arrays: JaxArray) -> tuple[JaxArray, ..
     return tuple(positions)
 
 
+def _key(e: Emitter, shape: Shape, arrays: JaxArray, index: Index) -> tuple[JaxArray, ...]:
+    if not index:
+        return _positions(e, shape, arrays)
+    items = [item for item in ops.spell_out(index, len(shape)) if item is not None]
+    given = iter(_positions(e, tuple(n for n, x in zip(shape, items) if x == ops.AT), arrays))
+    return tuple([next(given) if item == ops.AT else item for item in items])
+
+
 @lowers(ops.getitem, accepts=_can_index)
 def _getitem(e: Emitter, x: JaxArray, *arrays: JaxArray, index: Index) -> JaxArray:
     if arrays:
-        return x.at[_positions(e, x.shape, arrays)].get(mode="clip")
+        return x.at[_key(e, x.shape, arrays, index)].get(mode="clip").reshape(e.out.shape)
     if not math.prod(e.out.shape):
         return jnp.zeros(e.out.shape, x.dtype)
     ranges, flipped = _ranges(x.shape, index)
@@ -102,12 +110,15 @@ def _write(e: Emitter, x: JaxArray, value: JaxArray, *arrays: JaxArray, index: I
     value = jnp.broadcast_to(converted(value, x.dtype), region)
     if not arrays:
         return _write_box(x, value, index, adds) if value.size else x
-    positions = _positions(e, x.shape, arrays)
+    positions = _key(e, x.shape, arrays, index)
+    if index:
+        region = ops.indexed_shape(x.shape, arrays, tuple(x for x in index if x is not None))
+        value = value.reshape(region)
     if adds:
         at = x.at[positions]
         return (at.max if x.dtype == bool else at.add)(value, mode="drop")
     order = jnp.arange(math.prod(lead := region[: len(region) - x.ndim + len(arrays)]))
-    if order.size > 1:  # of the writes to one place NumPy keeps the last, and XLA any
+    if order.size > 1 and not index:  # of the writes to one place NumPy keeps the last, and XLA any
         order = order.reshape(lead)
         last = jnp.zeros(x.shape[: len(arrays)], order.dtype).at[positions].max(order, mode="drop")
         survives = last.at[positions].get(mode="clip") == order

@@ -8,9 +8,10 @@ flat lists; `control` has the public forms.
 # ruff: noqa: F403
 from autotape._compiler.control_ops.branches import *
 from autotape._compiler.control_ops.flags import *
+from autotape._compiler.control_ops.lengths import *
 from autotape._compiler.control_ops.lists import *
+from autotape._compiler.control_ops.loops import *
 from autotape._compiler.control_ops.mapping import *
 from autotape._compiler.control_ops.packing import *
 from autotape._compiler.control_ops.scans import *
 from autotape._compiler.control_ops.shared import *
-from autotape._compiler.control_ops.whiles import *

@@ -1,20 +1,28 @@
 """The `cond` op."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._autodiff.transforms import push_tangents
 from autotape._compiler.control_ops.flags import settled
 from autotape._compiler.control_ops.lists import inexact, pick, spread
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
 from autotape._compiler.control_ops.packing import Packing, Terms, hazards_in
-from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
+from autotape._compiler.control_ops.shared import (
+    check_alike,
+    check_inputs,
+    derive,
+    specs_of,
+    value_and_pull,
+)
 from autotape._compiler.graph import GRAPH, Graph
-from autotape._compiler.staging import Flat, stage
+from autotape._compiler.staging import Flat, Staged, stage
 from autotape._core import Op, Spec
 from autotape._core.execute import execute
+from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Result, Tangents
 from autotape._ops import primitives as ops
 from autotape._ops.families import general
@@ -23,11 +31,22 @@ from autotape._ops.parameters import takes
 _LIKE_RESULTS = "the branches of cond must give like results"
 
 
-def branch(predicate: Array, if_true: Flat, if_false: Flat) -> list[Array]:
-    staged = stage([if_true, if_false], [])
+def branch(
+    predicate: Array,
+    if_true: Flat,
+    if_false: Flat,
+    operands: Arrays = (),
+    parent: Graph | None = None,
+) -> list[Array]:
+    staged = stage([if_true, if_false], [*map(spec_of, operands)])
+    derive(staged.graphs[0], parent)
+    return choose(predicate, staged, operands)
+
+
+def choose(predicate: Array, staged: Staged, operands: Arrays = ()) -> list[Array]:
     true, false = staged.graphs
     check_alike(true.outputs, false.outputs, _LIKE_RESULTS)
-    operands = predicate, *staged.state, *staged.constants
+    operands = predicate, *operands, *staged.state, *staged.constants
     return staged.commit(execute(cond, operands, {"true": true, "false": false}))
 
 
@@ -40,18 +59,25 @@ def _infer_cond(predicate: Spec, *operands: Spec, true: Graph, false: Graph) -> 
 
 
 def _derivatives(
-    predicate: Array, rule: Callable[[Graph], Terms], likes: Arrays, true: Graph, false: Graph
+    predicate: Array,
+    xs: Arrays,
+    rule: Callable[[Graph, Arrays], tuple[Arrays, Terms]],
+    likes: Arrays,
+    true: Graph,
+    false: Graph,
 ) -> list[Cotangent]:
-    """What `rule` gives for the branch taken."""
+    """What `rule` gives for the branch taken, after the branch's own results."""
     roomy, needed = Packing([None] * len(likes)), Packing([None] * len(likes))
     roomy.values[:] = roomy.masks[:] = inexact(likes)  # pruning drops what is not needed
     found = []
 
-    def run(graph: Graph) -> list[Array]:
-        found.append(terms := rule(graph))
-        return roomy.pack(terms, likes)
+    def run(graph: Graph, *operands: Array) -> list[Array]:
+        outputs, terms = rule(graph, operands)
+        found.append(terms)
+        return [*outputs, *roomy.pack(terms, likes)]
 
-    results = roomy.unpack(branch(predicate, lambda: run(true), lambda: run(false)))
+    packed = branch(predicate, partial(run, true), partial(run, false), xs, parent=true)
+    results = roomy.unpack(packed[len(true.outputs) :])
     for terms in found * 2:  # a value in the second branch needs a mask for the first
         needed.include(terms, 0)
     flags = zip(results, needed.values, needed.masks)
@@ -61,19 +87,20 @@ def _derivatives(
 def _cond_vjp(
     g: Any, wanted: Flags, out: Any, predicate: Array, *xs: Array, hazards: int, **graphs: Graph
 ) -> Any:
-    def pulled(graph: Graph) -> Terms:
-        return pick(wanted[1:], pull_back(graph.replay, xs, wanted[1:], g, hazards))
+    def pulled(graph: Graph, xs: Arrays) -> tuple[Arrays, Terms]:
+        outputs, terms = value_and_pull(graph.replay, xs, wanted[1:], g, hazards)
+        return outputs, pick(wanted[1:], terms)
 
-    return spread(wanted, _derivatives(predicate, pulled, pick(wanted[1:], xs), **graphs))
+    return spread(wanted, _derivatives(predicate, xs, pulled, pick(wanted[1:], xs), **graphs))
 
 
 def _cond_jvp(
     tangents: Tangents, out: Any, predicate: Array, *xs: Array, hazards: int, **graphs: Graph
 ) -> Result:
-    def pushed(graph: Graph) -> Terms:
-        return push_tangents(graph.replay, xs, tangents[1:], hazards)[1]
+    def pushed(graph: Graph, xs: Arrays) -> tuple[Arrays, Terms]:
+        return push_tangents(graph.replay, xs, tangents[1:], hazards)
 
-    return tuple(_derivatives(predicate, pushed, out, **graphs))
+    return tuple(_derivatives(predicate, xs, pushed, out, **graphs))
 
 
 def _cond_batch(

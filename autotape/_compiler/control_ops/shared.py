@@ -1,13 +1,13 @@
 """What the control-flow ops have in common: checks and replays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from autotape._autodiff.transforms import pull_back, push_tangents
 from autotape._compiler.control_ops.lists import inexact, pick
 from autotape._compiler.graph import Graph, Value
 from autotape._core import ShapeError, Spec
 from autotape._core.shapes import same_shape
-from autotape._core.types import Array, Arrays, Flags
+from autotape._core.types import Array, Arrays, Cotangent, Flags
 from autotape._ops.elementwise import unmasked
 from autotape._ops.linear import zeros
 
@@ -27,6 +27,25 @@ def specs_of(values: Sequence[Value]) -> tuple[Spec, ...]:
 
 def check_inputs(graph: Graph, specs: Sequence[Spec]) -> None:
     check_alike(specs, graph.inputs, "the operands must match the inputs of the called graph")
+
+
+def derive(graph: Graph, parent: Graph | None) -> Graph:
+    """Note that a new graph begins with the inputs and results of `parent`."""
+    if parent is not None:
+        graph.lineage = (*parent.lineage, object())
+    return graph
+
+
+def value_and_pull(
+    function: Callable[..., list[Array]], xs: Arrays, wanted: Flags, gs: Arrays, hazards: int
+) -> tuple[list[Array], list[Cotangent]]:
+    outputs: list[Array] = []
+
+    def noting(*inputs: Array) -> list[Array]:
+        outputs.extend(function(*inputs))
+        return outputs
+
+    return outputs, pull_back(noting, xs, wanted, gs, hazards)
 
 
 def _filled(flags: Flags, terms: Arrays, likes: Arrays) -> list[Array]:

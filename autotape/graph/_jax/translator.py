@@ -23,6 +23,9 @@ from autotape._backends.xla.lowering import (
     fitted,
 )
 from autotape._compiler.graph import Graph, Node, Value, evaluate
+from autotape._compiler.guards import require
+from autotape._compiler.unwinding import unwound
+from autotape._compiler.unwinding.stacks import IN_ROWS
 from autotape._core import NoRuleError
 from autotape._core.op import outputs_of
 from autotape._ops import primitives as ops
@@ -58,7 +61,11 @@ class Translator(Emitter):
         self.needed, live = set(graph.outputs), []
         self.originals: dict[Node, Node] = {}
         for node in reversed(graph.nodes):
-            if node.op is ops.refuse_where or not self.needed.isdisjoint(node.outputs):
+            if (
+                node.op is ops.refuse_where
+                or node.op is require
+                or not self.needed.isdisjoint(node.outputs)
+            ):
                 self.needed.update(read := _read_by(node))
                 live.append(Node(node.op, tuple(read), node.params, node.outputs))
                 self.originals[live[-1]] = node
@@ -107,7 +114,7 @@ def translated(graph: Graph, operands: Sequence[JaxArray]) -> list[JaxArray]:
     ):
         # Unless the user has turned on JAX's 64-bit types, they have chosen narrower ones.
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
-        results = translator.run(graph, [jnp.asarray(x) for x in operands])
+        results = translator.run(unwound(graph, IN_ROWS), [jnp.asarray(x) for x in operands])
         if translator.status is FINE:
             return results
         factor = jnp.where(translator.status == FINE, 1, np.nan)

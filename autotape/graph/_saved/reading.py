@@ -24,6 +24,7 @@ from autotape._core.types import Params
 from autotape._ops.elementwise import maximum
 from autotape._ops.parameters import check, is_size
 from autotape.graph._saved.container import DTYPES, GraphFileError
+from autotape.graph._saved.former_loops import FORMER_LOOPS, rewritten
 from autotape.graph._saved.rules import SavedRule
 
 SIZE_LIMIT = 1 << 36  # bytes in one array
@@ -155,8 +156,9 @@ class Reader:
         for name, operands, params in described["nodes"]:
             self._counts, self._called = set(), called
             with refusing(f"node {len(nodes)} ({name!r:.40}) of graph {len(self.library)}"):
-                nodes += self._checked_nodes(name, self._values(operands, values), params)
-            values += nodes[-1].outputs
+                new, results = self._checked_nodes(name, self._values(operands, values), params)
+            nodes += new
+            values += results
             counts |= self._counts
         size = len(nodes) + sum(x.size + 1 for x in called)
         depth = 1 + max((x.depth for x in called), default=0)
@@ -171,8 +173,10 @@ class Reader:
             for n in numbers
         ]
 
-    def _checked_nodes(self, name: str, inputs: list[Value], described: Any) -> list[Node]:
-        op, specs = _op(name), [x.spec for x in inputs]
+    def _checked_nodes(
+        self, name: str, inputs: list[Value], described: Any
+    ) -> tuple[list[Node], Sequence[Value]]:
+        op, specs = FORMER_LOOPS.get(name) or _op(name), [x.spec for x in inputs]
         params: Params = {key: self.plain(x) for key, x in described.items()}
         if op.formerly and name in op.formerly:
             params = op.formerly[name](*specs, **params)
@@ -185,7 +189,7 @@ class Reader:
         nodes.append(Node.inferred(op, inputs, params))
         for value in nodes[-1].outputs:
             _checked(value)
-        return nodes
+        return rewritten(op, inputs, params) if name in FORMER_LOOPS else (nodes, nodes[-1].outputs)
 
     def _called_graph(self, position: object) -> Graph:
         called = entry(self.library, position, "graph")

@@ -1,7 +1,5 @@
 """Elementwise ops."""
 
-import functools
-
 import numpy as np
 
 from autotape._backends.native import vector_math
@@ -12,7 +10,7 @@ from autotape._backends.native.schedule import Step
 from autotape._backends.native.sources import Computed, Source, constant
 from autotape._compiler.dimensions import dimension
 from autotape._compiler.graph import Node
-from autotape._compiler.guards import guard
+from autotape._compiler.guards import guard, require
 from autotape._compiler.tracing import GuardFailed
 from autotape._ops import primitives as ops
 
@@ -59,21 +57,30 @@ def _first_operand(emitter: Emitter, node: Node, x: Source, *others: Source) -> 
     return broadcast(x, node.outputs[0].shape)
 
 
-@lowers(ops.warn_where, ops.refuse_where)
-def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Source:
+def _report_unless(emitter: Emitter, node: Node, is_fine: Source, *operands: np.bool_) -> None:
     """Python is called, to warn or to raise, only if there is something to say."""
-    condition, speak, end = emitter.stored(condition), Step(), Step()
-    emitter.require(compute(np.logical_not, condition, dtype=bool), speak)
+    speak, end = Step(), Step()
+    emitter.require(is_fine, speak)
     emitter.schedule.mark(Step(next=end))
     emitter.schedule.mark(speak)
     emitter.fallback(
-        functools.partial(node.op.kernel, **node.params),
-        [constant(np.False_), condition],
-        [condition],
-        node.op.name,
+        lambda: (node.op.kernel(*operands, **node.params), ())[1], [], [], node.op.name
     )
     emitter.schedule.mark(end)
+
+
+@lowers(ops.warn_where, ops.refuse_where)
+def _checked(emitter: Emitter, node: Node, x: Source, condition: Source) -> Source:
+    _report_unless(
+        emitter, node, compute(np.logical_not, condition, dtype=bool), np.False_, np.True_
+    )
     return broadcast(x, node.outputs[0].shape)
+
+
+@lowers(require)
+def _require(emitter: Emitter, node: Node, condition: Source) -> Source:
+    _report_unless(emitter, node, condition, np.False_)
+    return condition
 
 
 @lowers(guard)

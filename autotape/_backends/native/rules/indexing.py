@@ -25,22 +25,27 @@ def _basic_index(shape: Sequence[int], index: Any) -> tuple[tuple[int, ...], lis
             span = range(shape[len(rows)])[item]
             rows.append(along(len(selected), span.start, span.step))
             selected.append(len(span))
+        elif item == ops.AT:
+            rows.append((0, ()))
         else:
             rows.append((range(shape[len(rows)])[item], ()))
     return tuple(selected), rows
 
 
-def at_offsets(x: Strided, offsets: Strided, leading: int) -> Indirect:
-    """The subarrays of `x`, without its `leading` axes, that start at each of `offsets`."""
-    rank, shape = len(offsets.shape), offsets.shape + x.shape[leading:]
-    rows = [(0, ())] * leading + [along(axis) for axis in range(rank, len(shape))]
-    return Indirect(remap(x, shape, rows), remap(offsets, shape, [*map(along, range(rank))]))
+def _at_offsets(part: Strided, offsets: Strided) -> Indirect:
+    """`part`, moved by each of `offsets`."""
+    rank, shape = len(offsets.shape), offsets.shape + part.shape
+    rows = [along(axis) for axis in range(rank, len(shape))]
+    return Indirect(remap(part, shape, rows), remap(offsets, shape, [*map(along, range(rank))]))
 
 
-def _looked_up(emitter: Emitter, x: Strided, arrays: Sequence[Source]) -> Indirect:
+def _looked_up(emitter: Emitter, x: Strided, arrays: Sequence[Source], index: Any) -> Indirect:
     shape = broadcast_shapes(*[array.shape for array in arrays])
+    items = ops.spell_out(index or (ops.AT,) * len(arrays), len(x.shape))
+    axes = [i for i, item in enumerate(y for y in items if y is not None) if item == ops.AT]
     offsets, valid = [], []
-    for array, size, stride in zip(arrays, x.shape, x.strides):
+    for array, axis in zip(arrays, axes):
+        size, stride = x.shape[axis], x.strides[axis]
         i = broadcast(cast(emitter.stored(array), np.int64), shape)
         below, above = (
             compute(np.less, i, size, dtype=bool),
@@ -57,7 +62,7 @@ def _looked_up(emitter: Emitter, x: Strided, arrays: Sequence[Source]) -> Indire
         offsets.append(compute(np.multiply, wrapped, stride))
     emitter.require(_fold(np.bitwise_and, valid), IndexError)
     stored = emitter.copy(_fold(np.add, offsets))  # after the check, and so is all that reads it
-    return at_offsets(x, stored, len(arrays))
+    return _at_offsets(remap(x, *_basic_index(x.shape, items)), stored)
 
 
 def _fold(ufunc: np.ufunc, terms: Sequence[Source]) -> Source:
@@ -67,7 +72,7 @@ def _fold(ufunc: np.ufunc, terms: Sequence[Source]) -> Source:
 @lowers(ops.getitem)
 def _getitem(emitter: Emitter, node: Node, x: Source, *arrays: Source) -> Source:
     if arrays:
-        return _looked_up(emitter, emitter.stored(x), arrays)
+        return _looked_up(emitter, emitter.stored(x), arrays, node.params["index"])
     return remap(x, *_basic_index(x.shape, node.params["index"]))
 
 
@@ -99,9 +104,15 @@ def _write(emitter: Emitter, node: Node, x: Source, value: Source, *arrays: Sour
         if is_block and 8 * math.prod(shape) >= x.size:
             return _patched(x, broadcast(value, shape), rows, combine)
     if not x.reads.keys().isdisjoint(value.reads):
-        value = emitter.copy(value)  # so that the old array may be dead when it is copied
-    arrays = tuple(emitter.stored(array) for array in arrays)
-    out = emitter.copy(x)
-    target = _looked_up(emitter, out, arrays) if arrays else remap(out, shape, rows)
+        value = emitter.copy(value)
+    arrays = tuple(
+        [
+            (emitter.stored if x.reads.keys().isdisjoint(y.reads) else emitter.copy)(y)
+            for y in arrays
+        ]
+    )
+    out = emitter.claim(0, x, only=True) or emitter.copy(x)
+    index = node.params["index"]
+    target = _looked_up(emitter, out, arrays, index) if arrays else remap(out, shape, rows)
     emitter.assign(target, value if not arrays or not value.cuts else emitter.dense(value), combine)
     return out
