@@ -1,0 +1,129 @@
+"""Small linear algebra, which the native backend does without LAPACK."""
+
+import numpy as np
+import pytest
+
+import autotape as at
+from autotape._ops import primitives as ops
+from autotape.scipy import stats
+from tests.backends.fallbacks import compiled, natively
+from tests.oracle import assert_close
+
+
+def by_minors(a):
+    n = len(a)
+    minors = [[np.delete(np.delete(a, i, 0), j, 1) for j in range(n)] for i in range(n)]
+    return np.linalg.det(np.array(minors)) * (-1) ** np.add.outer(range(n), range(n))
+
+
+@pytest.mark.parametrize(
+    ("n", "columns", "dtype"),
+    [(1, 1, "f8"), (2, 19, "f4"), (3, 3, "f8"), (4, 1, "f8"), (5, 2, "f4"), (16, 11, "f8")],
+)
+def test_stacks_that_broadcast(n, columns, dtype):
+    def f(a, b, positive):
+        return [
+            ops.solve(a.mT, b),
+            ops.inv(a),
+            ops.det(a),
+            *ops.slogdet(a),
+            ops.cofactors(a),
+            ops.cholesky(np.tril(positive)),
+            ops.solve_triangular(positive, b, lower=True),
+            ops.solve_triangular(positive, b[..., ::-1], lower=False),
+        ]
+
+    rng = np.random.default_rng(n)
+    a, b = rng.normal(size=(5, 1, n, n)), rng.normal(size=(3, n, columns))
+    args = [x.astype(dtype) for x in (a, b, a @ a.mT + n * np.eye(n))]
+    assert_close(natively(f, *args), f(*args), 1e-12 if dtype == "f8" else 1e-6)
+
+
+@pytest.mark.parametrize("n", [3, 9])
+def test_the_residual_is_small_however_ill_conditioned(n):
+    rng = np.random.default_rng(0)
+    u, v = np.linalg.qr(rng.normal(size=(2, 200, n, n))).Q
+    a, b = u * np.logspace(0, -13, n) @ v, rng.normal(size=(200, n, 1))
+    a[::2, 0, 0] = 1e-18
+    (x,) = natively(lambda a, b: [ops.solve(a, b)], a, b)
+    assert (abs(a @ x - b).max((1, 2)) < 1e-15 * abs(x).max((1, 2))).all()
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 6])
+def test_determinants_of_singular_matrices(n):
+    a = np.random.default_rng(n).normal(size=(5, n, n))
+    a[0, -1], a[1, :, 0], a[2, :2], a[3], a[4, :, -1] = a[0, 0], 0, 0, 1, 0
+    det, sign, log, cofactors = natively(
+        lambda a: [ops.det(a), *ops.slogdet(a), ops.cofactors(a)], a
+    )
+    assert not det.any() and not sign.any() and (log == -np.inf).all()
+    np.testing.assert_allclose(cofactors, [*map(by_minors, a)], atol=1e-13)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_determinants_whose_partial_products_are_out_of_range():
+    def f(a):
+        return [ops.det(a), *ops.slogdet(a)]
+
+    powers = [[200, 200, -200, -190], [-160, -160, 200, 100], [200] * 4, [-200] * 4]
+    a = np.array([np.diag(10.0 ** np.array(row) * [1, -1, 1, 1]) for row in powers])
+    np.testing.assert_allclose(natively(f, a), f(a), rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("n", [2, 5])
+def test_nan_anywhere_is_seen(n):
+    a = np.where(np.eye(n * n).reshape(-1, n, n), np.nan, np.eye(n) + 0.1)
+    for x in natively(lambda a: [ops.det(a), ops.inv(a), ops.cofactors(a)], a):
+        assert np.isnan(x).all()
+
+
+@pytest.mark.parametrize("n", [2, 7])
+@pytest.mark.parametrize(
+    "f",
+    [
+        ops.inv,
+        ops.cholesky,
+        lambda a: ops.solve(a, a),
+        lambda a: ops.solve_triangular(a, a, lower=True),
+    ],
+)
+def test_one_bad_matrix_in_a_stack_fails(f, n):
+    good = np.stack([np.eye(n)] * 3)
+    bad = good.copy()
+    bad[1, -1, -1] = 0
+    run = compiled(lambda a: [f(a)], good)
+    with pytest.raises(np.linalg.LinAlgError):
+        run(bad)
+    assert_close(run(good)[0], good)
+
+
+def test_large_matrices_are_left_to_lapack():
+    natively(lambda a: [ops.inv(a)], np.eye(40), in_python=["inv"])
+
+
+@pytest.mark.parametrize(
+    "misfit",
+    [
+        lambda e, s: e @ np.linalg.solve(s, e) + np.log(np.linalg.det(s)),
+        lambda e, s: -stats.multivariate_normal.logpdf(e, np.zeros(2), s),
+    ],
+)
+def test_a_kalman_gradient_never_returns_to_python(misfit):
+    def loss(p, observations):
+        a = np.eye(4) * p[0] + np.eye(4, k=2) * 0.1
+        h, q, r = np.eye(2, 4), np.eye(4) * p[1], np.eye(2) * p[2]
+
+        def step(state, y):
+            x, cov = a @ state[0], a @ state[1] @ a.T + q
+            innovation, s = y - h @ x, h @ cov @ h.T + r
+            gain = np.linalg.solve(s, h @ cov).T
+            return (x + gain @ innovation, cov - gain @ h @ cov), misfit(innovation, s)
+
+        return np.mean(at.scan(step, (np.zeros(4), np.eye(4)), observations)[1])
+
+    def f(*args):
+        return list(at.value_and_grad(loss)(*args))
+
+    args = np.array([0.9, 0.1, 0.5]), np.random.default_rng(0).normal(size=(12, 2))
+    assert_close(natively(f, *args), f(*args))
