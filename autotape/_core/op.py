@@ -53,6 +53,9 @@ class Op:
     ufunc: np.ufunc | None = None  # that `kernel` stands for
     in_place: Kernel | None = None  # as `kernel`, but reuses its first argument
     tuned: Callable[..., Kernel | None] | None = None  # a faster kernel for some large shapes
+    # (*operands, **params) -> its value on real numbers, from other ops and with no branch on
+    # values, for a compiler that has no code for it; or `None`. It is never differentiated.
+    expansion: Rule | None = None
 
     # Traits, which the sweep, the passes and the backends ask about.
     elementwise: bool = False  # broadcasts its operands, and works on each element alone

@@ -55,14 +55,18 @@ def thread_routines() -> ThreadRoutines | None:
     return ThreadRoutines(count, start) if count and start else None
 
 
-def _scipy_symbol(name: str) -> int:
-    from scipy.linalg import cython_blas, cython_lapack
-
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+def exported(capsule: object) -> tuple[str, int]:
+    """The C signature and the address of a function that a Cython module exports."""
     api, pointer, py_object = ctypes.pythonapi, ctypes.c_void_p, ctypes.py_object
     signature = ctypes.PYFUNCTYPE(pointer, py_object)(("PyCapsule_GetName", api))(capsule)
     get = ctypes.PYFUNCTYPE(pointer, py_object, pointer)(("PyCapsule_GetPointer", api))
-    return get(capsule, signature)
+    return ctypes.string_at(signature).decode(), get(capsule, signature)
+
+
+def _scipy_symbol(name: str) -> int:
+    from scipy.linalg import cython_blas, cython_lapack
+
+    return exported((cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name])[1]
 
 
 @cache

@@ -138,6 +138,13 @@ def _sinc_derivative(x: Data, order: int) -> Data:
         return np.where(abs(t) < 2, near * t if order % 2 else near, far) * np.pi**order
 
 
+def _expanded_sinc(x: Array, order: int) -> Array:
+    if order:
+        return _sinc_derivative(x, order)
+    t = np.pi * x
+    return np.where(x == 0, 1, np.sin(t) / t)
+
+
 def _i0_derivative(x: Data, order: int) -> Data:
     if not order:
         return np.i0(x)[()]
@@ -153,6 +160,7 @@ sinc = elementwise(
     _sinc_derivative,
     takes(0, order=ORDER),
     x=lambda g, x, order: g * sinc(x, order=order + 1),
+    expansion=_expanded_sinc,
 )
 i0 = elementwise(
     "i0_derivative",

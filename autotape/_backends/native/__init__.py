@@ -7,6 +7,7 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 """
 
 from autotape._backends.native.executable import Executable
+from autotape._backends.native.expanding import expand
 from autotape._backends.native.lowering import lower
 from autotape._backends.numpy_backend import Report, Runner
 from autotape._compiler.graph import Graph
@@ -14,7 +15,7 @@ from autotape._compiler.graph import Graph
 
 def compile_graph(graph: Graph, keeps_memory: bool = True) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
-    return Executable(*lower(graph, compile_graph), keeps_memory).run
+    return Executable(*lower(expand(graph), compile_graph), keeps_memory).run
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from autotape._backends.native import vector_math
+from autotape._backends.native import stepwise, vector_math
 from autotape._backends.native.ir import Val
 from autotape._backends.native.jit import resolves
+from autotape._backends.native.special import from_scipy
 from autotape._backends.native.vector_math import by_lane, libm_symbol
 from autotape._core import Op
 from autotape._core.types import DType
@@ -67,14 +68,25 @@ def binade(x: Val) -> Val:
     return exponent.convert("bitcast", x.dtype)
 
 
-def _divmod(x: Val, y: Val) -> tuple[Val, Val]:
-    """Python's rounding, and NumPy's zeros for a zero divisor. The processor would trap there."""
-    is_zero, is_minus_one = y.compare("eq", 0), y.compare("eq", -1)
-    divisor = (is_zero | is_minus_one).select(1, y)
-    quotient, rest = x.binary("sdiv", divisor), x.binary("srem", divisor)
-    rounds = rest.compare("ne", 0) & ((rest ^ y) < 0)
-    quotient = is_minus_one.select(-x, quotient - rounds.cast(x.dtype))
-    return is_zero.select(0, quotient), rounds.select(rest + y, rest)
+def _logaddexp2(x: Val, y: Val) -> Val:
+    rest = vector_math.log1p(by_lane("exp2", -_absolute(gap(x, y))))
+    return _extreme("gt")(x, y) + rest * (1 / math.log(2))
+
+
+def _heaviside(x: Val, at_zero: Val) -> Val:
+    return (x > 0).select(1, (x < 0).select(0, x.compare("eq", 0).select(at_zero, x)))
+
+
+def _signbit(x: Val) -> Val:
+    return (x.like(1).intrinsic("copysign", x) if x.dtype.kind == "f" else x) < 0
+
+
+def _arcsin_slope(x: Val) -> Val:
+    return x.like(1) / ((x.like(1) - x).intrinsic("sqrt") * (x + 1).intrinsic("sqrt"))
+
+
+def _rounding(name: str) -> Function:
+    return Function(lambda x: x.intrinsic(name) if x.dtype.kind == "f" else x)
 
 
 def _as_bool(x: Val) -> Val:
@@ -125,16 +137,27 @@ FUNCTIONS: dict[Key, Function] = {
     ops.sech_squared: Function(vector_math.sech_squared, "f", COSTLY),
     ops.tanh_slope: Function(lambda x, tanh: vector_math.sech_squared(x), "f", COSTLY),
     np.logaddexp: Function(_logaddexp, "f", 2 * COSTLY),
-    np.floor_divide: Function(lambda x, y: _divmod(x, y)[0], "i", COSTLY),
-    np.remainder: Function(lambda x, y: _divmod(x, y)[1], "i", COSTLY),
+    np.logaddexp2: Function(_logaddexp2, "f", 3 * COSTLY, "exp2"),
+    ops.cosine: Function(lambda x, y, length: x / length, "f", 3),
+    ops.arcsin_slope: Function(_arcsin_slope, "f", COSTLY),
+    ops.imag: Function(lambda x: x.like(0)),
+    np.heaviside: Function(_heaviside, "f", 3),
+    np.signbit: Function(_signbit, cost=2),
+    np.floor_divide: Function(stepwise.floor_divide, "fiu", COSTLY, "fmod"),
+    np.remainder: Function(stepwise.remainder, "fiu", COSTLY, "fmod"),
+    np.fmod: Function(stepwise.fmod, "fiu", COSTLY, "fmod"),
+    np.left_shift: Function(stepwise.left_shift, "iu", 2),
+    np.right_shift: Function(stepwise.right_shift, "iu", 2),
+    np.ldexp: Function(stepwise.ldexp, "f", COSTLY, "ldexp"),
+    stepwise.whole_power: Function(stepwise.whole_power, "iu", COSTLY),
     gap: Function(gap, "f", 2),
     binade: Function(binade, "f", 3),
     vector_math.expit: Function(vector_math.expit, "f", COSTLY),
 }
-FUNCTIONS[ops.real] = FUNCTIONS[np.conjugate] = Function(lambda x: x, "f")
+FUNCTIONS[ops.real] = FUNCTIONS[np.conjugate] = Function(lambda x: x)
 _ufunc: np.ufunc
 for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
-    FUNCTIONS[_ufunc] = Function(operator.methodcaller("intrinsic", _ufunc.__name__), "f")
+    FUNCTIONS[_ufunc] = _rounding(_ufunc.__name__)
 for _ufunc in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos):
     FUNCTIONS[_ufunc] = _transcendental(_ufunc)
 for _ufunc, _relation in {
@@ -144,19 +167,21 @@ for _ufunc, _relation in {
     FUNCTIONS[_ufunc] = Function(partial(lambda relation, x, y: x.compare(relation, y), _relation))
 for _ufunc in (
     np.power, np.tan, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan, np.arctan2, np.arcsinh,
-    np.arccosh, np.arctanh, np.hypot, np.cbrt, np.exp2, np.log2, np.log10,
+    np.arccosh, np.arctanh, np.hypot, np.cbrt, np.exp2, np.log2, np.log10, np.nextafter,
 ):  # fmt: skip
     FUNCTIONS[_ufunc] = _from_libm(_ufunc)
 
 
 def function_for(op: Op) -> Key | None:
     """The key of the op's native code, if it has any."""
-    if op.ufunc and op.ufunc not in FUNCTIONS:  # SciPy is slow to import, and so comes late
-        from scipy import special
+    if op.ufunc and op.ufunc not in FUNCTIONS and not hasattr(np, op.ufunc.__name__):
+        from scipy import special  # it is slow to import, and so comes late
 
         erf, erfc, expit = map(inspect.unwrap, (special.erf, special.erfc, special.expit))
         FUNCTIONS.update({erf: _transcendental(erf), erfc: _from_libm(erfc)})
         FUNCTIONS[expit] = FUNCTIONS[vector_math.expit]
+        if op.ufunc not in FUNCTIONS and (emit := from_scipy(op.ufunc)):
+            FUNCTIONS[op.ufunc] = Function(emit, "f", 2 * COSTLY)
     return key if (key := op.ufunc or op) in FUNCTIONS else None
 
 

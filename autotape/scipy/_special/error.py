@@ -8,6 +8,7 @@ import scipy.special as sp
 from autotape._core.shapes import dtype_of
 from autotape._core.types import Array, Data
 from autotape._ops.elementwise import cos, exp, imag, real, sin, where
+from autotape._ops.structure import at_least_double
 from autotape.scipy._special.families import derivatives, falling, series, several, special
 
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -36,7 +37,17 @@ def _erfcx_derivative(x: Data, order: int) -> Data:
     return value
 
 
-erfcx_derivative = derivatives("erfcx_derivative", _erfcx_derivative)
+def _erfcx_slope(x: Array, order: int) -> Array:
+    if order != 1:
+        return None
+    x = at_least_double(x)
+    square, tail = (1 / x) ** 2, 0.0
+    for coefficient, power in reversed(_ERFCX_TAIL):
+        tail = (tail + coefficient * power) * square
+    return where(x > 6.5, tail, 2 * (x * erfcx(x) - 1 / _ROOT_PI))
+
+
+erfcx_derivative = derivatives("erfcx_derivative", _erfcx_derivative, _erfcx_slope)
 
 
 def _dawsn_slope(x: Array) -> Array:

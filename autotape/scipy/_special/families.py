@@ -72,13 +72,14 @@ def in_double(kernel: Rule) -> Rule:
     return run
 
 
-def derivatives(name: str, kernel: Rule) -> Op:
+def derivatives(name: str, kernel: Rule, expansion: Rule | None = None) -> Op:
     """The op for all the derivatives of a function of one input, given `kernel(x, order)`."""
     op: Op = elementwise(
         name,
         in_double(kernel),
         takes(0, order=ORDER),
         x=lambda g, x, order: g * op(x, order=order + 1),
+        expansion=expansion,
     )
     return op
 

@@ -38,7 +38,21 @@ def _psi_derivative(x: Data, order: int) -> Data:
     return -falling(-1, order) * (_hurwitz if x.dtype.kind == "c" else sp.zeta)(order + 1, x)
 
 
-psi_derivative = derivatives("psi_derivative", _psi_derivative)
+def _trigamma(x: Array, order: int) -> Array:
+    if order != 1:
+        return None
+    x = ops.at_least_double(x)
+    right = where(x > 0, x, 1 - x)
+    inverse, tail = 1 / (right + _FAR), 0.0
+    for number in reversed(_BERNOULLI.values()):
+        tail = (tail + number) * (inverse * inverse)
+    total = np.sum((right[..., None] + np.arange(_FAR)) ** -2, -1)
+    total = total + inverse * (1 + (inverse / 2 + tail))
+    reflected = (math.pi / sin(math.pi * (x - np.rint(x)))) ** 2 - total
+    return where(x > 0, total, where(x == -np.inf, np.inf, reflected))
+
+
+psi_derivative = derivatives("psi_derivative", _psi_derivative, _trigamma)
 psi = special(sp.psi, x=lambda g, x: g * psi_derivative(x, order=1))
 gamma = special(sp.gamma, x=lambda g, out, x: g * out * psi(x))
 gammaln = special(sp.gammaln, x=lambda g, x: g * psi(x))
@@ -92,6 +106,25 @@ def _psi_gap(x: Data, step: Any, order: int) -> Data:
     return np.where(mirrored, (-1) ** order * gap, gap)
 
 
+def _expanded_psi_gap(x: Array, step: Array, order: int) -> Array:
+    if order:
+        return None
+    x, step = ops.at_least_double(x), ops.at_least_double(step)
+    mirrored = (x <= 0) & (x + step <= 0) & (step == floor(step))
+    x, step = where(mirrored, 1 - x, x), where(mirrored, -step, step)
+    starts, far = x[..., None] + np.arange(_FAR), x + _FAR
+    total = np.sum(step[..., None] / starts / (starts + step[..., None]), -1)
+    old, new = 1 / far, 1 / (far + step)
+    drop = step * old * new  # old - new
+    total = total + (np.log1p(step / far) + drop / 2)
+    change = drop * (old + new)  # old**k - new**k
+    gained = change
+    for k, number in _BERNOULLI.items():
+        total, gained = total + number / k * change, gained * (old * old)
+        change = change * (new * new) + gained
+    return where(abs(step) < 0.01 * x, total, psi(x + step) - psi(x))
+
+
 # A derivative of psi(x + step) - psi(x), which would cancel for a small step.
 psi_gap = elementwise(
     "psi_gap",
@@ -99,6 +132,7 @@ psi_gap = elementwise(
     takes(0, 0, order=ORDER),
     x=lambda g, x, step, order: g * psi_gap(x, step, order=order + 1),
     step=lambda g, x, step, order: g * psi_derivative(x + step, order=order + 1),
+    expansion=_expanded_psi_gap,
 )
 betaln = special(
     sp.betaln,

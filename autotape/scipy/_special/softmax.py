@@ -71,6 +71,23 @@ def _log_total(x: Data, axis: Axes) -> Data:
     return result
 
 
+def _expanded_exponentials(x: Array, axis: Axes) -> tuple[Array, Array]:
+    peak = reduce_max(x, axis=axis, keepdims=True)
+    peak = where(isfinite(peak), peak, 0)
+    return peak, exp(x - peak)
+
+
+def _expanded_log_total(x: Array, axis: Axes) -> Array:
+    peak, terms = _expanded_exponentials(x, axis)
+    top = cast(terms == 1, x.dtype)
+    return peak + log1p(_total(terms - top, axis) + (_total(top, axis) - 1))
+
+
+def _expanded_shares(x: Array, axis: Axes) -> Array:
+    _, terms = _expanded_exponentials(x, axis)
+    return terms / np.maximum(_total(terms, axis), 1)
+
+
 @np.errstate(all="ignore")
 def _shares(x: Data, axis: Axes) -> Data:
     _, terms = _exponentials(x, axis)
@@ -83,7 +100,7 @@ def _shares_slope(t: Array, out: Array, axis: Axes) -> Array:
     return out * (t - _total(out * t, axis))
 
 
-def _over_axes(name: str, kernel: Rule, infer: Rule, jvp: Rule, vjp: Rule) -> Op:
+def _over_axes(name: str, kernel: Rule, infer: Rule, jvp: Rule, vjp: Rule, expansion: Rule) -> Op:
     return general(
         name,
         kernel,
@@ -92,6 +109,7 @@ def _over_axes(name: str, kernel: Rule, infer: Rule, jvp: Rule, vjp: Rule) -> Op
         jvp=lambda tangents, out, x, axis: jvp(tangents[0], out, x, axis),
         vjp=lambda g, wanted, out, x, axis: (vjp(g, out, x, axis),),
         batch=shifting_axis,
+        expansion=expansion,
     )
 
 
@@ -102,6 +120,7 @@ log_total = _over_axes(
     infer=lambda x, axis: Spec(reduced_shape(x.shape, axis, True), x.dtype),
     jvp=lambda t, out, x, axis: _total(where(x == -np.inf, 0, t) * shares(x, axis=axis), axis),
     vjp=lambda g, out, x, axis: g * shares(x, axis=axis),
+    expansion=_expanded_log_total,
 )
 shares = _over_axes(
     "logsumexp_shares",
@@ -109,6 +128,7 @@ shares = _over_axes(
     infer=lambda x, axis: x,
     jvp=lambda t, out, x, axis: _shares_slope(where(x == -np.inf, 0, t), out, axis),
     vjp=lambda g, out, x, axis: _shares_slope(g, out, axis),
+    expansion=_expanded_shares,
 )
 
 

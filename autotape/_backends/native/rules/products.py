@@ -15,13 +15,13 @@ from autotape._ops import primitives as ops
 @lowers(ops.matmul)
 def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None:
     shape, dtype = node.outputs[0].shape, node.outputs[0].dtype
-    if dtype.kind != "f":
+    if dtype.kind == "b":
         return None
     (*stack, m, n), k = shape, a.shape[-1]
     a, b = emitter.stored(cast(a, dtype)), emitter.stored(cast(b, dtype))
     if k == 1:
         return compute(np.multiply, broadcast(a, shape), b)
-    if m == 1 or n == 1:  # bound by memory, not by arithmetic
+    if m == 1 or n == 1 or dtype.kind != "f":  # bound by memory, or unknown to BLAS
         return _as_sum(emitter, a, b, shape)
     if m * n * k <= SMALL_PRODUCT:
         b = b if b.strides[-1] == 1 else emitter.dense(b)
