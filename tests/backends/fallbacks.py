@@ -12,7 +12,8 @@ def compiled(f, *args, in_python=()):
     before = at.runtime.counters()["native_fallbacks"]
     run = compile_graph(graph)
     after = at.runtime.counters()["native_fallbacks"]
-    assert {op for (op,), count in after.items() if count != before.get((op,))} == set(in_python)
+    found = {op for (op,), count in after.items() if count != before.get((op,))}
+    assert found == set(in_python), found
     return run
 
 

@@ -111,6 +111,7 @@ def test_steps_of_integers(dtype):
     check([np.remainder, np.floor_divide, np.fmod, np.left_shift, np.right_shift], x, y)
     check([np.power, lambda x, y: x**2, lambda x, y: np.floor(x) ** 3], x, np.maximum(y, 0))
     check([lambda x: x.mT @ x], x[:60].reshape(2, 6, 5))
+    check([np.add], x > 2, y > 2)
 
 
 def test_a_negative_power_of_an_integer_is_refused():

@@ -6,6 +6,7 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 `executable` runs the steps.
 """
 
+from autotape._backends.native.complex_values import OnPairs, as_real
 from autotape._backends.native.executable import Executable
 from autotape._backends.native.expanding import expand
 from autotape._backends.native.lowering import lower
@@ -15,7 +16,9 @@ from autotape._compiler.graph import Graph
 
 def compile_graph(graph: Graph, keeps_memory: bool = True) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
-    return Executable(*lower(expand(graph), compile_graph), keeps_memory).run
+    real = as_real(graph, compile_graph)
+    executable = Executable(*lower(expand(real), compile_graph), keeps_memory)
+    return executable.run if real is graph else OnPairs(graph, executable).run
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

@@ -1,5 +1,6 @@
 """Ops that have no native code, replaced by the ops that they say they can be made of."""
 
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,22 @@ from autotape._core.types import Array, Arrays
 from autotape._ops import primitives as ops
 
 
+def traced(function: Callable[..., Arrays], specs: Sequence[Spec]) -> Graph:
+    """Out of sight of the scopes that are open while a graph is compiled."""
+    with no_scopes():
+        return optimise(trace_flat(function, specs))
+
+
+def splice(builder: Builder, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Add a copy of the graph's nodes, and give its outputs."""
+
+    def add(node: Node, operands: list[Value]) -> tuple[Value, ...]:
+        outputs = tuple([Value(x.shape, x.dtype) for x in node.outputs])
+        return builder.append(Node(node.op, tuple(operands), node.params, outputs))
+
+    return evaluate(graph, inputs, add, constant)
+
+
 def _expansion(op: Op, like: Spec, *specs: Spec, **params: object) -> Graph:
     """A graph with no output if the op has none for these parameters."""
 
@@ -22,8 +39,7 @@ def _expansion(op: Op, like: Spec, *specs: Spec, **params: object) -> Graph:
         result = op.expansion(*operands, **params)
         return [] if result is None else [ops.cast(result, like.dtype)]
 
-    with no_scopes():
-        return optimise(trace_flat(expanded, specs))
+    return traced(expanded, specs)
 
 
 def _replaced(expansion: Any, node: Node, builder: Builder) -> Replacement:
@@ -34,12 +50,8 @@ def _replaced(expansion: Any, node: Node, builder: Builder) -> Replacement:
         return None
     if not all(is_known(x.shape) and all(x.shape) for x in values):
         return None
-
-    def add(inner: Node, inputs: list[Value]) -> tuple[Value, ...]:
-        return builder.append(Node.inferred(inner.op, inputs, inner.params))
-
     graph = expansion(node.op, *[x.spec for x in values], **node.params)
-    return evaluate(graph, node.inputs, add, constant) or None
+    return splice(builder, graph, node.inputs) or None
 
 
 def expand(graph: Graph) -> Graph:

@@ -104,7 +104,7 @@ def _transcendental(ufunc: np.ufunc) -> Function:
 
 
 FUNCTIONS: dict[Key, Function] = {
-    np.add: Function(operator.add, "fiu"),
+    np.add: Function(lambda x, y: x | y if x.dtype.kind == "b" else x + y),
     np.subtract: Function(operator.sub, "fiu"),
     np.multiply: Function(operator.mul),
     np.divide: Function(operator.truediv, "f", 3),

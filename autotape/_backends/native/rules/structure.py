@@ -6,7 +6,32 @@ from autotape._backends.native.emitter import Emitter, cast, lowers
 from autotape._backends.native.index_maps import along, broadcast, remap, reshaped, transposed
 from autotape._backends.native.sources import Patched, Source, Strided, constant, fresh
 from autotape._compiler.graph import Node
+from autotape._core import Op, Spec
 from autotape._ops import primitives as ops
+
+# Two arrays of one shape, side by side along a new last axis. Only this backend's graphs have it.
+paired = Op(
+    "paired",
+    lambda x, y: np.stack([x, y], -1),
+    None,
+    infer=lambda x, y: Spec((*x.shape, 2), x.dtype),
+    batch=ops.over_leading_axes,
+    routes=True,
+)
+
+
+@lowers(paired)
+def _paired(emitter: Emitter, node: Node, *parts: Source) -> Source:
+    """Unlike those of a concatenation, its stores can join the loop that computes both parts."""
+    out, shape = fresh(node.outputs[0].shape, parts[0].dtype), parts[0].shape
+    for i, part in enumerate(parts):
+        place, ready = (
+            remap(out, shape, [*map(along, range(len(shape))), (i, ())]),
+            out.buffer.ready,
+        )
+        emitter.assign(place, part, alone=False)
+        out.buffer.ready = max(out.buffer.ready, ready)  # the second may have moved further up
+    return out
 
 
 @lowers(ops.reshape)
