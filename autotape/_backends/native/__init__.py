@@ -6,7 +6,9 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 `executable` runs the steps.
 """
 
+from autotape._backends.native.complex_values import OnPairs, as_real
 from autotape._backends.native.executable import Executable
+from autotape._backends.native.expanding import expand
 from autotape._backends.native.lowering import lower
 from autotape._backends.native.rules.stacks import STACKS
 from autotape._backends.numpy_backend import Report, Runner
@@ -17,9 +19,11 @@ from autotape._compiler.unwinding import unwound
 
 def compile_graph(graph: Graph) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
+    real = as_real(graph, compile_graph)
     # How much a loop with no limit saves depends on the data, so that memory is given back.
-    keeps_stacks = all(node.params["limit"] is not None for node in walk(graph) if node.op is loop)
-    return Executable(*lower(unwound(graph, STACKS), compile_graph), keeps_stacks).run
+    keeps_stacks = all(node.params["limit"] is not None for node in walk(real) if node.op is loop)
+    executable = Executable(*lower(expand(unwound(real, STACKS)), compile_graph), keeps_stacks)
+    return executable.run if real is graph else OnPairs(graph, executable).run
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:
