@@ -121,7 +121,9 @@ class Splitter:
             inside, counter, carried = Builder(), i, pick(own[level], state)
             if level % 2:
                 counter, last = Value(*COUNTER), Value(*COUNTER)
-                carried.append((outside.add(ops.subtract, count, ONE), last, last, Value(*COUNTER)))
+                is_known = count.data is not None
+                end = constant(count.data - 1) if is_known else outside.add(ops.subtract, count, ONE)
+                carried.append((end, last, last, Value(*COUNTER)))
                 inside.append(Node(ops.subtract, (last, counter), {}, (i,)))
             names = [Value(*x.spec) for x in held]
             rest = self.stacks.choose(stage.received, limit).read(names, i, stage.received, inside)

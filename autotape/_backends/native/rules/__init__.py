@@ -3,4 +3,4 @@
 A rule that returns `None` leaves the node to its NumPy kernel.
 """
 
-from autotape._backends.native.rules import control, integers, linalg, products, scans, structure  # noqa: F401 (the table)
+from autotape._backends.native.rules import control, indexing, integers, linalg, products, scans, structure  # noqa: F401 (the table)

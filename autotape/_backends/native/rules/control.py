@@ -99,16 +99,17 @@ def _can_free(body: Graph) -> bool:
 @lowers(loop, any_dtype=True)
 def _loop(emitter: Emitter, node: Node, count: Source, *start: Source) -> Sequence[Source]:
     body = node.params["body"]
-    varies, count = changes(body), emitter.copy(count)
+    varies, count = changes(body), emitter.stored(count)
     state = [
         (emitter.claim(k, x) or emitter.copy(x))
         if differs
         else (emitter.dense if x.size <= _SMALL else emitter.stored)(x)
         for k, (x, differs) in enumerate(zip(start, varies), 1)
     ]
-    i, borrowed = emitter.copy(constant(np.intp(0))), pick([not x for x in varies], state)
+    borrowed = [count, *pick([not x for x in varies], state)]
     frees, top, after, end = _can_free(body), Step(), Step(), Step()
     emitter.schedule.mark(top)
+    i = emitter.copy(constant(np.intp(0)))
     level = emitter.direct(Level(False), [], [Spec((2,), i.dtype)], "") if frees else []
     with _region(emitter) as head:
         emitter.require(
