@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from autotape._compiler.graph import Graph, Value
-from autotape._compiler.tracing import Trace
+from autotape._compiler.graph import Graph, Value, substituted
+from autotape._compiler.tracing import Symbol, Trace
 from autotape._core import Tensor, Variable
-from autotape._core.reading import snapshot
+from autotape._core.reading import refreshed, snapshot
+from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Array, Arrays
 from autotape._ops import primitives as ops
 
@@ -43,15 +44,26 @@ def stage(functions: Sequence[Flat], specs: Arrays) -> Staged:
     return assembled(*zip(*[_traced(function, specs) for function in functions]))
 
 
+def _identity(x: Tensor) -> object:
+    data = data_of(refreshed(x))
+    return (data.value, id(node_if_any(x))) if type(x) is Tensor and type(data) is Symbol else id(x)
+
+
 def assembled(traces: Sequence[Trace], results: Sequence[list[Value]]) -> Staged:
     variables = list({v: None for trace in traces for v in trace.assigned if v not in trace.made})
     captured = {key: handle for trace in traces for key, (handle, _) in trace.captures.items()}
-    others = [x for x in captured.values() if not any(x is variable for variable in variables)]
+    handles: dict[object, list[Tensor]] = {}  # one operand serves all those that have one value
+    for x in captured.values():
+        if not any(x is variable for variable in variables):
+            handles.setdefault(_identity(x), []).append(x)
+    others = [first for first, *_ in handles.values()]
 
     def graph(trace: Trace, outputs: list[Value]) -> Graph:
-        old, constants = ([trace.captured(x) for x in handles] for handles in (variables, others))
+        old, constants = ([trace.captured(x) for x in group] for group in (variables, others))
         new = [trace.latest(v) if v in trace.assigned else x for v, x in zip(variables, old)]
-        return Graph([*trace.arguments, *old, *constants], trace.builder.nodes, [*outputs, *new])
+        same = {trace.captured(y): trace.captured(x) for x, *rest in handles.values() for y in rest}
+        nodes = [substituted(node, same) for node in trace.builder.nodes] if same else trace.builder.nodes
+        return Graph([*trace.arguments, *old, *constants], nodes, [same.get(y, y) for y in outputs + new])
 
     graphs = list(map(graph, traces, results))
     return Staged(graphs, variables, list(map(snapshot, variables)), list(map(snapshot, others)))

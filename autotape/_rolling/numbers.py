@@ -12,6 +12,7 @@ from autotape._compiler.origins import origin
 from autotape._compiler.tracing import weakened
 from autotape._core import Tensor
 from autotape._core.execute import execute
+from autotape._core.reading import snapshot
 from autotape._core.shapes import dtype_of, shape_of
 from autotape._core.types import Array, is_a
 from autotape._ops import primitives as ops
@@ -63,6 +64,13 @@ class Sum(NamedTuple):
 _ZERO = Sum(0, {})
 
 
+def _unchanged(function: object, x: Any, y: Any) -> Any:
+    """The integer to which zero is added, if that is all."""
+    if type(y) is int and not y and function in (operator.add, operator.sub):
+        return x
+    return y if type(x) is int and not x and function is operator.add else None
+
+
 class Numbers:
     """Arithmetic, which keeps track of what is known about each integer."""
 
@@ -92,7 +100,7 @@ class Numbers:
         """`x`, which is in a range whose ends vary. Its sum would give it wider bounds."""
         if not isinstance(x, Tensor) or not (self.sum_of(start).terms or self.sum_of(stop).terms):
             return x
-        (a, b), (c, d) = self.bounds(start), self.bounds(stop)
+        (a, b), (c, d), x = self.bounds(start), self.bounds(stop), snapshot(x)
         return self.bounded(x, *((a, d - 1) if step > 0 else (c + 1, b)))
 
     def difference(self, x: Any, y: Any) -> int | None:
@@ -108,6 +116,8 @@ class Numbers:
             return self._noted(function(x, y), function, x, y)
         if function not in _LOGICAL:
             x, y = (self.integer(z) if dtype_of(z).kind == "b" else z for z in (x, y))
+        if is_integer(x) and is_integer(y) and (kept := _unchanged(function, x, y)) is not None:
+            return kept
         if function in _DIVISIONS and not (is_integer(y) and self._excludes_zero(y)):
             demand(y != 0, "a Python number is divided by zero")
         if function is operator.lshift:
