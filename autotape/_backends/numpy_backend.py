@@ -66,10 +66,11 @@ def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Func:
 def _repeat(body: Runner, copied: list[int], count: Any, *start: Any) -> tuple[Any, ...]:
     """The body writes into the state that it changes, so what is not ours yet is `copied`."""
     state = tuple([np.array(x) if i in copied else x for i, x in enumerate(start)])
-    for i in map(np.intp, range(count)):
-        if not state[0]:
-            break
-        state = body(i, *state)
+    with np.errstate(all="ignore"):  # what stands for Python's arithmetic has checks of its own
+        for i in map(np.intp, range(count)):
+            if not state[0]:
+                break
+            state = body(i, *state)
     return state
 
 

@@ -96,15 +96,13 @@ class Variant:
             record = partial(ADOPTION[0].around, partial(_ignoring, record), function, leaves, {})
 
         def with_loops(functions: list[FunctionType]) -> Graph:
-            with rolling(functions if options.roll_loops else None, options.loop_memory) as reports:
-                self.loops = reports
+            with rolling(functions if options.roll_loops else None, options.loop_memory) as loops:
+                self.loops = loops.reports
                 try:
                     return record()
                 except Exception as error:
-                    if any(x.rolled for x in reports.values()) and not isinstance(
-                        error, NotLive | TooLong
-                    ):
-                        raise _CannotRoll from error
+                    if loops.may_have_caused(error) and not isinstance(error, NotLive | TooLong):
+                        raise _CannotRoll(loops.reports) from error
                     raise
 
         self.environment.trace(function, leaves, changes, trace, with_loops)
@@ -282,16 +280,19 @@ def traced(
     except NotLive:
         return again(options)
     except _CannotRoll as failure:
-        cause = failure.__cause__
+        cause, (reports,) = failure.__cause__, failure.args
     except (TypeError, ValueError, AttributeError, IndexError):
         if not flags.get("fixed_sizes") and any(None in x.shape for x in example.expected.values()):
             with contextlib.suppress(Exception):
                 return again(options, fixed_sizes=True)
         raise
     try:
-        return again(options._replace(roll_loops=False))
+        variant = again(options._replace(roll_loops=False))
     except TooLong:
         raise cause from None  # type: ignore[misc]
+    reason = f"what follows a loop failed if that was rolled: {cause} ({line_of(cause)})"  # type: ignore[arg-type]
+    variant.loops = {key: x._replace(rolled=False, reason=x.reason or reason) for key, x in reports.items()}
+    return variant
 
 
 def _ignoring(record: Callable[[], Graph], *leaves: object) -> Graph:

@@ -27,21 +27,19 @@ from autotape._rolling.sequences import DEFERRED, Deferred
 from autotape._rolling.sources import source_of
 from autotape._rolling.syntax import Definition
 from autotape._rolling.values import Unrollable, is_number
-from autotape.numpy._counterparts import counterpart
+from autotape.numpy._counterparts import counterpart, home_of
 from autotape.numpy._math import number
 from autotape.numpy._switches import is_instance, original_of, switched
+from autotape.numpy._twins import Twin
 
 # These look at their arguments and do nothing else.
 _LOOKING = len, abs, callable, hasattr, slice, issubclass
 _PURE_MODULES = (
-    "math",
-    "cmath",
-    "autotape.nn",
-    "autotape.numpy",
-    "autotape.random",
-    "autotape.scipy",
-)
-_PURE_PACKAGES = "scipy.special", "scipy.linalg", "scipy.stats", "scipy.fft", "numpy.linalg"
+    "math", "cmath", "autotape.nn", "autotape.numpy", "autotape.scipy", "autotape._compiler.control",
+    "scipy.special", "scipy.linalg", "scipy.interpolate", "scipy.stats", "numpy.linalg",
+    "autotape._autodiff.transforms", "autotape._autodiff.batching",
+)  # fmt: skip
+_WITH_PURE_METHODS = "scipy.stats", "autotape.scipy._stats", "autotape.random"
 _ROUNDING = {
     int: np.trunc,
     math.trunc: np.trunc,
@@ -84,21 +82,31 @@ def _defaults(node: Definition, last: Sequence[Any], named: Mapping[str, Any]) -
     return dict(zip(names[::-1], last[::-1])) | dict(named)
 
 
+def _original(function: Any) -> Any:
+    """NumPy's own, for ours and for a switch."""
+    return function.__wrapped__ if type(function := original_of(function)) is Twin else function
+
+
 def _is_pure(function: Any) -> bool:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if is_a(function, np.ufunc | Op) or is_a(owner, np.ufunc):
+    if is_a(function, np.ufunc | Op) or is_a(owner, np.ufunc) or isinstance(owner, Tensor):
         return True
-    if isinstance(owner, Tensor | np.ndarray | np.generic):
-        return hasattr(Tensor, name) or isinstance(owner, Tensor)
-    is_method = owner is not None and not is_a(owner, ModuleType)
-    home = str(getattr(type(owner) if is_method else function, "__module__", ""))
-    if home.startswith(_PURE_MODULES + _PURE_PACKAGES) or home == "autotape._compiler.control":
-        return name not in ("rvs", "seed", "seterr")
-    if is_a(function, type) and issubclass(function, np.number | np.bool):
-        return True
-    return not is_method and (
-        function in (np.finfo, np.iinfo, np.dtype) or counterpart(function) is not function
-    )
+    if is_a(owner, np.ndarray | np.generic):
+        return hasattr(Tensor, name)
+    if owner is not None and not is_a(owner, ModuleType):
+        return name == "dot" or (name not in ("rvs", "seed") and home_of(owner).startswith(_WITH_PURE_METHODS))
+    if is_a(function, type):
+        return issubclass(function, (np.number, np.bool, np.finfo, np.iinfo, np.dtype))
+    if (home := home_of(function)).startswith("autotape.random"):
+        return name not in ("seed", "reseed")
+    is_known = home.startswith(_PURE_MODULES) or counterpart(function) is not function
+    return is_known and not home.startswith("scipy.io") and not _draws(function)
+
+
+def _draws(function: Any) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return not {"rng", "random_state", "seed", "file"}.isdisjoint(names)
 
 
 class Calls(Expressions):
@@ -168,7 +176,7 @@ class Calls(Expressions):
         raise NotImplementedError
 
     def call(self, function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        function = original_of(function)
+        function = _original(function)
         if type(function) is Closure or (own_ := self.interpreted(function)) is not function:
             return (function if type(function) is Closure else own_)(*args, **options)
         if any(function is x for x in DEFERRED):
@@ -205,7 +213,7 @@ class Calls(Expressions):
             if type(x) in (list, tuple) and not all(map(is_number, x)):
                 return x if all(type(y) is Tensor for y in x) else type(x)(map(passed, x))
             if callable(x) and not is_a(original_of(x), type):
-                return x if _is_pure(original_of(x)) else partial(self._call_with, x)
+                return x if _is_pure(_original(x)) else partial(self._call_with, x)
             check_plain(x)
             return read_only(x) if type(x) is np.ndarray else self._listed(x)
 

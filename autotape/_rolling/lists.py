@@ -86,6 +86,8 @@ def check_collects(target: list[Any], region: Region | None) -> None:
             raise Unrollable("a list is appended to under a tape, which may ask about its items")
         region.lists.targets[id(target)] = target
         region.lists.added[id(target)] = []
+        if id(target) in region.lists._seen:
+            raise Unsettled
 
 
 def extend(target: list[Any], items: Iterable[Any]) -> None:

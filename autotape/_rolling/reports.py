@@ -1,9 +1,11 @@
 """What became of each loop of a trace."""
 
-import ast
+from collections import Counter
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autotape._core import WriteError
 from autotape._rolling.values import Unrollable
 
 
@@ -21,12 +23,25 @@ class LoopReport(NamedTuple):
         )
 
 
-# By place. It is `None` unless a function is being traced whose loops may roll.
-REPORTS = ContextVar[dict[tuple[str, int], LoopReport] | None]("autotape.loops", default=None)
+@dataclass
+class Record:
+    """Of one trace whose loops may roll."""
+
+    reports: dict[tuple[str, int], LoopReport] = field(default_factory=dict)
+    successes: Counter[object] = field(default_factory=Counter)  # for each loop
+    failures: Counter[object] = field(default_factory=Counter)
+
+    def may_have_caused(self, error: Exception) -> bool:
+        """Even a loop that failed to roll may have spoiled the aliases of an array."""
+        return bool(self.successes or (self.failures and isinstance(error, WriteError)))
 
 
-def note(file: str, node: ast.stmt | int, failure: Unrollable | None) -> None:
-    line, reports = node if isinstance(node, int) else node.lineno, REPORTS.get()
+RECORD = ContextVar[Record | None]("autotape.loops", default=None)
+
+
+def note(file: str, line: int, failure: Unrollable | None) -> LoopReport:
     where = f" ({failure.line})" if failure and failure.line else ""
-    if reports is not None:
-        reports[file, line] = LoopReport(file, line, not failure, failure and f"{failure}{where}")
+    report = LoopReport(file, line, not failure, f"{failure}{where}" if failure else None)
+    if record := RECORD.get():
+        record.reports[file, line] = report
+    return report

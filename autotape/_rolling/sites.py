@@ -2,10 +2,8 @@
 
 import ast
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +14,7 @@ from autotape._core.context import current
 from autotape._devices.split_tracing import splits_here
 from autotape._rolling.numbers import Numbers
 from autotape._rolling.regions import REGION, Region
-from autotape._rolling.reports import REPORTS, LoopReport, note
+from autotape._rolling.reports import RECORD, LoopReport, Record, note
 from autotape._rolling.sequences import DEFERRED, Deferred, Indexed, indexed
 from autotape._rolling.sources import offering_loops
 from autotape._rolling.statements import BROKE, RESULT, RETURNED, Frame, after_first, is_short
@@ -24,11 +22,9 @@ from autotape._rolling.syntax import Definition, Loop, leaves, liveness_of, stor
 from autotape._rolling.values import Lost, Unlike, Unrollable, content, fill
 from autotape.numpy._switches import original_of
 
-_FAILURES = 4  # of one loop in one trace, after which it is left to Python
+_FAILURES = 6  # of one loop in one trace, after which it is left to Python
 _MANY_TIMES, _WORTH_REPEATING = 8, 64  # in a loop that is unrolled, each costs a loop of its own
 _SAMPLE = 32  # iterations, which tell whether the rest will fit in a trace
-
-_tally = ContextVar[Counter[Any]]("autotape.attempts")
 
 
 class Site:
@@ -44,7 +40,7 @@ class Site:
 def _innermost_trace() -> Trace | None:
     context = current()
     traces = [scope for scope in context.active if isinstance(scope, Trace) and scope.open]
-    is_fit = traces and REPORTS.get() is not None and not context.placements and not splits_here()
+    is_fit = traces and RECORD.get() and not context.placements and not splits_here()
     return traces[-1] if is_fit else None
 
 
@@ -54,6 +50,7 @@ class Attempt:
     def __init__(self, site: Site, variables: FunctionType) -> None:
         self.site, self.variables, self.trace = site, variables, _innermost_trace()
         self.frame: Frame | None = None  # once it has rolled
+        self.report: LoopReport | None = None
         self.tries = 2 if self.trace else 0
 
     def call(self, function: Any, /, *args: object, **options: object) -> Any:
@@ -86,19 +83,18 @@ class Attempt:
         yield from itertools.islice(remaining, _SAMPLE)
         size = before + (len(nodes) - before) * sequence.count // _SAMPLE
         if size > 2 * NODE_LIMIT and not leaves(self.site.node.body, (ast.Break,)):
-            reports = REPORTS.get() or {}
-            raise TooLong(f"The loop at {reports[self.site.file, self.site.node.lineno]}. ")
+            raise TooLong(f"The loop at {self.report}. ")
         yield from remaining
 
     def goes_on(self) -> bool:
         return not (self.tries and self._rolls(None, Numbers()))
 
     def _rolls(self, sequence: Indexed | None, numbers: Numbers) -> bool:
-        site, tally = self.site, _tally.get()
+        site, record = self.site, RECORD.get() or Record()
         is_repeated = (
-            tally[site, True] >= _MANY_TIMES and sequence and sequence.count < _WORTH_REPEATING
+            record.successes[site] >= _MANY_TIMES and sequence and sequence.count < _WORTH_REPEATING
         )
-        if not self.tries or tally[site, False] >= _FAILURES or is_repeated:
+        if not self.tries or record.failures[site] >= _FAILURES or is_repeated:
             self.tries = 0
             return False
         code, liveness = self.variables.__code__, liveness_of(site.function)
@@ -117,7 +113,7 @@ class Attempt:
             for cell, value in before:
                 fill(cell, value)
             self.tries = self.tries - 1 if isinstance(error, Unlike) else 0
-            tally[site, False] += not self.tries
+            record.failures[site] += 1
             self._fail(error if isinstance(error, Unrollable) else Unrollable(str(error)))
             return False
         finally:
@@ -127,11 +123,11 @@ class Attempt:
             if type(content(cell)) is Lost:
                 fill(cell, value)
         self.frame = frame
-        tally[site, True] += 1
+        record.successes[site] += 1
         return True
 
     def _fail(self, failure: Unrollable) -> None:
-        note(self.site.file, self.site.node, failure)
+        self.report = note(self.site.file, self.site.node.lineno, failure)
 
     def _says(self, name: str) -> Any:
         return self.frame and content(self.frame.cells[name])
@@ -155,22 +151,15 @@ def _check_test(frame: Frame, node: Any) -> None:
 
 
 @contextmanager
-def rolling(
-    functions: Iterable[FunctionType] | None, budget: int
-) -> Iterator[dict[Any, LoopReport]]:
+def rolling(functions: Iterable[FunctionType] | None, budget: int) -> Iterator[Record]:
     """In the block, the loops of these functions roll if they are traced."""
-    reports: dict[Any, LoopReport] = {}
-    settings: list[tuple[ContextVar[Any], Any]] = [
-        (REPORTS, None if functions is None else reports),
-        (BUDGET, budget),
-        (_tally, Counter()),
-    ]
-    tokens = [(variable, variable.set(value)) for variable, value in settings]
+    record = Record()
+    tokens = RECORD.set(None if functions is None else record), BUDGET.set(budget)
     try:
         with offering_loops(functions or (), Site) as unread:
             for code in [function.__code__ for function in unread]:
                 note(code.co_filename, code.co_firstlineno, Unrollable("its source has changed"))
-            yield reports
+            yield record
     finally:
-        for variable, token in tokens:
-            variable.reset(token)
+        RECORD.reset(tokens[0])
+        BUDGET.reset(tokens[1])

@@ -221,7 +221,7 @@ class Frame(Calls):
 
     def _updated(self, op: ast.operator, x: Any, y: Any, is_stored: bool = False) -> Any:
         function = OPERATORS[type(op)]
-        if type(x) is np.ndarray or type(x) is list:
+        if type(x) is np.ndarray or (hasattr(x, f"__i{function.__name__.rstrip('_')}__") and not isinstance(x, Tensor)):
             region = REGION.get()
             if not (region and region.owns(x)):
                 raise Unrollable(_not_ours(x))
@@ -283,7 +283,7 @@ class Frame(Calls):
             reason = Unrollable("it is short" if sequence else "it goes over Python's objects")
         for item in map(sequence.item, range(count)) if sequence else self.items(items):
             self._iterate_unless_broken(node, item)
-        note(self.file, node, reason)
+        note(self.file, node.lineno, reason)
 
     def _iterate_unless_broken(self, node: ast.For, item: Any) -> None:
         live = self._live_at_head(node)
@@ -340,7 +340,7 @@ class Frame(Calls):
                 needed=needed,
             )
             Rolling(plan, self.numbers).run()
-        note(self.file, node, None)
+        note(self.file, node.lineno, None)
 
 
 def after_first(sequence: Indexed, numbers: Numbers) -> Indexed:

@@ -10,6 +10,7 @@ from autotape._compiler.tracing import weakened
 from autotape._core import Spec, Tensor
 from autotape._core.foreign import is_weak
 from autotape._core.orders import UNKNOWN, order_of, set_order
+from autotape._core.reading import snapshot
 from autotape._core.shapes import dtype_of, same_shape, shape_of
 from autotape._core.types import Array, DType, Order, Shape, is_a
 from autotape._core.views import as_array, is_scalar
@@ -157,7 +158,7 @@ class Form(NamedTuple):
 def typed(leaves: Sequence[Array], kinds: Sequence[Kind]) -> list[Array]:
     """As operands. A Python integer that is too large raises."""
     return [
-        ops.cast(x, kind.dtype) if isinstance(x, Tensor) else np.asarray(x, kind.dtype)[()]
+        ops.cast(snapshot(x), kind.dtype) if isinstance(x, Tensor) else np.asarray(x, kind.dtype)[()]
         for x, kind in zip(leaves, kinds, strict=True)
     ]
 
