@@ -53,6 +53,16 @@ def _cofactors(a: Data, *directions: object) -> Data:
     return sum(changes) / scale
 
 
+def _expanded_cofactors(a: Array, *directions: Array) -> Array:
+    """A cofactor is linear in each row but its own. This takes `n` times the work of the kernel."""
+    if len(directions) != 1 or a.shape[-1] > 8:
+        return None
+    scale = nonzero_or_one(largest(a)) / nonzero_or_one(largest(directions[0]))
+    rows, each = np.eye(a.shape[-1], dtype=bool)[..., None], (..., None, slice(None), slice(None))
+    changed = np.where(rows, (directions[0] * scale)[each], a[each])
+    return np.sum(np.where(rows, 0, cofactors(changed)), -3) / scale
+
+
 def _infer_cofactors(*operands: Spec) -> Spec:
     shape = broadcast_shapes(*[x.shape for x in operands])
     return Spec(shape, linalg_dtype(*[x.dtype for x in operands]))
@@ -69,6 +79,7 @@ cofactors = general(
     _cofactors,
     takes(2, ...),
     infer=_infer_cofactors,
+    expansion=_expanded_cofactors,
     jvp=lambda tangents, out, *inputs: sum(
         _varied(i, t, *inputs) for i, t in enumerate(tangents) if t is not None
     ),

@@ -104,6 +104,17 @@ def test_moving_elements(computed):
     assert_close(natively(f, *args), f(*args))
 
 
+@pytest.mark.parametrize("n", [1, 2, 8])
+def test_small_systems(n):
+    def f(a, b):
+        return [ops.inv(a), ops.solve(a, b), ops.solve(a.real, b), ops.solve(a, b.imag)]
+
+    args = normal(3, n, n), normal(n, 2)
+    assert_close(natively(f, *args), f(*args), 1e-12)
+    with pytest.raises(np.linalg.LinAlgError):
+        natively(f, args[0] * np.arange(n), args[1])
+
+
 def test_other_ops_get_complex_operands():
     def f(z, a):
         return [np.fft.fft(z.T * 2j) * z[0, 0], np.tanh(z[0, 0]), a @ a, z[:0] + 1, np.float64(2)]
@@ -134,13 +145,12 @@ def test_a_gradient_through_loops_and_branches():
 def test_a_reader_waits_for_both_parts():
     """One part can be stored by an earlier loop than the other, and so could the reader be."""
 
-    def f(x, y):
-        early = x * 2
-        late = np.exp(y - y.sum())
-        z = ops.from_parts(late, early)
-        return [early.sum(), y[0] * 2, z, np.concatenate([z, z]), (z[::-1].real * x).sum()]
+    def f(x, w, y):
+        early = [x.sum(), w.sum()]
+        z = ops.from_parts(np.exp(y - y.sum()), x * 2)
+        return [*early, np.linalg.norm(z), (z[:5].real * w).sum()]
 
-    args = np.linspace(0, 1, 9), np.linspace(-1, 1.2, 9)
+    args = np.linspace(0, 1, 9), np.arange(5.0), np.linspace(-1, 1.2, 9)
     assert_close(natively(f, *args), f(*args))
 
 

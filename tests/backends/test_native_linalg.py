@@ -98,6 +98,14 @@ def test_one_bad_matrix_in_a_stack_fails(f, n):
     assert_close(run(good)[0], good)
 
 
+@pytest.mark.parametrize("n", [1, 2, 3, 6])
+def test_the_second_derivative_of_a_determinant(n):
+    a, direction = np.random.default_rng(n).normal(size=(2, 4, n, n))
+    a[0, -1], a[1, :2], a[2] = a[0, 0], 0, 0
+    args = a, direction[:2, None] * 1e9
+    assert_close(natively(lambda *xs: [ops.cofactors(*xs)], *args), ops.cofactors(*args), 1e-12)
+
+
 def test_large_matrices_are_left_to_lapack():
     natively(lambda a: [ops.inv(a)], np.eye(40), in_python=["inv"])
 

@@ -153,6 +153,18 @@ def power(z: Parts, exponent: float) -> Parts:
     return _chosen(_is_zero(z), Parts(at_zero, at_zero), result)
 
 
+def solve(a: Parts, b: Parts) -> Parts:
+    """As a real system of twice the order, which has the same condition number."""
+    a, b = (Parts(*np.broadcast_arrays(*z)) for z in (a, b))
+    n, rows = a.re.shape[-1], [np.concatenate(row, -1) for row in ((a.re, -a.im), (a.im, a.re))]
+    x = ops.solve(np.concatenate(rows, -2), np.concatenate(b, -2))
+    return Parts(x[..., :n, :], x[..., n:, :])
+
+
+def inv(a: Parts) -> Parts:
+    return solve(a, Parts(ops.identity_like(a.re), a.re.dtype.type(0)))
+
+
 class Formula(NamedTuple):
     function: Callable[..., Parts | Array]
     real: tuple[int, ...] = ()  # the operands that it takes as they are; the others as `Parts`

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotape._backends.native.complex_math import FORMULAS, Formula, Parts, power
+from autotape._backends.native.complex_math import FORMULAS, Formula, Parts, inv, power, solve
 from autotape._backends.native.expanding import splice, traced
+from autotape._backends.native.rules.linalg import MAX_ORDER
 from autotape._backends.native.rules.structure import paired
 from autotape._backends.numpy_backend import Report, Runner, kernel_of
 from autotape._compiler.control_ops import cond, scan, while_loop
@@ -220,6 +221,11 @@ class _Conversion:
             return None
         return self._by_formula(Formula(power), node, [z], float(exponent.real))
 
+    def _solve(self, node: Node, *operands: Operand) -> Operand | None:
+        if 2 * operands[0].shape[-1] > MAX_ORDER:
+            return None
+        return self._by_formula(Formula(solve if node.op is ops.solve else inv), node, operands)
+
     def _astype(self, node: Node, x: Operand) -> Operand | None:
         out = node.outputs[0]
         return self._result(out, self._parts(x, out.dtype)) if _is_complex(out) else None
@@ -295,6 +301,7 @@ _RULES: dict[Op, Func] = {
     ops.euclidean_norm: _Conversion._norm,
     ops.matmul: _Conversion._matmul,
     guard: _Conversion._guard,
+    **dict.fromkeys((ops.solve, ops.inv), _Conversion._solve),
     **dict.fromkeys((ops.reduce_sum, ops.cumsum), _Conversion._summed),
     **dict.fromkeys((ops.windows, ops.overlap_add), _Conversion._linear),
     **dict.fromkeys((ops.reshape, ops.broadcast_to, ops.transpose, ops.roll), _Conversion._moved),

@@ -13,13 +13,13 @@ from autotape._backends.native.stacks import stack_kernel
 from autotape._compiler.graph import Node
 from autotape._ops import primitives as ops
 
-_MAX_ORDER = 16
+MAX_ORDER = 16
 
 
 def _small(
     function: Callable[..., None], emitter: Emitter, node: Node, *operands: Source
 ) -> Sequence[Source] | None:
-    if operands[0].shape[-1] > _MAX_ORDER:
+    if operands[0].shape[-1] > MAX_ORDER:
         return None
     stack = np.broadcast_shapes(*[x.shape[:-2] for x in operands])
     matrices = [broadcast(emitter.stored(x), (*stack, *x.shape[-2:])) for x in operands]

@@ -25,10 +25,8 @@ def _paired(emitter: Emitter, node: Node, *parts: Source) -> Source:
     """Unlike those of a concatenation, its stores can join the loop that computes both parts."""
     out, shape = fresh(node.outputs[0].shape, parts[0].dtype), parts[0].shape
     for i, part in enumerate(parts):
-        place, ready = (
-            remap(out, shape, [*map(along, range(len(shape))), (i, ())]),
-            out.buffer.ready,
-        )
+        place = remap(out, shape, [*map(along, range(len(shape))), (i, ())])
+        ready = out.buffer.ready
         emitter.assign(place, part, alone=False)
         out.buffer.ready = max(out.buffer.ready, ready)  # the second may have moved further up
     return out
