@@ -130,7 +130,7 @@ class _Conversion:
 
     def graph(self, graph: Graph) -> Graph:
         inputs = [*map(_in_memory, graph.inputs)]
-        results = evaluate(graph, self._held(graph.inputs, inputs), self._node, self._constant)
+        results = evaluate(graph, self._held(graph.inputs, inputs), self._converted, self._constant)
         outputs = [*map(self._memory, results)]
         return prune(merge_common(Graph(inputs, self.builder.nodes, outputs)))
 
@@ -177,7 +177,7 @@ class _Conversion:
         self.builder.append(Node(node.op, inputs, {**node.params, **params}, outputs))
         return self._held(node.outputs, outputs)
 
-    def _node(self, node: Node, operands: list[Operand]) -> Any:
+    def _converted(self, node: Node, operands: list[Operand]) -> Any:
         values = node.inputs + node.outputs
         if node.op in _CONTROL:
             inner = partial(as_real, compile_body=self.compile_body)
