@@ -129,6 +129,8 @@ class Rolling:
                 self.lists.begin(i)
                 goes_on = plan.step(i)
                 self.lists.end()
+                if plan.count is None and goes_on is True:
+                    raise Unrollable("nothing but an exception ends it")
                 ends = {name: content(cell) for name, cell in self.cells.items()}
                 self._settle(region, given, ends)
                 slots = self._slots(region, before, given, ends, arguments)
