@@ -25,9 +25,13 @@ def assert_close(got, want, rtol=1e-9, strict=True, noise=0.0):
     for a, b in zip(map(np.asarray, got), map(np.asarray, want)):
         assert a.shape == b.shape
         assert a.dtype == b.dtype or not strict
-        scale = np.abs(b[np.isfinite(b)].astype(complex)).max(initial=0.0)
-        rounding = min(rtol, 128 * max(np.finfo((x + 0.0).dtype).eps for x in (a, b)))
-        np.testing.assert_allclose(a + 0.0, b + 0.0, rtol, rtol * scale + rounding + noise)
+        a, b = a + 0.0, b + 0.0
+        finite = b[np.isfinite(b)]
+        scale = np.abs(finite.astype(complex)).max(initial=0.0)
+        rounding = min(rtol, 128 * max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps))
+        atol = rtol * scale + rounding + noise
+        if finite.size < b.size or not (abs(a - b) <= atol).all():  # NumPy's check is slow
+            np.testing.assert_allclose(a, b, rtol, atol)
 
 
 def is_inexact(x):
@@ -46,18 +50,24 @@ def inner(a, b):
     return sum(np.vdot(x, y).real for x, y in zip(a, b, strict=True))
 
 
-def difference(f, xs, vs, step=1e-5, assume=None):
+class KinkError(Exception):
+    """Differences are no reference at this point."""
+
+
+def difference(f, xs, vs, step=1e-5, smooth=False):
     """The derivative of `f(*xs)`, a list of arrays, along `vs`, by a fourth-order formula.
 
     The formula is no reference across a kink, which sets the slopes of its two chords apart.
-    `assume` is told whether they agree.
+    With `smooth`, that is an error.
     """
     shifted = [f(*[np.asarray(x + k * step * v) for x, v in zip(xs, vs)]) for k in (-2, -1, 1, 2)]
-    if assume:
-        assume(len({tuple(y.shape for y in ys) for ys in shifted}) == 1)
+    if smooth:
+        if len({tuple(y.shape for y in ys) for ys in shifted}) > 1:
+            raise KinkError
         for a, b, c, d in zip(*shifted):
             wide, narrow = np.asarray(d - a) / (4 * step), np.asarray(c - b) / (2 * step)
-            assume(not (abs(wide - narrow) > 1e-6 * abs(narrow).max(initial=0) + NOISE).any())
+            if (abs(wide - narrow) > 1e-6 * abs(narrow).max(initial=0) + NOISE).any():
+                raise KinkError
     return [(a - 8 * b + 8 * c - d) / (12 * step) for a, b, c, d in zip(*shifted)]
 
 
