@@ -19,6 +19,12 @@ def _signless(xp, w, v):
     return w, v * xp.conjugate(v[:1]) + 0j
 
 
+def _ascending(xp, w, v):
+    """The order in which LAPACK finds the values of a general matrix turns on rounding too."""
+    order = xp.argsort(xp.real(w))
+    return _signless(xp, w[order], v[:, order])
+
+
 def _right_side(d, n, complex=True):
     return d.array(d.choice((n,), (n, 2)), complex=complex)
 
@@ -121,7 +127,9 @@ def svd(d):
 
     def f(xp, a):
         la = xp.scipy.linalg
-        return la.svd(a, False), la.svdvals(a), la.polar(a, side), la.pinv(a, return_rank=True)
+        u, s, vh = la.svd(a, False)
+        pairs = u[..., None] * vh[..., None, :, :]  # the sign of each pair turns on rounding
+        return pairs, s, la.svdvals(a), la.polar(a, side), la.pinv(a, return_rank=True)
 
     return f, rectangular(d)
 
@@ -159,8 +167,8 @@ def eig(d):
 
     def f(xp, a, b):
         la = xp.scipy.linalg
-        general = _signless(xp, *la.eig(xp.real(a), b))
-        return la.eigvals(a), _signless(xp, *la.eig(a)), la.eigvals(a, b), general
+        values = xp.sort(la.eigvals(a)), xp.sort(la.eigvals(a, b))
+        return values, _ascending(xp, *la.eig(a)), _ascending(xp, *la.eig(xp.real(a), b))
 
     return f, a, np.eye(len(a), dtype=d.dtype) + d.array(a.shape, -0.02, 0.02)
 
