@@ -47,7 +47,7 @@ def random_like(rng, arrays):
 
 
 def inner(a, b):
-    return sum(np.vdot(x, y).real for x, y in zip(a, b, strict=True))
+    return sum(np.vdot(np.asarray(x), np.asarray(y)).real for x, y in zip(a, b, strict=True))
 
 
 class KinkError(Exception):

@@ -102,9 +102,10 @@ def draw_cases(row, data, seed, dtypes, count):
     twist = TWISTS[integer(0, len(TWISTS) - 1)]
     choices.clear()
     cases = [answered_case(row, Draw(integer, seed, dtype, twist))]
-    again = itertools.cycle(choices)
+    # Hypothesis often keeps the seed and changes only a choice.
+    again, salt = itertools.cycle(choices), abs(hash(tuple(choices)))
     for i in range(1, count):
-        draw = Draw(lambda low, high: next(again), (seed, i), dtype, twist)
+        draw = Draw(lambda low, high: next(again), (seed, salt, i), dtype, twist)
         cases.append(answered_case(row, draw, cases[0].f))
     return list({case.key: case for case in cases}.values())
 
