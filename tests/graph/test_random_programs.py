@@ -8,6 +8,7 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import autotape as at
+from autotape._function.function import VARIANT_LIMIT
 from tests.oracle import BACKENDS, DEPTH, assert_close
 from tests.programs import programs
 from tests.programs.test_programs import swapped
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 PASSES = list(at.graph.passes())
 SWITCHES = [{}, *[{name: False} for name in PASSES], dict.fromkeys(PASSES, False)]
 EXAMPLES = {"numpy": 10, "native": 5}  # XLA takes seconds to compile a program
+REPEATS = min(DEPTH, 20)  # a deep run gives each compiled program this many sets of inputs
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 
 # A program works on three 4 by 4 matrices. Each statement takes two of them, and replaces or
@@ -150,26 +152,28 @@ def test_programs_agree_across_modes_and_vmap(block, data_seed):
 @pytest.mark.parametrize("switches", SWITCHES, ids=lambda off: "-".join(["without", *off]))
 def test_programs_agree_with_eager(backend, switches):
     @seed(str((backend, switches)))
-    @settings(max_examples=EXAMPLES.get(backend, 2) * DEPTH, phases=[Phase.generate])
+    @settings(max_examples=-(-EXAMPLES.get(backend, 2) * DEPTH // REPEATS), phases=[Phase.generate])
     @given(blocks(["if", "while", *STRUCTURED], 2), st.integers(0, 999))
     def run(block, data_seed):
-        check(
-            with_more(block, str((backend, switches, data_seed))),
-            np.random.default_rng(data_seed),
-            backend,
-            switches,
-        )
+        block, traces = with_more(block, str((backend, switches, data_seed))), []
+
+        def loss(x):
+            state = interpret(block, [matrix.copy() for matrix in x])
+            return np.sum(np.stack(state) * np.arange(1.0, 49).reshape(3, 4, 4)), state
+
+        eager, rng = at.value_and_grad(loss, has_aux=True), np.random.default_rng(data_seed)
+        for i in range(REPEATS):
+            if not i or len(traces) > VARIANT_LIMIT - 3:  # each input may take a path of its own
+                traces.clear()
+                compiled = at.function(
+                    lambda x: traces.append(1) or eager(x), backend=backend, passes=switches
+                )
+            check(compiled, eager, rng)
 
     run()
 
 
-def check(block, rng, backend, switches):
-    def loss(x):
-        state = interpret(block, [matrix.copy() for matrix in x])
-        return np.sum(np.stack(state) * np.arange(1.0, 49).reshape(3, 4, 4)), state
-
-    eager = at.value_and_grad(loss, has_aux=True)
-    compiled = at.function(eager, backend=backend, passes=switches)
+def check(compiled, eager, rng):
     xs = rng.uniform(-1, 1, (3, 3, 4, 4))
     xs[2].flat[rng.choice(48, 5, replace=False)] = SPECIAL
     results = [compiled(x) for x in xs]  # a later call must leave earlier results alone
@@ -181,6 +185,10 @@ def check(block, rng, backend, switches):
             # input by a zero where the eager run has no term at all. It must not lose them all.
             assert np.isfinite(gradient).any() or np.isnan(want_gradient).mean() > 0.5
             want_gradient[np.isnan(gradient)] = np.nan
+            if (is_spared := np.isnan(want_gradient) & ~np.isnan(gradient)).any():
+                # Whether it spreads through a zero is left open, but only the trace may decide.
+                traced = at.function(eager, backend="numpy", passes=SWITCHES[-1])
+                want_gradient[is_spared] = traced(x)[1][is_spared]
         assert_close((value, gradient), (want, want_gradient), 1e-7)
 
 
