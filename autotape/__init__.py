@@ -31,14 +31,24 @@ if _typing.TYPE_CHECKING:
     from autotape._function.foreign_code import numpy_function
     from autotape._function.function import function
     from autotape._models import ravel, variables
+    from autotape._sparsity.derivatives import (
+        hessian_sparsity,
+        jacobian_sparsity,
+        sparse_hessian,
+        sparse_jacobian,
+    )
 
 _LOADED_ON_USE = ("distributed", "graph", "io", "nn", "optim", "runtime", "testing")
 # The compiler alone would add a third to the time of this import.
 _HOMES = {
     "adopt": "_adoption.adopt",
     "function": "_function.function",
+    "hessian_sparsity": "_sparsity.derivatives",
+    "jacobian_sparsity": "_sparsity.derivatives",
     "numpy_function": "_function.foreign_code",
     "ravel": "_models",
+    "sparse_hessian": "_sparsity.derivatives",
+    "sparse_jacobian": "_sparsity.derivatives",
     "variables": "_models",
 }
 # What other libraries call things.
@@ -70,9 +80,11 @@ __all__ = [
     "grad",
     "graph",
     "hessian",
+    "hessian_sparsity",
     "hvp",
     "io",
     "jacfwd",
+    "jacobian_sparsity",
     "jacrev",
     "jvp",
     "nn",
@@ -85,6 +97,8 @@ __all__ = [
     "runtime",
     "scan",
     "scipy",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "tensor",
     "testing",

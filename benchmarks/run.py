@@ -14,6 +14,7 @@ BENCHMARKS = [
     "runtime",
     "guards",
     "adoption",
+    "sparse",
     "language_model",
 ]
 
