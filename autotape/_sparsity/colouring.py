@@ -69,6 +69,10 @@ def _count(colours: NDArray) -> int:
     return int(colours.max(initial=-1)) + 1
 
 
+def _narrow(places: NDArray) -> NDArray:
+    return places.astype(np.int32) if places.max(initial=0) < 2**31 else places
+
+
 def _cost(forward: int, reverse: int) -> int:
     """With passes of both kinds, the function runs once more."""
     return forward + reverse + bool(forward and reverse)
@@ -119,7 +123,7 @@ def _by_both(pattern: Pattern, rows: NDArray, columns: NDArray, by_rows: NDArray
     counts = _count(forward), _count(reverse)
     pushed = forward[columns] * np.int64(height) + rows
     pulled = reverse[rows] * np.int64(width) + columns + counts[0] * height
-    return Colouring(forward, reverse, counts, np.where(by_rows, pulled, pushed))
+    return Colouring(forward, reverse, counts, _narrow(np.where(by_rows, pulled, pushed)))
 
 
 def colour_symmetric(pattern: Pattern) -> Colouring:
@@ -127,4 +131,4 @@ def colour_symmetric(pattern: Pattern) -> Colouring:
     is_direct = colours[columns] <= colours[rows]
     passes = np.minimum(colours[columns], colours[rows])
     places = passes * np.int64(pattern.shape[0]) + np.where(is_direct, rows, columns)
-    return Colouring(colours, np.full_like(colours, -1), (_count(colours), 0), places)
+    return Colouring(colours, np.full_like(colours, -1), (_count(colours), 0), _narrow(places))

@@ -1,6 +1,7 @@
 """Keeping a coloured pattern from call to call, and noticing when it no longer holds."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from autotape._sparsity.colouring import colour, colour_symmetric
 from autotape._sparsity.passes import Call
 from autotape._sparsity.paths import frozen
 from autotape._sparsity.patterns import TooDense, canonical, most_entries
-from autotape._sparsity.probes import doubtful_rows, missing_entry, plain, probe_vector
+from autotape._sparsity.probes import doubtful_rows, missing_entry, plain, probe
 from autotape._sparsity.rules import Pattern
 from autotape._sparsity.surveys import Survey
 from autotape.scipy._sparse.matrix import Sparse
@@ -60,17 +61,20 @@ class Derivative:
     ) -> None:
         self._fun, self._argnums = fun, argnums
         self._is_symmetric, self._backend = is_symmetric, backend
-        self._push = self._of_arguments(lambda call, vector: call.push(vector))
 
-    def _of_arguments(self, use: Func) -> Func:
-        """`use(call, *extras)` as a function of `(args, kwargs, *extras)`, compiled if `fun` is."""
+    def _of_arguments(self, use: Callable[[Call], Any]) -> Func:
+        """`use` as a function of the arguments of `fun`, compiled if that is."""
         fun, argnums = self._fun, self._argnums
 
-        def passes(args: Any, kwargs: Any, *extras: Array) -> Any:
-            return use(Call(fun, argnums, args, kwargs), *extras)
+        def passes(*args: object, **kwargs: object) -> Any:
+            return use(Call(fun, argnums, args, kwargs))
 
         passes.__name__ = getattr(fun, "__name__", "the function")  # for warnings and counters
         return function(passes, backend=self._backend) if self._backend else passes
+
+    @cached_property
+    def _probe(self) -> Func:
+        return self._of_arguments(lambda call: probe(call.push, call))
 
     def _call(self, args: Any, kwargs: Any) -> Call:
         return Call(self._fun, self._argnums, args, kwargs)
@@ -80,19 +84,18 @@ class Derivative:
         if plan.passes is None:
             colouring = plan.colouring  # in a `partial`, guards would compare it at every call
             plan.passes = self._of_arguments(lambda call: call.entries(colouring))
-        values, path, traced = plan.passes(args, kwargs)
+        values, path, traced = plan.passes(*args, **kwargs)
         if isinstance(values, Tensor):
             (values,) = deliver([values], ())
         return values, path and (path, list(map(frozen, traced)))
 
     def _missed(
-        self, plan: Plan, values: Array, args: Any, kwargs: Any, survey: Survey | None = None
+        self, plan: Plan, values: Array, args: Any, kwargs: Any, probed: Any = None
     ) -> tuple[bool, tuple[int, int] | None]:
         """Whether a probe disagrees with the values, and a missing entry that is the cause."""
-        vector = survey.vector if survey else probe_vector(plan.pattern.shape[1], values.dtype)
-        product = survey.product if survey else self._push(args, kwargs, vector)
+        vector, product = probed or self._probe(*args, **kwargs)
         matrix = plan.matrix(plain(values))
-        rows = doubtful_rows(matrix, vector, plain(product))
+        rows = doubtful_rows(matrix, plain(vector), plain(product))
         return bool(rows), missing_entry(self._call(args, kwargs), matrix, rows) if rows else None
 
 
@@ -125,7 +128,10 @@ class Detected(Derivative):
             values, path = self._run(plan, args, kwargs)
             if _is_staged():
                 return plan, values
-            if path is None or (verdict := self._missed(plan, values, args, kwargs, survey))[1]:
+            if (
+                path is None
+                or (verdict := self._missed(plan, values, args, kwargs, survey.probed))[1]
+            ):
                 raise StateError(
                     "the function took two paths for the same arguments, so it has no one pattern. "
                     "Draw what is random outside it, and pass that as an argument."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from autotape._core import Tensor
-from autotape._core.types import Array, DType, NDArray
+from autotape._core.types import Array, DType, Func, NDArray
 from autotape._sparsity.passes import Call
 from autotape._sparsity.rules import Pattern
 
@@ -12,10 +12,11 @@ def plain(x: Array) -> NDArray:
     return x.numpy() if isinstance(x, Tensor) else x
 
 
-def probe_vector(size: int, dtype: DType) -> NDArray:
-    """No element is small, so that no missing entry is hidden."""
-    draws = np.random.default_rng(0).uniform(-1, 1, size)
-    return (draws + np.sign(draws)).astype(dtype)
+def probe(push: Func, call: Call) -> tuple[NDArray, Array]:
+    """A vector with no small element, which would hide an entry, and its product."""
+    draws = np.random.default_rng(0).uniform(-1, 1, call.size)
+    vector = (draws + np.sign(draws)).astype(call.dtype)
+    return vector, push(vector)
 
 
 def _rounding(dtype: DType) -> float:

@@ -1,6 +1,7 @@
 """The one run of a function from which its pattern is found."""
 
 import contextlib
+from functools import partial
 
 from autotape._core import Op
 from autotape._core.context import Compute, Monitor
@@ -10,7 +11,7 @@ from autotape._function.variants import NeedsPython
 from autotape._sparsity.passes import Call
 from autotape._sparsity.paths import Tracker, frozen
 from autotape._sparsity.patterns import canonical, pattern_of
-from autotape._sparsity.probes import probe_vector
+from autotape._sparsity.probes import probe
 from autotape._sparsity.rules import Pattern
 
 
@@ -27,7 +28,6 @@ class Survey:
     """Its seed is a probe, so that it also checks the first derivative."""
 
     def __init__(self, call: Call) -> None:
-        self.vector = probe_vector(call.size, call.dtype)
         with contextlib.suppress(NeedsPython), _Uncompiled():
             self._run(call)
             return
@@ -35,9 +35,9 @@ class Survey:
 
     def _run(self, call: Call) -> None:
         tracker = Tracker()
-        self.product = tracker.follow(call.push, self.vector)
+        self.probed = probe(partial(tracker.follow, call.push), call)
         self.path, self.indices = tracker.path(), list(map(frozen, tracker.traced))
-        self.shape = int(self.product.size), call.size
+        self.shape = int(self.probed[1].size), call.size
 
     def pattern(self, is_symmetric: bool) -> Pattern:
         found = pattern_of(self.path, self.indices, self.shape)

@@ -7,6 +7,7 @@ import scipy.sparse.linalg
 import autotape as at
 from autotape.scipy import sparse
 from autotape.scipy._sparse import ops
+from tests.oracle import assert_close, difference
 
 ONES = np.ones(3)
 
@@ -62,7 +63,10 @@ def test_a_singular_matrix_is_loud():
         (lambda x: sparse.diags_array(x) + sparse.eye_array(4), "differ"),
         (lambda x: sparse.coo_array((x, ([0, 1, 5], [0, 1, 2])), shape=(3, 3)), "exceeds"),
         (lambda x: sparse.diags(x).sum(0).ravel(), "call np.asarray"),
-        (lambda x: sparse.linalg.eigsh(sparse.diags_array(x), 1), "derivative"),
+        (lambda x: sparse.linalg.svds(sparse.diags_array(x), 1), "derivative"),
+        (lambda x: sparse.linalg.eigsh(sparse.diags_array(x).tocsr()[:2], 1), "square"),
+        (lambda x: sparse.diags_array(x).sum(0, out=at.tensor(np.zeros(2))), "out has shape"),
+        (lambda x: sparse.diags_array(x).sum(0, out=np.zeros(3)), "out"),
     ],
 )
 def test_what_cannot_be_done_is_an_error(f, message):
@@ -90,3 +94,60 @@ def test_a_matrix_that_got_no_followed_value_is_scipys_again():
         return x * sparse.csgraph.connected_components(links.tocsr())[0]
 
     assert at.grad(f)(1.0) == 2
+
+
+def test_a_sum_is_written_to_out():
+    def f(x):
+        out = at.numpy.zeros(3)
+        assert sparse.diags_array(x * x).sum(1, out=out) is out
+        return out
+
+    assert at.jacrev(f)(ONES).tolist() == np.diag([2, 2, 2]).tolist()
+
+
+def springs(k):
+    return sparse.diags_array([-k[1:], 3 * k, -k[1:]], offsets=[-1, 0, 1], format="csc")
+
+
+STIFFNESS = np.linspace(1, 2, 8) ** 2
+
+
+@pytest.mark.parametrize("which", ["LM", "SM", "LA", "SA", "BE"])
+def test_eigsh_gives_scipys_values_in_its_order(which):
+    def f(k):
+        shifted = springs(k) - 7 * sparse.eye_array(8)
+        return sparse.linalg.eigsh(shifted, 4, which=which, return_eigenvectors=False)
+
+    np.testing.assert_allclose(at.vjp(f, STIFFNESS)[0], f(STIFFNESS))
+
+
+@pytest.mark.parametrize("mode", ["normal", "buckling", "cayley"])
+def test_eigsh_with_a_mass_matrix_to_second_order(mode):
+    def f(k):
+        values, vectors = sparse.linalg.eigsh(
+            springs(k), 2, sparse.diags_array(1 / k), 9, mode=mode
+        )
+        return values @ values + np.sum(vectors[3] ** 2)
+
+    point, direction = [STIFFNESS], [np.cos(np.arange(8))]
+    for g in (f, at.grad(f)):
+        assert_close(
+            [at.jvp(g, point, direction)[1]], difference(lambda k: [g(k)], point, direction), 1e-6
+        )
+
+
+def test_only_an_eigenvector_takes_a_factorisation(monkeypatch):
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", None)
+    got = at.grad(lambda k: sparse.linalg.eigsh(springs(k), 1)[0][0])(STIFFNESS)
+    assert_close(got, at.grad(lambda k: np.linalg.eigvalsh(springs(k).toarray())[-1])(STIFFNESS))
+
+
+@pytest.mark.parametrize("second", [at.jacfwd, at.jacrev])
+def test_a_second_derivative_of_a_tied_eigenvalue_warns(second):
+    def largest(k):
+        twice = sparse.block_diag([springs(k), springs(STIFFNESS)])
+        return sparse.linalg.eigsh(twice, 1, return_eigenvectors=False)[0]
+
+    second(at.grad(largest))(STIFFNESS * 1.001)
+    with pytest.warns(at.AutotapeWarning, match="tied|singular"):
+        second(at.grad(largest))(STIFFNESS)

@@ -305,8 +305,14 @@ class Sparse(Substitute):
         total = added_up(values / count if count != 1 else values, places[kept], self.shape[kept])
         return Matrix(np.expand_dims(total, axis)) if self._is_matrix else total
 
-    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Any:
-        return (self if dtype is None else self.astype(dtype))._total(axis, 1)
+    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None) -> Any:
+        total = (self if dtype is None else self.astype(dtype))._total(axis, 1)
+        if out is None:
+            return total
+        total = total.A if type(total) is Matrix else total
+        if out.shape != total.shape:
+            raise ShapeError(f"out has shape {out.shape}, but the sum has shape {total.shape}")
+        return np.positive(total, out=out)
 
     def mean(self, axis: int | None = None) -> Any:
         return self._total(axis, math.prod(self.shape) if axis is None else self.shape[axis])
