@@ -41,7 +41,8 @@ def _split(vector: Array, likes: Sequence[Any]) -> list[Array]:
 
 
 def _joined(arrays: Sequence[Array], dtype: DType) -> Array:
-    flat = [ops.reshape(x, shape=(x.size,)) for x in arrays] or [np.zeros(0, dtype)]
+    floats = [x if x.dtype.kind == "f" else ops.cast(x, dtype) for x in arrays]
+    flat = [ops.reshape(x, shape=(x.size,)) for x in floats] or [np.zeros(0, dtype)]
     whole = flat[0] if len(flat) == 1 else ops.join(flat, 0)
     return ops.cast(whole, np.result_type(whole.dtype, dtype))
 
@@ -73,7 +74,7 @@ class Call:
     def pullback(self) -> Callable[[Array], Array]:
         call = Pullback(self._of_leaves, self.inputs, "a sparse derivative", persistent=True)
         reject_complex(call.outputs, "the results of a sparse derivative's function", "at.jvp")
-        dtype = np.result_type(self.dtype, *[y.dtype for y in call.outputs])
+        dtype = np.result_type(self.dtype, *[y.dtype for y in call.outputs if y.dtype.kind == "f"])
         return lambda vector: _joined(call.gradients(_split(vector, call.outputs)), dtype)
 
     def entries(self, colouring: Colouring) -> tuple[Array, Path | None, list[Tensor]]:
@@ -82,21 +83,21 @@ class Call:
         tracker, results = Tracker(), []
         chunk = max(_AT_ONCE // max(columns.size, rows.size, 1), 1)
 
-        def passes(linear: Func, colours: Array, count: int, length: int) -> None:
+        def passes(linear: Func, count: int, is_reverse: bool) -> None:
+            colours, others = (rows, columns) if is_reverse else (columns, rows)
+
             def one(colour: Array) -> Array:
-                return tracker.follow(linear, ops.cast(colours == colour, self.dtype))
+                return tracker.follow(linear, ops.cast(colours == colour, self.dtype), is_reverse)
 
             results.append(vmap(one, chunk_size=chunk)(np.arange(count, dtype=colours.dtype)))
-            if results[-1].shape[1] != length:
+            if results[-1].shape[1] != others.size:
                 raise _Misfit
 
         try:
-            if columns.size != self.size:
-                raise _Misfit
             if counts[0] or not counts[1]:  # with no entry, a pass still shows the path
-                passes(partial(self.push, is_audited=True), columns, max(counts[0], 1), rows.size)
+                passes(partial(self.push, is_audited=True), max(counts[0], 1), is_reverse=False)
             if counts[1]:
-                passes(self.pullback(), rows, counts[1], columns.size)
+                passes(self.pullback(), counts[1], is_reverse=True)
         except _Misfit:
             return None, None, []
         values = ops.getitem(_joined(results, self.dtype), places, index=())

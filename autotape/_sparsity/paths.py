@@ -4,7 +4,7 @@ Following the seed, and not the argument, sees what each rule really does, a use
 """
 
 import dataclasses
-import math
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,11 +50,16 @@ class Step(NamedTuple):
     targets: tuple[tuple[int, Shape], ...]
 
 
+class Run(NamedTuple):
+    seed: int
+    result: int | None
+    is_reverse: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Path:
     steps: tuple[Step, ...]
-    ends: tuple[tuple[int, int | None], ...]  # each seed, and what became of it
-    sizes: tuple[int, ...]  # of each value
+    runs: tuple[Run, ...]
     has_dense_op: bool  # inside which a branch or an index may change unseen
 
 
@@ -74,30 +79,31 @@ class Tracker(Recorder):
         super().__init__()
         self.traced: list[Tensor] = []  # indices that only a run of the graph will tell
         self._steps: list[Step] = []
-        self._ends: list[tuple[int, int | None]] = []
-        self._sizes: list[int] = []
+        self._runs: list[Run] = []
+        self._numbers = itertools.count()
 
     def follows(self, link: Link) -> bool:
         return self.open
 
-    def follow(self, linear: Callable[[Tensor], Array], seed: Array) -> Array:
+    def follow(
+        self, linear: Callable[[Tensor], Array], seed: Array, is_reverse: bool = False
+    ) -> Array:
         seed = fresh(seed)
         with self:
             start = self._numbered(seed)
             result = linear(seed)
         link = find(node_if_any(result), self)
-        self._ends.append((start, link and link.value))
+        self._runs.append(Run(start, link and link.value, is_reverse))
         return result
 
     def path(self) -> Path:
         self.discarded = True
         has_dense_op = not all(rule_of(step.op) for step in self._steps)
-        return Path(tuple(self._steps), tuple(self._ends), tuple(self._sizes), has_dense_op)
+        return Path(tuple(self._steps), tuple(self._runs), has_dense_op)
 
     def _numbered(self, x: Tensor) -> int:
-        self.link_new(node_of(x), _Number(len(self._sizes)))
-        self._sizes.append(int(math.prod(x.shape)))
-        return len(self._sizes) - 1
+        self.link_new(node_of(x), _Number(number := next(self._numbers)))
+        return number
 
     def record(
         self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: Result

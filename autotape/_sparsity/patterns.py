@@ -35,9 +35,9 @@ class _Edge(NamedTuple):
     name: str
 
 
-def _edges(path: Path, traced: Sequence[Frozen]) -> Iterator[_Edge]:
-    """Those that lead to the result, last first."""
-    needed = {path.ends[0][1]}
+def _edges(path: Path, traced: Sequence[Frozen], end: int) -> Iterator[_Edge]:
+    """Those that lead to `end`, last first."""
+    needed = {end}
     for op, params, sources, shapes, indices, targets in reversed(path.steps):
         given = [traced[x] if isinstance(x, int) else x for x in indices]
         integers, rule = [x and x.thawed() for x in given], rule_of(op)
@@ -76,25 +76,31 @@ def _propagated(edges: Sequence[_Edge], start: int, end: int, shape: tuple[int, 
     return patterns[end]
 
 
+def _between(edges: list[_Edge], start: int, end: int, shape: tuple[int, int]) -> Pattern:
+    try:
+        return _propagated(edges[::-1], start, end, shape)
+    except TooDense:
+        # A value on the way may be dense though the result is not, as in a variance.
+        with contextlib.suppress(TooDense):
+            return _propagated(list(map(_reversed, edges)), end, start, shape[::-1]).T
+        raise
+
+
 def pattern_of(path: Path, traced: Sequence[Frozen], shape: tuple[int, int]) -> Pattern:
-    """For a path that has one seed."""
-    ((start, end),) = path.ends
-    if end is None or 0 in shape:
-        return sparse.csr_array(shape, dtype=bool)
-    edges = list(_edges(path, traced))
-    with no_scopes():
-        try:
-            return _propagated(edges[::-1], start, end, shape)
-        except TooDense:
-            # A value on the way may be dense though the result is not, as in a variance.
-            with contextlib.suppress(TooDense):
-                return _propagated(list(map(_reversed, edges)), end, start, shape[::-1]).T
-            raise
+    """Of a Jacobian of this shape: all the entries that any run of the path can give."""
+    total = sparse.csr_array(shape, dtype=bool)
+    for start, end, is_reverse in path.runs:
+        if end is not None and 0 not in shape:
+            edges = list(_edges(path, traced, end))
+            with no_scopes():
+                found = _between(edges, start, end, shape[::-1] if is_reverse else shape)
+            total += found.T if is_reverse else found
+    return total
 
 
-def canonical(pattern: Pattern) -> Pattern:
+def canonical(pattern: Pattern, is_symmetric: bool) -> Pattern:
     """Sorted, and with the narrowest indices, which SciPy's solvers want."""
-    pattern = pattern.tocsr()
+    pattern = (pattern + pattern.T if is_symmetric else pattern).tocsr()
     pattern.sum_duplicates()
     dtype = sparse.get_index_dtype(maxval=max(pattern.nnz, *pattern.shape))
     parts = pattern.data, pattern.indices.astype(dtype), pattern.indptr.astype(dtype)

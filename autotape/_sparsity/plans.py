@@ -17,13 +17,14 @@ from autotape._function.function import function
 from autotape._sparsity.colouring import colour, colour_symmetric
 from autotape._sparsity.passes import Call
 from autotape._sparsity.paths import frozen
-from autotape._sparsity.patterns import TooDense, canonical, most_entries
+from autotape._sparsity.patterns import TooDense, canonical, most_entries, pattern_of
 from autotape._sparsity.probes import doubtful_rows, missing_entry, plain, probe
 from autotape._sparsity.rules import Pattern
 from autotape._sparsity.surveys import Survey
 from autotape.scipy._sparse.matrix import Sparse
 
 _KEPT = 8  # plans; the one used longest ago is dropped
+_TRIES = 3  # of a plan for one call
 
 
 class Plan:
@@ -39,9 +40,7 @@ class Plan:
     def matrix(self, values: Array) -> Any:
         if isinstance(values, Tensor):
             rows, columns = self.pattern.tocoo().coords
-            return Sparse(
-                (values, rows, columns), self.pattern.shape, sparse.csr_array, as_given=True
-            )
+            return Sparse((values, rows, columns), self.pattern.shape, sparse.csr_array)
         matrix = copy.copy(self.pattern)  # SciPy's constructor would check it all again
         matrix.data, matrix.indices = values, matrix.indices.copy()
         matrix.indptr = matrix.indptr.copy()
@@ -109,11 +108,10 @@ class Detected(Derivative):
         plan = next((plan for known, plan in self._plans if known == shapes), None)
         if plan and not (current().active and _is_staged()):
             values, path = self._run(plan, args, kwargs)
-            is_known = path is not None and path == plan.path
-            if is_known and not (
-                path[0].has_dense_op and self._missed(plan, values, args, kwargs)[1]
-            ):
-                return plan.matrix(values)
+            if path and path == plan.path:
+                is_sure = not path[0].has_dense_op
+                if is_sure or not self._missed(plan, values, args, kwargs)[1]:
+                    return plan.matrix(values)
         plan, values = self._afresh(args, kwargs)
         others = [pair for pair in self._plans if pair[1].origin != plan.origin]
         self._plans = [(shapes, plan), *others[: _KEPT - 1]]
@@ -124,22 +122,31 @@ class Detected(Derivative):
         origin = survey.shape, survey.path, survey.indices
         plan = next((plan for _, plan in self._plans if plan.origin == origin), None)
         plan = plan or Plan(survey.pattern(self._is_symmetric), self._is_symmetric, origin)
-        while True:
+        for _ in range(_TRIES):
             values, path = self._run(plan, args, kwargs)
+            if path is None:
+                break
+            # Compiled code rounds differently, and so may sort or branch otherwise than the survey.
+            if path != plan.path and not path[0].has_dense_op:
+                own = pattern_of(*path, survey.shape)
+                if (both := plan.pattern + own).nnz > plan.pattern.nnz:
+                    plan = Plan(canonical(both, plan.is_symmetric), plan.is_symmetric, origin)
+                    continue
             if _is_staged():
                 return plan, values
-            if (
-                path is None
-                or (verdict := self._missed(plan, values, args, kwargs, survey.probed))[1]
-            ):
-                raise StateError(
-                    "the function took two paths for the same arguments, so it has no one pattern. "
-                    "Draw what is random outside it, and pass that as an argument."
-                )
-            if not (verdict[0] and plan.is_symmetric):
-                plan.path = path
-                return plan, values
-            plan = Plan(plan.pattern, False, origin)  # a custom gradient need not be a gradient
+            if path[0].has_dense_op or plan.is_symmetric:
+                disagrees, entry = self._missed(plan, values, args, kwargs, survey.probed)
+                if entry:
+                    break
+                if disagrees and plan.is_symmetric:  # a custom gradient need not be a gradient
+                    plan = Plan(plan.pattern, False, origin)
+                    continue
+            plan.path = path
+            return plan, values
+        raise StateError(
+            "the function takes different paths for the same arguments, so it has no one pattern. "
+            "Draw what is random outside it, and pass that as an argument."
+        )
 
 
 class Given(Derivative):
@@ -152,7 +159,7 @@ class Given(Derivative):
             raise ShapeError(f"a Hessian's sparsity must be square, not of shape {given.shape}")
         pattern = sparse.csr_array(given, copy=True)
         pattern.data = np.ones(pattern.nnz, bool)  # a stored zero is part of a pattern
-        self._pattern = canonical(pattern + pattern.T if self._is_symmetric else pattern)
+        self._pattern = canonical(pattern, self._is_symmetric)
 
     @cached_property
     def _plan(self) -> Plan:

@@ -40,5 +40,4 @@ class Survey:
         self.shape = int(self.probed[1].size), call.size
 
     def pattern(self, is_symmetric: bool) -> Pattern:
-        found = pattern_of(self.path, self.indices, self.shape)
-        return canonical(found + found.T if is_symmetric else found)
+        return canonical(pattern_of(self.path, self.indices, self.shape), is_symmetric)

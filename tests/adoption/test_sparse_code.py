@@ -117,3 +117,13 @@ def test_writes_to_a_matrix_that_is_data_reach_the_caller(adopted):
     matrix = scipy.sparse.csr_array(np.eye(2))
     assert at.grad(f)(np.array([2.0, 3]), matrix).tolist() == [11, 6]
     assert matrix.toarray().tolist() == [[2, 0], [7, 3]]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_a_sparse_jacobian(wrap, adopted):
+    model = adopted(f"{HEAD}\ndef f(x):\n y = np.zeros(3)\n y[1:] = L @ x**2\n return y")
+    jacobian = at.sparse_jacobian(wrap(model.f))
+    for scale in (1, 2):
+        got = jacobian(scale * np.array([1.0, 2]))
+        assert type(got) is scipy.sparse.csr_array and got.nnz == 3
+        assert (got.toarray() / scale).tolist() == [[0, 0], [4, 4], [0, 12]]

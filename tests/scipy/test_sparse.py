@@ -54,6 +54,8 @@ def test_a_singular_matrix_is_loud():
         at.grad(lambda x: sparse.linalg.spsolve(sparse.diags_array(x), ONES)[0])(x)
     with pytest.raises(RuntimeError, match="singular"):
         at.grad(lambda x: sparse.linalg.splu(sparse.diags_array(x)).solve(ONES)[0])(x)
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        at.jacfwd(lambda x: sparse.linalg.spsolve_triangular(sparse.diags_array(x), ONES))(x)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,12 @@ def test_a_singular_matrix_is_loud():
         (lambda x: sparse.linalg.svds(sparse.diags_array(x), 1), "derivative"),
         (lambda x: sparse.linalg.eigsh(sparse.diags_array(x).tocsr()[:2], 1), "square"),
         (lambda x: sparse.diags_array(x).sum(0, out=at.tensor(np.zeros(2))), "out has shape"),
-        (lambda x: sparse.diags_array(x).sum(0, out=np.zeros(3)), "out"),
+        (lambda x: sparse.diags_array(x).sum(0, out=np.zeros(3)), "into an ndarray"),
+        (
+            lambda x: scipy.sparse.eye_array(3) @ sparse.diags_array(x).tocsr(),
+            "through its csr_array",
+        ),
+        (lambda x: scipy.sparse.eye_array(3) @ x, "through autotape.scipy.sparse.csr_array"),
     ],
 )
 def test_what_cannot_be_done_is_an_error(f, message):
@@ -105,6 +112,15 @@ def test_a_sum_is_written_to_out():
     assert at.jacrev(f)(ONES).tolist() == np.diag([2, 2, 2]).tolist()
 
 
+def test_means_rows_and_columns_are_scipys():
+    def f(x):
+        a = sparse.diags([x[1:], x], [-1, 0]).tocsc()
+        parts = np.mean(a), a.mean(1).A1, a.getrow(-1).toarray(), a.getcol(1).toarray()
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    assert_close(at.jacfwd(f)(ONES), np.stack([f(x) for x in np.eye(3)], 1))
+
+
 def springs(k):
     return sparse.diags_array([-k[1:], 3 * k, -k[1:]], offsets=[-1, 0, 1], format="csc")
 
@@ -129,11 +145,12 @@ def test_eigsh_with_a_mass_matrix_to_second_order(mode):
         )
         return values @ values + np.sum(vectors[3] ** 2)
 
+    def both(k):
+        return list(at.value_and_grad(f)(k))
+
     point, direction = [STIFFNESS], [np.cos(np.arange(8))]
-    for g in (f, at.grad(f)):
-        assert_close(
-            [at.jvp(g, point, direction)[1]], difference(lambda k: [g(k)], point, direction), 1e-6
-        )
+    assert_close(at.jvp(both, point, direction)[1], difference(both, point, direction), 1e-6)
+    assert_close(both(STIFFNESS)[0], f(STIFFNESS))
 
 
 def test_only_an_eigenvector_takes_a_factorisation(monkeypatch):

@@ -207,6 +207,14 @@ class Sparse(Substitute):
     def __repr__(self) -> str:
         return f"<{self._stands_for.__name__} of shape {self.shape}, {self.nnz} values in a tensor>"
 
+    def __getattr__(self, name: str) -> Any:
+        if name[:1] == "_" != name[1:2]:  # only SciPy's own code asks for these
+            raise AttributeError(
+                "SciPy's own code was given a sparse matrix of followed values. Take functions "
+                "from autotape.scipy.sparse, and pass a matrix of SciPy's through its csr_array."
+            )
+        return super().__getattr__(name)
+
     # Conversions and rearrangements.
 
     def asformat(self, format: str | None, copy: bool = False) -> Self:
@@ -273,6 +281,12 @@ class Sparse(Substitute):
         is_stored = i < len(self._keys) and self._keys[i] == wanted
         return self._values[i] if is_stored else self.dtype.type(0)
 
+    def getrow(self, i: int) -> Any:
+        return self.tocsr()[[i], :]
+
+    def getcol(self, j: int) -> Any:
+        return self[:, [j]]
+
     def __setitem__(self, key: Any, value: Any) -> None:
         value = value.toarray() if sparse.issparse(value) else array(value)
         if isinstance(value, Tensor):
@@ -297,25 +311,23 @@ class Sparse(Substitute):
 
     # Arithmetic.
 
-    def _total(self, axis: int | None, count: int) -> Any:
-        values, *places = self.entries
-        if axis is None:
-            return np.sum(values / count if count != 1 else values)
-        kept = 1 - range(2)[axis]
-        total = added_up(values / count if count != 1 else values, places[kept], self.shape[kept])
-        return Matrix(np.expand_dims(total, axis)) if self._is_matrix else total
-
     def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None) -> Any:
-        total = (self if dtype is None else self.astype(dtype))._total(axis, 1)
+        values, *places = (self if dtype is None else self.astype(dtype)).entries
+        if axis is None:
+            total = np.sum(values)
+        else:
+            kept = 1 - range(2)[axis]
+            total = added_up(values, places[kept], self.shape[kept])
+            total = np.expand_dims(total, axis) if self._is_matrix else total
         if out is None:
-            return total
-        total = total.A if type(total) is Matrix else total
+            return total if axis is None else self._dense(total)
         if out.shape != total.shape:
             raise ShapeError(f"out has shape {out.shape}, but the sum has shape {total.shape}")
         return np.positive(total, out=out)
 
-    def mean(self, axis: int | None = None) -> Any:
-        return self._total(axis, math.prod(self.shape) if axis is None else self.shape[axis])
+    def mean(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None) -> Any:
+        count = math.prod(self.shape) if axis is None else self.shape[axis]
+        return self._mapped(lambda x: x / count).sum(axis, dtype, out)
 
     def trace(self, offset: int = 0) -> Array:
         return np.sum(self.diagonal(offset))

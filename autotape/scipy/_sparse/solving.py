@@ -129,4 +129,9 @@ def spsolve_triangular(
     )
     if unit_diagonal:
         matrix = matrix + sparse.eye_array(matrix.shape[0], dtype=matrix.dtype)
-    return Factors(matrix).solve(b)
+    factors = Factors(matrix)
+    try:
+        factors.check()
+    except RuntimeError:
+        raise np.linalg.LinAlgError("A is singular: zero entry on diagonal.") from None
+    return factors.solve(b)

@@ -41,7 +41,7 @@ def _eigenpairs(
         order[np.argsort(alone)] = np.argsort(values)
     elif as_values and not sigma.size:
         keys = {"LM": abs(values), "SM": -abs(values), "SA": -values}
-        order = np.argsort(keys.get(given["which"], values), stable=True)
+        order = np.argsort(keys.get(str(given["which"]), values), stable=True)
     return values[order].astype(start.real.dtype), vectors[:, order].astype(start.dtype)
 
 
