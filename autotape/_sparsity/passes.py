@@ -42,9 +42,15 @@ def _split(vector: Array, likes: Sequence[Any]) -> list[Array]:
 
 def _joined(arrays: Sequence[Array], dtype: DType) -> Array:
     floats = [x if x.dtype.kind == "f" else ops.cast(x, dtype) for x in arrays]
-    flat = [ops.reshape(x, shape=(x.size,)) for x in floats] or [np.zeros(0, dtype)]
+    flat = [ops.reshape(x, shape=(x.size,)) for x in floats]
     whole = flat[0] if len(flat) == 1 else ops.join(flat, 0)
     return ops.cast(whole, np.result_type(whole.dtype, dtype))
+
+
+def _check_results(outputs: Sequence[Tensor]) -> None:
+    if not outputs:
+        raise ArgumentError("the function gave no array to differentiate; did it forget to return?")
+    reject_complex(outputs, "the results of a sparse derivative's function", "at.jvp")
 
 
 class Call:
@@ -57,7 +63,9 @@ class Call:
         if not leaves:
             raise ArgumentError("the argument of a sparse derivative holds no array")
         reject_complex(self.inputs, "the arguments of a sparse derivative", "at.jvp")
-        self.size, self.dtype = _size(self.inputs), np.result_type(*[x.dtype for x in self.inputs])
+        self.size = _size(self.inputs)
+        # SciPy's sparse arrays have no half precision.
+        self.dtype = np.result_type(np.float32, *[x.dtype for x in self.inputs])
 
     def _of_leaves(self, leaves: list[Tensor]) -> Any:
         return self._fun(self._structure.unflatten(leaves))
@@ -65,7 +73,7 @@ class Call:
     def push(self, vector: Array, is_audited: bool = False) -> Array:
         tangents = _split(vector, self.inputs)
         outputs, pushed, _, _ = push_forward(self._of_leaves, self.inputs, tangents, False)
-        reject_complex(outputs, "the results of a sparse derivative's function", "at.jvp")
+        _check_results(outputs)
         if is_audited:
             audit(pushed, self.inputs, outputs)
         pushed = [ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
@@ -73,7 +81,7 @@ class Call:
 
     def pullback(self) -> Callable[[Array], Array]:
         call = Pullback(self._of_leaves, self.inputs, "a sparse derivative", persistent=True)
-        reject_complex(call.outputs, "the results of a sparse derivative's function", "at.jvp")
+        _check_results(call.outputs)
         dtype = np.result_type(self.dtype, *[y.dtype for y in call.outputs if y.dtype.kind == "f"])
         return lambda vector: _joined(call.gradients(_split(vector, call.outputs)), dtype)
 

@@ -127,8 +127,8 @@ class Detected(Derivative):
             if path is None:
                 break
             # Compiled code rounds differently, and so may sort or branch otherwise than the survey.
-            if path != plan.path and not path[0].has_dense_op:
-                own = pattern_of(*path, survey.shape)
+            if path not in (plan.path, origin[1:]) and not path[0].has_dense_op:
+                own = pattern_of(path[0], path[1], survey.shape)
                 if (both := plan.pattern + own).nnz > plan.pattern.nnz:
                     plan = Plan(canonical(both, plan.is_symmetric), plan.is_symmetric, origin)
                     continue

@@ -46,7 +46,8 @@ def test_the_problems_match_dense_derivatives(f, backend, searches):
     transform, g = (at.sparse_hessian, at.grad(f)) if f in HESSIANS else (at.sparse_jacobian, f)
     derivative = transform(at.function(f, backend=backend) if backend else f)
     for point in (x, 2 - x):
-        assert type(got := derivative(point)) is scipy.sparse.csr_array
+        got = derivative(point)
+        assert type(got) is scipy.sparse.csr_array
         got.check_format()
         assert_close(got.toarray(), dense(g, point))
     assert len(searches) == 1
@@ -201,7 +202,7 @@ def test_nests_lie_end_to_end(wrap):
     def f(a, n, b):
         return {"p": a * b["x"][:n], "q": (np.arange(2), np.sum(b["x"]))}
 
-    got = at.sparse_jacobian(wrap(f), (0, 2))(np.float32([2, 3]), 2, {"x": np.float32([4, 5, 6])})
+    got = at.sparse_jacobian(wrap(f), (0, 2))(np.float16([2, 3]), 2, {"x": np.float32([4, 5, 6])})
     want = [[4, 0, 2, 0, 0], [0, 5, 0, 3, 0], [0] * 5, [0] * 5, [0, 0, 1, 1, 1]]
     assert got.toarray().tolist() == want and got.dtype == np.float32
 
@@ -243,6 +244,14 @@ def test_passes_that_take_another_path_than_the_survey_widen_the_pattern():
     shifts = itertools.chain([0], itertools.repeat(1))
     got = at.sparse_jacobian(lambda x: np.roll(x * x, next(shifts)))(X)
     assert_close(got.toarray(), np.roll(np.diag(2 * X), 1, 0))
+
+
+def test_a_trace_for_any_size_gets_a_pattern_for_each():
+    product = at.function(
+        lambda x: at.sparse_jacobian(neighbours)(x) @ x, input_signature=[(None,)]
+    )
+    for x in (X, X[:4]):
+        assert_close(product(x), dense(neighbours, x) @ x)
 
 
 def test_it_pickles():
@@ -323,6 +332,7 @@ def shuffled(x, rng=np.random.default_rng(0)):  # noqa: B008
         (lambda: at.sparse_hessian(np.sum, sparsity=np.ones((2, 6))), "square"),
         (lambda: at.vmap(at.sparse_jacobian(np.sin, sparsity=[[1]]))(X), "cannot be checked"),
         (lambda: at.sparse_hessian(neighbours)(X), "scalar"),
+        (lambda: at.sparse_jacobian(lambda x: None)(X), "forget to return"),
         (lambda: at.sparse_jacobian(neighbours)(np.arange(3)), "integer"),
         (lambda: at.sparse_jacobian(neighbours)(X * 1j), "complex"),
         (lambda: at.jacobian_sparsity(np.fft.fft, X), "complex"),
