@@ -254,6 +254,13 @@ def test_a_trace_for_any_size_gets_a_pattern_for_each():
         assert_close(product(x), dense(neighbours, x) @ x)
 
 
+def test_a_compiled_call_that_has_no_python_counts_as_dense():
+    pull = at.vjp(at.function(np.sin, backend="numpy"), X)[1]
+    got = at.sparse_jacobian(lambda g: pull(g)[0])(X)
+    assert got.nnz == 36
+    assert_close(got.toarray(), np.diag(np.cos(X)))
+
+
 def test_it_pickles():
     (jacobian := at.sparse_jacobian(problems.budgets, sparsity=np.ones((6, 6))))(X)
     assert_close(pickle.loads(pickle.dumps(jacobian))(X).data, jacobian(X).data)
