@@ -5,6 +5,7 @@ entries even where a row is full.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,28 +23,25 @@ class Colouring(NamedTuple):
     places: NDArray  # of each stored entry, in the results of all passes laid end to end
 
 
-def _lines(pattern: Pattern) -> list[list[int]]:
-    indices = pattern.indices.tolist()
-    return [indices[a:b] for a, b in itertools.pairwise(pattern.indptr.tolist())]
-
-
-def _longest_first(pattern: Pattern) -> list[int]:
-    """Lines of about the usual length keep their order, which suits grids and bands."""
+def _longest_first(pattern: Pattern) -> Iterator[tuple[int, list[int]]]:
+    """Each row with its columns. Those of about the usual length keep their order, for grids."""
     lengths = np.diff(pattern.indptr)
     usual = 2 * pattern.nnz / max(np.count_nonzero(lengths), 1)
     order = np.argsort(-np.where(lengths > usual, lengths, 0), stable=True)
-    return order[lengths[order] > 0].tolist()
+    columns, starts = pattern.indices.tolist(), pattern.indptr.tolist()
+    for i in order[lengths[order] > 0].tolist():
+        yield i, columns[starts[i] : starts[i + 1]]
 
 
 def _colour_rows(pattern: Pattern) -> NDArray:
     """Rows of one colour share no column."""
-    lines, colours, seen = _lines(pattern), [-1] * pattern.shape[0], [0] * pattern.shape[1]
-    for i in _longest_first(pattern):
+    colours, seen = [-1] * pattern.shape[0], [0] * pattern.shape[1]
+    for i, line in _longest_first(pattern):
         taken = 0
-        for j in lines[i]:
+        for j in line:
             taken |= seen[j]
         bit = ~taken & (taken + 1)
-        for j in lines[i]:
+        for j in line:
             seen[j] |= bit
         colours[i] = bit.bit_length() - 1
     return np.array(colours, np.int32)
@@ -51,15 +49,15 @@ def _colour_rows(pattern: Pattern) -> NDArray:
 
 def _colour_symmetric(pattern: Pattern) -> NDArray:
     """Each entry, or its mirror image, is alone in its row in the pass of the lower colour."""
-    lines, size = _lines(pattern), pattern.shape[0]
+    size = pattern.shape[0]
     colours, seen = [-1] * size, [0] * size
     read = [-1] * size  # the colours that each row is read in: all, until it has its own
-    for i in _longest_first(pattern):
+    for i, line in _longest_first(pattern):
         taken = seen[i]
-        for j in lines[i]:
+        for j in line:
             taken |= seen[j] & read[j]
         bit = ~taken & (taken + 1)
-        for j in lines[i]:
+        for j in line:
             seen[j] |= bit
         colours[i], read[i] = bit.bit_length() - 1, 2 * bit - 1
     return np.array(colours, np.int32)
