@@ -193,7 +193,7 @@ def _repeat(test: Function, step: Function, start: list[Array]) -> list[Array]:
 
 
 def _traced_loop(
-    body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool, **budget: int
+    body: ops.Body, start: Any, xs: Any, length: Any, reverse: bool, budget: int | None = None
 ) -> Any:
     carried, stacked = _Orders(), _Orders()
 
@@ -202,7 +202,7 @@ def _traced_loop(
         stacked.note([None] * len(ys))  # a stack is in C order only if its rows are
         return carried.note(carry), stacked.note(ys)
 
-    carry, ys = ops.scan(noting, carried.note(start), xs, length, reverse, **budget)
+    carry, ys = ops.scan(noting, carried.note(start), xs, length, reverse, budget)
     return carried.give(carry), stacked.give(ys)
 
 

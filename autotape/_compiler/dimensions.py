@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value, succeed
 from autotape._core import Spec, StateError
 from autotape._core.execute import execute
 from autotape._core.op import declare
@@ -228,7 +228,7 @@ def _substitute_in_graph(graph: Graph, change: Callable[[Dim], Any]) -> Graph:
         operands = tuple([values.get(x, x) for x in node.inputs])
         nodes.append(Node(node.op, operands, params, renewed(node.outputs)))
     outputs = [values.get(x, x) for x in graph.outputs]
-    return Graph(list(inputs), nodes, outputs, graph.lineage) if changed else graph
+    return succeed(graph, Graph(list(inputs), nodes, outputs)) if changed else graph
 
 
 def specialise(x: Any, sizes: Sizes) -> Any:

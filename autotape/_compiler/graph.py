@@ -56,7 +56,7 @@ class Node:
         if not changed:
             return self
         for name, graph in changed.items():
-            graph.lineage = self.params[name].lineage
+            succeed(self.params[name], graph)
         return Node(self.op, self.inputs, {**self.params, **changed}, self.outputs)
 
     @property
@@ -92,7 +92,7 @@ class Graph:
     nodes: list[Node]
     outputs: list[Value]
     # A derivative of a body first does what the body does, and has its lineage and one more token.
-    lineage: tuple[object, ...] = field(default_factory=lambda: (object(),))
+    _lineage: tuple[object, ...] = field(init=False, default_factory=lambda: (object(),))
 
     def __repr__(self) -> str:
         return hooks.text(self)
@@ -107,6 +107,16 @@ class Graph:
     def replay(self, *operands: Array) -> list[Array]:
         """Issue its ops again, for the active scopes to see."""
         return evaluate(self, operands, lambda node, xs: execute(node.op, xs, node.params))
+
+
+def lineage_of(graph: Graph) -> tuple[object, ...]:
+    return graph._lineage
+
+
+def succeed(old: Graph, new: Graph, is_derived: bool = False) -> Graph:
+    """`new`, which computes what `old` does. If it `is_derived`, it takes and gives more too."""
+    new._lineage = (*old._lineage, object()) if is_derived else old._lineage
+    return new
 
 
 def evaluate(

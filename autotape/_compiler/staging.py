@@ -62,8 +62,14 @@ def assembled(traces: Sequence[Trace], results: Sequence[list[Value]]) -> Staged
         old, constants = ([trace.captured(x) for x in group] for group in (variables, others))
         new = [trace.latest(v) if v in trace.assigned else x for v, x in zip(variables, old)]
         same = {trace.captured(y): trace.captured(x) for x, *rest in handles.values() for y in rest}
-        nodes = [substituted(node, same) for node in trace.builder.nodes] if same else trace.builder.nodes
-        return Graph([*trace.arguments, *old, *constants], nodes, [same.get(y, y) for y in outputs + new])
+        nodes = (
+            [substituted(node, same) for node in trace.builder.nodes]
+            if same
+            else trace.builder.nodes
+        )
+        return Graph(
+            [*trace.arguments, *old, *constants], nodes, [same.get(y, y) for y in outputs + new]
+        )
 
     graphs = list(map(graph, traces, results))
     return Staged(graphs, variables, list(map(snapshot, variables)), list(map(snapshot, others)))

@@ -34,7 +34,7 @@ class Untraceable(Exception):
 
 
 class OutsideWrite(WriteError):
-    def __init__(self, tensor: object) -> None:
+    def __init__(self, tensor: Any) -> None:
         super().__init__(
             "a compiled function or a loop body cannot write to a tensor from outside it. Make "
             "that tensor an at.Variable, or write to a .copy() and return it."

@@ -107,8 +107,9 @@ class Pending(View):
 
     __slots__ = ()
 
-    def __init__(self, parent: Tensor, read: Read, index: object, history: History) -> None:
-        self.parent, self.read, self.index, self.history = parent, read, index, history
+    def __init__(self, parent: Tensor, read: Read, index: int, history: History) -> None:
+        self.parent, self.read, self.history = parent, read, history
+        self.index: int = index
 
     def refresh(self, tensor: Tensor) -> None:
         with using(self.history.context or current()):

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-import numbers
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, overload
+
+import numpy as np
 
 from autotape._autodiff.boundary import deliver, fresh
 from autotape._autodiff.wrappers import Wrapper
@@ -18,7 +19,7 @@ from autotape._core import ArgumentError, Tensor, counters, nests, warn
 from autotape._core.context import Scope, current
 from autotape._core.reading import snapshot
 from autotape._core.tensor import data_of, set_data
-from autotape._core.types import Nest
+from autotape._core.types import Nest, is_a
 from autotape._function import signatures
 from autotape._function.environment import Changes
 from autotape._function.options import Options
@@ -81,7 +82,7 @@ class Function(Wrapper):
         )
         if type(roll_loops) is not bool:
             raise ArgumentError(f"roll_loops must be True or False, not {roll_loops!r}")
-        if not isinstance(loop_memory, numbers.Real) or not loop_memory >= 0:
+        if not is_a(loop_memory, int | float | np.integer | np.floating) or not loop_memory >= 0:
             raise ArgumentError(f"loop_memory must be a number of bytes, not {loop_memory!r}")
         self._python, budget = python, int(min(loop_memory, 2**62))
         self._options = Options(resolve(backend), select(passes), roll_loops, budget)

@@ -274,7 +274,10 @@ def traced(
     function: Func, example: Arguments, options: Options, changes: Changes, **flags: bool
 ) -> Variant:
     """A variant for all sizes, or for those of `example` if the function needs them as ints."""
-    again = partial(traced, function, example, changes=changes, **flags)
+
+    def again(options: Options, **more: bool) -> Variant:
+        return traced(function, example, options, changes, **flags, **more)
+
     try:
         return Variant(function, example, options, changes, **flags)
     except NotLive:
@@ -291,7 +294,9 @@ def traced(
     except TooLong:
         raise cause from None  # type: ignore[misc]
     reason = f"what follows a loop failed if that was rolled: {cause} ({line_of(cause)})"  # type: ignore[arg-type]
-    variant.loops = {key: x._replace(rolled=False, reason=x.reason or reason) for key, x in reports.items()}
+    variant.loops = {
+        key: x._replace(rolled=False, reason=x.reason or reason) for key, x in reports.items()
+    }
     return variant
 
 

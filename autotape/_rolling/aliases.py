@@ -18,7 +18,7 @@ class Slot(NamedTuple):
     """One array of a loop's state."""
 
     start: Array  # `None` if it does not matter
-    argument: Tensor | None  # what the body was given for it
+    argument: Array  # what the body was given for it, if anything
     end: Array
 
 
@@ -61,7 +61,7 @@ class Sharing:
             self._check(slots, i, i in hot)
         self.consumed = [slots[i].start for i in hot]
         for i in range(len(slots)):
-            found, age, seen, ahead = {}, 0, set(), {i}
+            found, age, seen, ahead = dict[tuple[int, int], Any](), 0, set[int](), {i}
             while ahead:
                 for j in ahead:
                     starts = (

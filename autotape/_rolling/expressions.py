@@ -162,7 +162,7 @@ class Expressions:
         return own(self.values(node.elts))
 
     def on_Dict(self, node: ast.Dict) -> Any:
-        found = own({})
+        found = own(dict[Any, Any]())
         for key, item in zip(node.keys, node.values):
             found.update(self.value(item) if key is None else {self.value(key): self.value(item)})
         return found

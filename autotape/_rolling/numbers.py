@@ -188,7 +188,7 @@ class Numbers:
         return result
 
     def extreme(self, pick: Callable[..., Any], x: Any, y: Any) -> Any:
-        """`min` or `max` of two numbers. Of equal ones, and beside a NaN, Python keeps the first."""
+        """`min` or `max` of two. Of equal ones, and beside a NaN, Python keeps the first."""
         if not (isinstance(x, Tensor) or isinstance(y, Tensor)):
             return pick(x, y)
         are_integers = is_integer(x) and is_integer(y)

@@ -1,4 +1,4 @@
-"""A body or a branch, traced apart, with the variables and arrays that it changes as its results."""
+"""A body or a branch, traced apart. Its results are the variables and arrays that it changes."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -92,7 +92,7 @@ def discovering(attempt: Callable[[], T], written: list[Tensor]) -> T:
         except Unsettled:
             continue
         except OutsideWrite as error:
-            root: Any = error.tensor
+            root = error.tensor
             if any(root is x for x in written):
                 raise
         touch(root)

@@ -54,7 +54,7 @@ def as_tensor(x: Any) -> Tensor:
 
 def item_of(items: Any, index: Any) -> Any:
     """Of a list or a tuple of numbers or arrays that are all alike."""
-    first = items[0] if items else None
+    first: Any = items[0] if items else None
     is_alike = is_array(first) and all(
         is_array(x) and is_number(x) == is_number(first) and np.shape(x) == np.shape(first)
         for x in items

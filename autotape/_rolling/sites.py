@@ -103,7 +103,7 @@ class Attempt:
         own = {name: cell for name, cell in cells.items() if name not in liveness.declared}
         frame = Frame(liveness, site.file, own, cells, self.variables.__globals__, numbers)
         before = [(cell, content(cell)) for cell in cells.values()]
-        tokens = [(x, x.set(None)) for x in (REGION, ORIGIN)]
+        tokens = REGION.set(None), ORIGIN.set(None)
         try:
             with frame.located(site.node):
                 if sequence is None:
@@ -117,8 +117,8 @@ class Attempt:
             self._fail(error if isinstance(error, Unrollable) else Unrollable(str(error)))
             return False
         finally:
-            for variable, token in tokens:
-                variable.reset(token)
+            REGION.reset(tokens[0])
+            ORIGIN.reset(tokens[1])
         for cell, value in before:
             if type(content(cell)) is Lost:
                 fill(cell, value)

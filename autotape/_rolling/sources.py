@@ -84,7 +84,7 @@ def _source_in(text: str, code: CodeType, file: str) -> Source | None:
 
 
 class _Offering(ast.NodeTransformer):
-    """`for x in items` becomes `for x in attempt.over(items)`, which is empty once it has rolled."""
+    """`for x in items` becomes `for x in attempt.over(items)`, which is empty if it rolls."""
 
     def __init__(self, originals: Mapping[ast.AST, Any], make: Callable[..., object]) -> None:
         self.originals, self.make = originals, make

@@ -135,6 +135,7 @@ class Frame(Calls):
 
     def run(self, block: Block, live: Collection[str]) -> None:
         """`live` are the variables that may be read after the end of the iteration or function."""
+        sides: Sequence[Block]
         for i, node in enumerate(block):
             rest = block[i + 1 :]
             with self.located(node):
@@ -221,7 +222,9 @@ class Frame(Calls):
 
     def _updated(self, op: ast.operator, x: Any, y: Any, is_stored: bool = False) -> Any:
         function = OPERATORS[type(op)]
-        if type(x) is np.ndarray or (hasattr(x, f"__i{function.__name__.rstrip('_')}__") and not isinstance(x, Tensor)):
+        if type(x) is np.ndarray or (
+            hasattr(x, f"__i{function.__name__.rstrip('_')}__") and not isinstance(x, Tensor)
+        ):
             region = REGION.get()
             if not (region and region.owns(x)):
                 raise Unrollable(_not_ours(x))
@@ -271,7 +274,7 @@ class Frame(Calls):
     def _for(self, node: ast.For) -> None:
         items = self.value(node.iter)
         sequence = indexed(items, self.numbers)
-        count = sequence and sequence.count
+        count: Any = sequence and sequence.count
         if sequence and not is_short(node, count):
             try:
                 return self._roll_or_peel(node, sequence)

@@ -23,7 +23,7 @@ def within(nodes: Iterable[ast.AST], stops: tuple[type, ...] = _SCOPES) -> Itera
 
 def stored_in(nodes: Iterable[ast.AST]) -> Names:
     found = set()
-    for node in within(nodes, _SCOPES + (ast.comprehension,)):
+    for node in within(nodes, (*_SCOPES, ast.comprehension)):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             found.add(node.id)
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -54,7 +54,7 @@ def read_in(node: ast.AST) -> Names:
 def written_in(node: ast.AST) -> Names:
     """The variables whose arrays it seems to change in place. A guess, to spare some tracing."""
     updated = {x.target for x in within([node]) if isinstance(x, ast.AugAssign)}
-    found, bound = set(), set()
+    found, bound = set[str](), set[str]()
     for x in within([node]):
         if isinstance(x, ast.Subscript | ast.Name) and isinstance(x.ctx, ast.Store):
             base: ast.expr = x
@@ -84,7 +84,9 @@ def leaves(block: Sequence[ast.stmt], kinds: tuple[type, ...]) -> bool:
 
 def _kept_for_later(nodes: Sequence[ast.AST], used: Collection[ast.AST]) -> Names:
     """What closures, generators and handlers of exceptions may read at any time."""
-    later = [x for x in nodes if isinstance(x, (*_SCOPES, ast.GeneratorExp)) and x not in used]
+    later: list[ast.AST] = [
+        x for x in nodes if isinstance(x, (*_SCOPES, ast.GeneratorExp)) and x not in used
+    ]
     later += [y for x in nodes if isinstance(x, ast.Try) for y in (*x.handlers, *x.finalbody)]
     return frozenset[str]().union(*map(read_in, later))
 

@@ -58,7 +58,7 @@ def is_number(x: object) -> bool:
 
 def is_array(x: object) -> bool:
     if type(x) is np.ndarray or is_a(x, np.generic):
-        return x.dtype.kind in "biufc"  # type: ignore[attr-defined]
+        return x.dtype.kind in "biufc"
     return type(x) is Tensor or type(x) in _PYTHON_NUMBERS
 
 
@@ -158,7 +158,9 @@ class Form(NamedTuple):
 def typed(leaves: Sequence[Array], kinds: Sequence[Kind]) -> list[Array]:
     """As operands. A Python integer that is too large raises."""
     return [
-        ops.cast(snapshot(x), kind.dtype) if isinstance(x, Tensor) else np.asarray(x, kind.dtype)[()]
+        ops.cast(snapshot(x), kind.dtype)
+        if isinstance(x, Tensor)
+        else np.asarray(x, kind.dtype)[()]
         for x, kind in zip(leaves, kinds, strict=True)
     ]
 

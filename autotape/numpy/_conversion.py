@@ -104,7 +104,7 @@ def _blocks(items: Iterable[ArrayLike]) -> Iterator[Array]:
         return row and (id(row.parent), row.index - pair[0])
 
     for run, group in itertools.groupby(enumerate(items), run_of):
-        rows = [pending_of(x) if run else x for _, x in group]
+        rows: list[Any] = [pending_of(x) if run else x for _, x in group]
         if run:
             yield ops.getitem(rows[0].parent, index=(slice(rows[0].index, rows[-1].index + 1),))
         else:

@@ -132,7 +132,10 @@ def compressed_rows(values, starts, columns):
 
 @kernel(draw(3, 3), (draw(40) > 0).astype(int))
 def hidden_markov(logits, observed):
-    moves, emits = logits - logsumexp(logits, axis=1, keepdims=True), np.log([[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]])
+    moves, emits = (
+        logits - logsumexp(logits, axis=1, keepdims=True),
+        np.log([[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]]),
+    )
     alpha = emits[:, 0]
     for symbol in observed:
         alpha = logsumexp(alpha[:, None] + moves, axis=0) + emits[:, symbol]
@@ -282,7 +285,9 @@ def jacobi_until_settled(source):
 def autoregression(phi, y, weights):
     errors, total = np.zeros(len(y)), 0
     for t in range(3, len(y)):
-        predicted = sum(phi[k] * y[t - k - 1] for k in range(3)) + phi[0] * np.mean(errors[max(0, t - 5) : t])
+        predicted = sum(phi[k] * y[t - k - 1] for k in range(3)) + phi[0] * np.mean(
+            errors[max(0, t - 5) : t]
+        )
         errors[t] = y[t] - predicted - phi @ y[t - 3 : t][::-1]
         total += weights[t] * errors[t] ** 2 * (2 if t % 7 in (0, 6) else 1)
     return total
@@ -317,7 +322,9 @@ def transfer_matrices(indices):
     total = np.eye(2, dtype=complex)
     for n in indices:
         phase = 0.7 * n
-        layer = np.array([[np.cos(phase), 1j * np.sin(phase) / n], [1j * n * np.sin(phase), np.cos(phase)]])
+        layer = np.array(
+            [[np.cos(phase), 1j * np.sin(phase) / n], [1j * n * np.sin(phase), np.cos(phase)]]
+        )
         total = total @ layer
     return abs(2 / total.sum()) ** 2
 
@@ -338,7 +345,7 @@ def descent(w, x, y):
 def particles_in_cells(charges, positions):
     grid = np.zeros((8, 8))
     for charge, (x, y) in zip(charges, positions):
-        i, j = int(math.floor(x + 4)), int(y + 4)
+        i, j = math.floor(x + 4), int(y + 4)
         if not (0 <= i < 7 and 0 <= j < 7):
             continue
         grid[i : i + 2, j] += charge * np.array([i - x - 3, x + 4 - i])

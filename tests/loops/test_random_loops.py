@@ -1,4 +1,4 @@
-"""Random programs with loops: compiled, they give the value and the derivatives of an eager call."""
+"""Random programs with loops. Compiled, they give the value and derivatives of an eager call."""
 
 import os
 import textwrap
@@ -42,7 +42,8 @@ def f(x):
 """
 TAIL = """
     rest = np.sum(np.sin(u) + 2 * np.cos(v) + 0.3 * w) + np.sum(np.sin(m))
-    return rest + a + 2 * b + 3 * c + 0.1 * k + np.sum(np.array(out) * np.arange(len(out))) + out[-1]
+    rest += a + 2 * b + 3 * c + 0.1 * k
+    return rest + np.sum(np.array(out) * np.arange(len(out))) + out[-1]
 """
 
 
@@ -73,7 +74,17 @@ class Writer:
         return (self.counters or ["3"])[-1]
 
     def atom(self):
-        return self.fill("{s}", "{s}", "{z}[{i}]", "{z}[{i}]", "m[{i}, {i}]", "m[{i}][2]", "x[{i}]", "0.1 * {j}", "0.7")
+        return self.fill(
+            "{s}",
+            "{s}",
+            "{z}[{i}]",
+            "{z}[{i}]",
+            "m[{i}, {i}]",
+            "m[{i}][2]",
+            "x[{i}]",
+            "0.1 * {j}",
+            "0.7",
+        )
 
     def e(self):
         return self.fill(
@@ -93,12 +104,18 @@ class Writer:
 
     def test(self):
         return self.fill(
-            "{atom} > 0.37", "{atom} < {atom} - 0.013", "{j} % 3 == 0", "{j} > 4 and {atom} < 0.61", "not k % 2 or {atom} > 0.77"
+            "{atom} > 0.37",
+            "{atom} < {atom} - 0.013",
+            "{j} % 3 == 0",
+            "{j} > 4 and {atom} < 0.61",
+            "not k % 2 or {atom} > 0.77",
         )
 
     def simple(self):
         if self.chance() < 0.1:
-            return self.fill("w = u", "u, v = v, u", "v = m[{i}]", "w, u, v = u, v, w", "u = smooth(u, {s})")
+            return self.fill(
+                "w = u", "u, v = v, u", "v = m[{i}]", "w, u, v = u, v, w", "u = smooth(u, {s})"
+            )
         return self.fill(
             "{s} = {e}",
             "{s} = {e}",
@@ -136,7 +153,11 @@ class Writer:
 
     def loop(self, depth):
         name, outer = f"i{depth}", self.counters[-1:]
-        heads = ["for {} in range(10):", "for {} in reversed(range(1, 10)):", "for {}, y in enumerate(x[:9]):"]
+        heads = [
+            "for {} in range(10):",
+            "for {} in reversed(range(1, 10)):",
+            "for {}, y in enumerate(x[:9]):",
+        ]
         heads += [f"for {{}} in range({ends}):" for i in outer for ends in (i, f"{i}, 10, 3")]
         heads.append("{0} = 0\nwhile {0} < 9 and a < 5.1:\n    {0} += 1")
         self.counters.append(name)

@@ -33,7 +33,9 @@ def function_of(body, **names):
 def same_as_eager(f, x=X, backend="numpy"):
     compiled = at.function(at.value_and_grad(f), backend=backend)
     for point in (x, x[::-1].copy()):
-        assert_close(compiled(point), at.value_and_grad(f)(point), 1e-6 if x.itemsize == 4 else 1e-10)
+        assert_close(
+            compiled(point), at.value_and_grad(f)(point), 1e-6 if x.itemsize == 4 else 1e-10
+        )
     return at.graph.loops(f, x)
 
 
@@ -162,7 +164,8 @@ return x @ x
     "slices past the end": """
 total = 0.0
 for i in range(12):
-    total += np.sum(x[i : i + 4] ** 2) + np.sum(x[i - 2 : i]) + np.max(x[-i - 1 :: 2]) * len(x[i::-3])
+    total += np.sum(x[i : i + 4] ** 2) + np.sum(x[i - 2 : i])
+    total += np.max(x[-i - 1 :: 2]) * len(x[i::-3])
 return total
 """,
 }
@@ -181,14 +184,49 @@ class Box:
 
 
 UNROLLED = {
-    "stores into a Python object": "box = Box()\nfor v in x:\n    box.value = box.value + v\nreturn box.value",
-    "stores into a list": "y = [0.0] * 12\nfor i in range(12):\n    y[i] = x[i] * y[i - 1] + 1\nreturn y[-1]",
+    "stores into a Python object": """
+box = Box()
+for v in x:
+    box.value = box.value + v
+return box.value
+""",
+    "stores into a list": """
+y = [0.0] * 12
+for i in range(12):
+    y[i] = x[i] * y[i - 1] + 1
+return y[-1]
+""",
     "stores into a dict": "y = {}\nfor i in range(12):\n    y[i] = x[i]\nreturn y[3]",
-    "unlike items": "y = [1.0, x[0]] * 6\nt = 0\nfor i in range(12):\n    t += y[i] * x[i]\nreturn t",
-    "only some paths": "y = []\nfor i in range(12):\n    if i % 2:\n        y.append(x[i])\nreturn sum(y)",
+    "unlike items": """
+y = [1.0, x[0]] * 6
+t = 0
+for i in range(12):
+    t += y[i] * x[i]
+return t
+""",
+    "only some paths": """
+y = []
+for i in range(12):
+    if i % 2:
+        y.append(x[i])
+return sum(y)
+""",
     "has shape": "y = x[:1]\nfor v in x:\n    y = np.append(y, v)\nreturn np.sum(y)",
-    "another name": "y = x.copy()\nz = x * 2\nfor i in range(12):\n    y[i] = z[0] + 1\n    z = y\nreturn z @ y",
-    "collects an array": "y, a = x.copy(), []\nfor i in range(12):\n    y[i] = 1\n    a.append(y)\nreturn np.sum(a) * x[0]",
+    "another name": """
+y = x.copy()
+z = x * 2
+for i in range(12):
+    y[i] = z[0] + 1
+    z = y
+return z @ y
+""",
+    "collects an array": """
+y, a = x.copy(), []
+for i in range(12):
+    y[i] = 1
+    a.append(y)
+return np.sum(a) * x[0]
+""",
     "Python's objects": "t = 0\nfor v in iter(x):\n    t += v\nreturn t",
     "nothing in it is traced": "t = 1\nfor i in range(40):\n    t = t * 10\nreturn x[t % 7]",
     "what follows a loop": """
@@ -210,7 +248,15 @@ def test_it_says_why_it_does_not_roll(reason):
 
 
 def test_python_numbers_keep_single_precision():
-    f = function_of("t, s = 0.0, 0\nfor i in range(12):\n    t += 0.1\n    s += x[i] * math.sin(t) * i\nreturn s")
+    f = function_of(
+        """
+t, s = 0.0, 0
+for i in range(12):
+    t += 0.1
+    s += x[i] * math.sin(t) * i
+return s
+"""
+    )
     assert same_as_eager(f, X.astype(np.float32))[0].rolled
     assert at.function(f)(X.astype(np.float32)).dtype == np.float32
 
@@ -228,7 +274,10 @@ def test_random_numbers_differ_in_each_iteration():
     compiled = at.function(f)(X)
     at.random.seed(1)
     assert_close(compiled, f(at.tensor(X)).numpy())
-    g = function_of("y = x.copy()\nfor i in range(12):\n    y[i] = rng.normal()\nreturn y", rng=np.random.default_rng(0))
+    g = function_of(
+        "y = x.copy()\nfor i in range(12):\n    y[i] = rng.normal()\nreturn y",
+        rng=np.random.default_rng(0),
+    )
     with pytest.warns(at.AutotapeWarning, match="Random numbers"):
         assert len(set(at.function(g)(X))) == 12
 
@@ -255,7 +304,9 @@ return tape.gradient(loss, path[4])
 
 
 @each_backend
-@pytest.mark.parametrize("statement", ["t += y[i + 1]", "y[-i - 2] = t", "t += np.outer(y, y)[1:, 2 * i][0]"])
+@pytest.mark.parametrize(
+    "statement", ["t += y[i + 1]", "y[-i - 2] = t", "t += np.outer(y, y)[1:, 2 * i][0]"]
+)
 def test_an_index_out_of_range_names_its_line(backend, statement):
     f = function_of(f"t, y = 0.0, x.copy()\nfor i in range(12):\n    {statement}\nreturn t + y[0]")
     assert at.graph.loops(f, X)[0].rolled
@@ -283,18 +334,38 @@ def test_an_exception_is_raised_as_in_python(backend, statement, kind):
 
 @each_backend
 def test_integers_do_not_wrap_around(backend):
-    f = function_of("t, k = 0.0, 1\nfor i in range(12):\n    k = k * 1000 + int(x[i] > 0)\n    t += x[k % 7]\nreturn t")
+    f = function_of(
+        """
+t, k = 0.0, 1
+for i in range(12):
+    k = k * 1000 + int(x[i] > 0)
+    t += x[k % 7]
+return t
+"""
+    )
     with pytest.warns(at.AutotapeWarning, match=r"more than 62 bits at <cell \d+>:4"):
         assert_close(at.function(f, backend=backend)(X), f(X))
 
 
 def test_a_handler_in_the_body_runs():
-    f = function_of("t = 0.0\nfor i in range(14):\n    try:\n        t += x[i]\n    except IndexError:\n        t += 100\nreturn t")
+    f = function_of(
+        """
+t = 0.0
+for i in range(14):
+    try:
+        t += x[i]
+    except IndexError:
+        t += 100
+return t
+"""
+    )
     assert_close(at.function(f)(X), f(X))
 
 
 def test_the_graph_does_not_grow_with_the_loop_nor_depend_on_its_path():
-    f = function_of("t = 1.0\nfor v in x:\n    while t > v + 2:\n        t /= 2\n    t += max(v, 0.5)\nreturn t")
+    f = function_of(
+        "t = 1.0\nfor v in x:\n    while t > v + 2:\n        t /= 2\n    t += max(v, 0.5)\nreturn t"
+    )
     sizes = {len(walk(at.graph.trace(at.grad(f), np.ones(n)))) for n in (20, 20_000)}
     assert len(sizes) == 1
     assert "guard" not in str(at.graph.trace(at.grad(f), X))
@@ -304,7 +375,10 @@ def test_the_graph_does_not_grow_with_the_loop_nor_depend_on_its_path():
 
 def test_a_long_loop_that_cannot_roll_is_refused_early():
     seen = []
-    f = function_of("for i in range(10**7):\n    x = np.sin(x)\n    note(i)\nreturn x", note=lambda i: seen.extend([i]))
+    f = function_of(
+        "for i in range(10**7):\n    x = np.sin(x)\n    note(i)\nreturn x",
+        note=lambda i: seen.extend([i]),
+    )
     with pytest.raises(StateError, match=r"<cell \d+>:2: unrolled, as it calls list.extend"):
         at.function(f)(X)
     assert len(seen) < 100
@@ -351,7 +425,11 @@ def runner_of(f, x, backend, **options):
     [
         "for i in range(1, len(x)):\n    y[i] = np.sin(y[i - 1]) * x[i]",
         "for i in range(1, len(x)):\n    if x[i] > 0:\n        y[i] = y[i - 1] * y[i]",
-        "for i in range(len(x) - 9):\n    for j in range(i % 3):\n        y[i] = np.sin(y[i + j]) * x[j]",
+        """
+for i in range(len(x) - 9):
+    for j in range(i % 3):
+        y[i] = np.sin(y[i + j]) * x[j]
+""",
         "y = at.scan(lambda y, i: (put(y, i), None), y, np.arange(len(x)))[0]",
     ],
 )
@@ -360,20 +438,28 @@ def test_a_write_of_one_element_saves_no_array(backend, body):
         y[i] = np.sin(y[i - 1]) * y[i]
         return y
 
-    f, x = function_of(f"y = x.copy()\n{body}\nreturn np.sum(y)", put=put), np.sin(np.arange(2000.0))
+    f, x = (
+        function_of(f"y = x.copy()\n{body}\nreturn np.sum(y)", put=put),
+        np.sin(np.arange(2000.0)),
+    )
     assert peak_of(runner_of(f, x, backend), x)[1] < 100 * x.nbytes
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_budget_bounds_what_is_saved(backend):
-    f, x = function_of("for _ in range(403):\n    x = np.sin(x) + 0.1\nreturn np.sum(x)"), np.ones(4000)
+    f, x = (
+        function_of("for _ in range(403):\n    x = np.sin(x) + 0.1\nreturn np.sum(x)"),
+        np.ones(4000),
+    )
     whole, most = peak_of(runner_of(f, x, backend), x)
     bounded, peak = peak_of(runner_of(f, x, backend, loop_memory=100 * x.nbytes), x)
     assert_close(bounded, whole)
     assert peak < 100 * x.nbytes < 400 * x.nbytes < most
 
 
-@pytest.mark.parametrize("options", [{"loop_memory": -1}, {"loop_memory": "1 GB"}, {"roll_loops": "no"}])
+@pytest.mark.parametrize(
+    "options", [{"loop_memory": -1}, {"loop_memory": "1 GB"}, {"roll_loops": "no"}]
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(ArgumentError, match=next(iter(options))):
         at.function(np.sin, **options)
@@ -381,7 +467,9 @@ def test_bad_options_are_refused(options):
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
 def test_a_signal_stops_a_native_loop():
-    f = at.function(function_of("while x[0] > 0:\n    x = np.sin(x) + 1\nreturn x"), backend="native")
+    f = at.function(
+        function_of("while x[0] > 0:\n    x = np.sin(x) + 1\nreturn x"), backend="native"
+    )
     f(-X)
     assert threading.current_thread() is threading.main_thread()
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))

@@ -30,7 +30,7 @@ SEEDS = range(8)
 PARTLY = {
     "betainc betaincc gammainc gammaincc": "JAX lacks a derivative in the parameters",
     "exp1 expi expn spence": "JAX's own derivative fails, or is NaN for some arguments",
-    "while_loop": "JAX has no reverse mode for it",
+    "with_length": "Only older saved functions hold it",
     "eig": "JAX has no derivative for the vectors",
     "reassigned": "A derivative stops there by design",
 }
@@ -58,6 +58,8 @@ def is_expressible(node, used):
     if node.op.name in ("eigh", "svd") and node.inputs[0].dtype.kind == "c":
         return not any(x.dtype.kind == "c" for x in used)  # JAX moves the vectors' phases otherwise
     inside = [x for _, graph in node.subgraphs() for x in walk(graph) if has_slope(x)]
+    if any(x.op.name == "loop" and x.params["limit"] is None for x in [node, *inside]):
+        return False  # JAX has no reverse mode for a loop of unknown length
     return all(x.op.name not in WHY and (x.op.marker or translation_of(x)) for x in [node, *inside])
 
 

@@ -170,7 +170,7 @@ def test_each_path_is_traced_once(function):
             x = x / 2
         return np.sin(x) if x[0] > 0 else x[: int(x[1])]
 
-    compiled = function(f)
+    compiled = function(f, roll_loops=False)
     inputs = [X, X / 2, 3 * X, np.array([-1.0, 1.5, 0.0]), np.array([-1.0, 2.5, 0.0])]
     wanted = [f(x) for x in inputs]
     traces.clear()
@@ -320,4 +320,4 @@ def test_a_long_trace_stops_with_advice(monkeypatch):
 
     monkeypatch.setattr(tracing, "NODE_LIMIT", 300)
     with pytest.raises(at.AutotapeError, match=r"more than 300 ops.*at\.scan"):
-        at.function(endless)(1.0)
+        at.function(endless, roll_loops=False)(1.0)

@@ -81,12 +81,11 @@ def test_a_compiled_call_shows_its_kernels_and_graphs(backend):
         assert costs(run.kernels, "cos")["backward"].line == SINE
 
 
-def test_a_native_loop_is_charged_for_the_rows_that_it_writes():
+def test_a_native_loop_is_one_kernel():
     rows = at.function(lambda x: at.scan(lambda c, _: (np.sin(c), c), x, length=50)[1])
     with runtime.profile() as run:
         rows(X)
-    assert all(cost.bytes <= 2 * cost.calls * X.nbytes for cost in run.kernels if cost.calls >= 50)
-    assert [cost.calls for cost in run.kernels if "sin" in cost.name] == [50]
+    assert [cost.calls for cost in run.kernels if cost.name == "a whole loop"] == [1]
 
 
 def test_a_guard_still_fails_under_a_profile():

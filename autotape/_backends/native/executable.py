@@ -23,7 +23,7 @@ from autotape._backends.native.jit import compile_kernels
 from autotape._backends.native.kernels import describe, plan_calls
 from autotape._backends.native.memory import plan_memory
 from autotape._backends.native.routines import FAILURES, linked
-from autotape._backends.native.schedule import Fallback, Schedule
+from autotape._backends.native.schedule import Fallback, Schedule, Step
 from autotape._backends.native.sources import Buffer, Strided
 from autotape._backends.native.workspace import Workspace
 from autotape._backends.numpy_backend import Report, Runner
@@ -147,7 +147,9 @@ class Executable:
                 self._calls[(question - self._address) // _ROW_BYTES].step, space, arrays
             )
 
-    def _fall_back(self, step: Fallback, space: Workspace, arrays: Arrays) -> None:
+    def _fall_back(self, step: Step, space: Workspace, arrays: Arrays) -> None:
+        assert isinstance(step, Fallback)
+
         def array(x: Strided) -> Any:
             slot, distance = self._place(x.buffer, x.offset)
             if slot == 0:

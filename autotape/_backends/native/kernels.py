@@ -32,7 +32,7 @@ def describe(call: Launch) -> tuple[str, int] | None:
     """What a profile says of a call: its kernel in a few words, and the bytes that it writes."""
     step, kernel = call.step, call.kernel
     written = {buffer for buffer, _ in call.operands if buffer in step.writes}
-    most = math.prod(step.shape) if isinstance(step, Loop) else math.inf  # it may fill one row
+    most = math.prod(step.shape) if isinstance(step, Loop) else math.inf  # it may fill a part
     size = sum(int(min(buffer.size, most)) * buffer.dtype.itemsize for buffer in written)
     if hasattr(kernel, "is_optimised"):
         return "a whole loop", 0

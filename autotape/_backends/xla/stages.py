@@ -12,12 +12,13 @@ from autotape._backends.numpy_backend import Runner, kernel_of
 from autotape._backends.xla import control, linalg, pointwise, structure  # noqa: F401 (the table)
 from autotape._backends.xla.arrays import DTYPES, JaxArray, is_resident, resident, to_host, to_jax
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
-from autotape._compiler.graph import Graph, Node, Value, evaluate
+from autotape._compiler.graph import Graph, Node, Value, evaluate, walk
 from autotape._compiler.tracing import GuardFailed
 from autotape._compiler.unwinding import unwound
 from autotape._compiler.unwinding.stacks import IN_ROWS
 from autotape._compiler.unwinding.trimming import is_control
 from autotape._core import NoRuleError
+from autotape._core.shapes import is_known
 from autotape._core.types import Data, Rule
 
 
@@ -108,14 +109,9 @@ _SMALL_BODY = 1 << 14  # elements; with fewer, a launch for each iteration costs
 
 def _is_small(graph: Graph) -> bool:
     """A write counts for what it writes."""
-    results = [
-        node.inputs[1:2] if node.op.in_place else node.outputs
-        for node in graph.nodes
-        if not is_control(node)
-    ]
-    return all(np.prod(x.shape) < _SMALL_BODY for values in results for x in values) and all(
-        _is_small(called) for node in graph.nodes for _, called in node.subgraphs()
-    )
+    nodes = [node for node in walk(graph) if not is_control(node)]
+    values = [x for node in nodes for x in (node.inputs[1:2] if node.op.in_place else node.outputs)]
+    return all(not is_known(x.shape) or np.prod(x.shape) < _SMALL_BODY for x in values)
 
 
 def _compile_body(graph: Graph) -> Runner:

@@ -14,11 +14,10 @@ from autotape._compiler.control_ops.packing import Packing, Terms, hazards_in
 from autotape._compiler.control_ops.shared import (
     check_alike,
     check_inputs,
-    derive,
     specs_of,
     value_and_pull,
 )
-from autotape._compiler.graph import GRAPH, Graph
+from autotape._compiler.graph import GRAPH, Graph, succeed
 from autotape._compiler.staging import Flat, Staged, stage
 from autotape._core import Op, Spec
 from autotape._core.execute import execute
@@ -39,7 +38,8 @@ def branch(
     parent: Graph | None = None,
 ) -> list[Array]:
     staged = stage([if_true, if_false], [*map(spec_of, operands)])
-    derive(staged.graphs[0], parent)
+    if parent is not None:
+        succeed(parent, staged.graphs[0], is_derived=True)
     return choose(predicate, staged, operands)
 
 

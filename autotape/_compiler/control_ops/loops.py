@@ -24,8 +24,8 @@ from autotape._compiler.control_ops.flags import settled
 from autotape._compiler.control_ops.lists import inexact, pick, split
 from autotape._compiler.control_ops.mapping import Mapping, for_some, select
 from autotape._compiler.control_ops.packing import Packing, hazards_in
-from autotape._compiler.control_ops.shared import check_alike, check_inputs, derive, value_and_pull
-from autotape._compiler.graph import GRAPH, Graph, Node, Value, substituted
+from autotape._compiler.control_ops.shared import check_alike, check_inputs, value_and_pull
+from autotape._compiler.graph import GRAPH, Graph, Node, Value, substituted, succeed
 from autotape._compiler.staging import Flat, Staged, stage
 from autotape._core import Op, Spec
 from autotape._core.execute import execute
@@ -61,7 +61,7 @@ def iterate(
     changing = len(graph.outputs)
     body = Graph(graph.inputs, graph.nodes, graph.outputs + graph.inputs[1 + changing :])
     params = {
-        "body": derive(body, parent),
+        "body": body if parent is None else succeed(parent, body, is_derived=True),
         "passes": (*passes, *[0] * (len(operands) - len(passes))),
         "limit": limit,
         "budget": BUDGET.get() if budget is None else budget,

@@ -19,7 +19,12 @@ Body = Callable[[list[Array], list[Array]], tuple[Arrays, Arrays]]
 
 
 def scan(
-    body: Body, carry: Arrays, xs: Arrays, length: Any, reverse: bool = False, **budget: int
+    body: Body,
+    carry: Arrays,
+    xs: Arrays,
+    length: Any,
+    reverse: bool = False,
+    budget: int | None = None,
 ) -> Result:
     """The last carry and the stacked results of `body(carry, row of xs)`."""
     count = length.as_operand() if isinstance(length, UnknownDimension) else np.intp(length)
@@ -41,7 +46,7 @@ def scan(
     inputs, captured = split(graph.inputs, 1 + len(state))
     graph = Graph(inputs + stacks + captured, graph.nodes + builder.nodes, new + assigned)
     state += [ops.zeros(Spec(x.shape, x.dtype)) for x in stacks]
-    results = iterate(count, staged._replace(graphs=[graph]), state, limit=length, **budget)
+    results = iterate(count, staged._replace(graphs=[graph]), state, length, budget)
     return split(results[1:], len(carry))
 
 

@@ -29,13 +29,6 @@ def check_inputs(graph: Graph, specs: Sequence[Spec]) -> None:
     check_alike(specs, graph.inputs, "the operands must match the inputs of the called graph")
 
 
-def derive(graph: Graph, parent: Graph | None) -> Graph:
-    """Note that a new graph begins with the inputs and results of `parent`."""
-    if parent is not None:
-        graph.lineage = (*parent.lineage, object())
-    return graph
-
-
 def value_and_pull(
     function: Callable[..., list[Array]], xs: Arrays, wanted: Flags, gs: Arrays, hazards: int
 ) -> tuple[list[Array], list[Cotangent]]:

@@ -122,7 +122,9 @@ class Splitter:
             if level % 2:
                 counter, last = Value(*COUNTER), Value(*COUNTER)
                 is_known = count.data is not None
-                end = constant(count.data - 1) if is_known else outside.add(ops.subtract, count, ONE)
+                end = (
+                    constant(count.data - 1) if is_known else outside.add(ops.subtract, count, ONE)
+                )
                 carried.append((end, last, last, Value(*COUNTER)))
                 inside.append(Node(ops.subtract, (last, counter), {}, (i,)))
             names = [Value(*x.spec) for x in held]

@@ -1,11 +1,11 @@
 """A derivative of a loop or a branch computes its results again, which need not be done twice."""
 
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value, lineage_of
 from autotape._compiler.unwinding.trimming import is_control
 
 
 def _lineage(node: Node) -> tuple[object, ...]:
-    return (node.params.get("body") or node.params["true"]).lineage
+    return lineage_of(node.params.get("body") or node.params["true"])
 
 
 def _is_same(x: Value, y: Value) -> bool:

@@ -3,4 +3,12 @@
 A rule that returns `None` leaves the node to its NumPy kernel.
 """
 
-from autotape._backends.native.rules import control, indexing, integers, linalg, products, scans, structure  # noqa: F401 (the table)
+from autotape._backends.native.rules import (  # noqa: F401 (the table)
+    control,
+    indexing,
+    integers,
+    linalg,
+    products,
+    scans,
+    structure,
+)
