@@ -15,6 +15,7 @@ import numpy as np
 from autotape._backends.fused_sums import fuse_sums
 from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.passes import everywhere, remove_markers
 from autotape._compiler.unwinding import unwound
 from autotape._compiler.unwinding.trimming import is_control, overwritten
 from autotape._core.hooks import hooks
@@ -34,7 +35,7 @@ def compile_graph(graph: Graph) -> Runner:
     return _Generator(unwound(graph)).build()
 
 
-hooks.compiled = compile_graph
+hooks.compiled = lambda graph: compile_graph(everywhere(remove_markers, graph))
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

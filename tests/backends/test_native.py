@@ -71,7 +71,7 @@ def test_random_programs(seed, shape):
             values.append(
                 random_step(rng, values[-rng.integers(1, 3)], values[rng.integers(len(values))])
             )
-        return np.sum(values[-1] ** 2) + np.sum(values[-2]), values[-3]
+        return np.sum(values[-1] ** 2) + np.sum(values[-2] + 1), values[-3]
 
     step = at.value_and_grad(loss, (0, 1), has_aux=True)
     args = np.random.default_rng(seed).normal(size=(2, *shape))

@@ -32,7 +32,7 @@ from autotape._core.execute import execute
 from autotape._core.hooks import hooks
 from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Data, Flags, Result, Rule, Tangents
-from autotape._ops.families import general
+from autotape._ops.families import STEEP, general
 from autotape._ops.parameters import COUNT, SIZE, between, each, takes
 
 COUNTER = Spec((), np.dtype(np.intp))
@@ -202,6 +202,7 @@ def _loop_jvp(tangents: Tangents, out: Any, count: Array, *state: Array, **param
         outputs, terms = push_tangents(partial(body.replay, i), xs, ts, hazards)
         return outputs, _kept(body, ts, terms)
 
+    params["hazards"] = STEEP  # an infinite slope may yet come, so masks are kept
     return tuple(_with_derivatives(count, state, tangents[1:], pushed, params["passes"], **params))
 
 

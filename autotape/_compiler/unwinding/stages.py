@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._compiler.unwinding.hoisting import cannot_fail
+from autotape._compiler.unwinding.trimming import must_run
 from autotape._core.shapes import size_in_bytes
 from autotape._ops import primitives as ops
 
@@ -69,7 +70,7 @@ def cut(
         for node in reversed(graph.nodes):
             own = max([levels.get(x, 0) for x in node.inputs], default=0)
             if needed.keys().isdisjoint(node.outputs):
-                runs = own == level and not recomputes and node.has_effect
+                runs = own == level and not recomputes and must_run(node)
             elif own == level or recomputes or node.outputs[0] in costs:
                 runs = True
             else:

@@ -5,10 +5,16 @@ from collections.abc import Collection, Sequence
 from autotape._compiler.control_ops import changes, cond, loop, pick
 from autotape._compiler.graph import Builder, Graph, Node, Value, rewrite, substituted
 from autotape._compiler.passes import is_pinned
+from autotape._ops.audits import audit
 
 
 def is_control(node: Node) -> bool:
     return node.op is loop or node.op is cond
+
+
+def must_run(node: Node) -> bool:
+    """An audit that is still there is what the graph is run for."""
+    return is_pinned(node) or any(x.op is audit for x in (node, *node.nested()))
 
 
 def overwritten(graph: Graph) -> set[Value]:
@@ -68,7 +74,7 @@ def _pruned(graph: Graph, kept: Collection[Value]) -> tuple[Graph, set[Value]]:
     """Also the values that are needed."""
     needed, nodes = set(graph.outputs), []
     for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) or is_pinned(node):
+        if not needed.isdisjoint(node.outputs) or must_run(node):
             if is_control(node):
                 used = [y in needed or y in kept for y in node.outputs]
                 node = (_narrow_loop if node.op is loop else _narrow_cond)(node, used, kept)
