@@ -7,6 +7,7 @@ from pathlib import Path
 BENCHMARKS = [
     "ratios",
     "programs",
+    "loops",
     "modes",
     "scaling",
     "memory",

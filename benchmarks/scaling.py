@@ -19,7 +19,7 @@ def case(size: int, steps: int, backend: str | None) -> Any:
         return np.sum(u * u)
 
     step = at.value_and_grad(loss, (0, 1))
-    step = at.function(step, backend=backend) if backend else step
+    step = at.function(step, backend=backend, roll_loops=False) if backend else step
     args = [at.tensor(x) for x in np.random.default_rng(0).normal(0, 0.01, (2, size))]
     return lambda: step(*args)
 

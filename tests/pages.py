@@ -4,6 +4,7 @@ A block with `>>>` is a doctest. As a script: python -m tests.pages docs/tapes.m
 """
 
 import doctest
+import linecache
 import re
 import sys
 import warnings
@@ -39,7 +40,9 @@ def run_page(path):
         if re.search(r"^>>> ", code, re.MULTILINE):
             run_doctest(code, namespace, path, line)
         else:
-            exec(compile("\n" * line + code, str(path), "exec"), namespace)
+            file, code = f"<{Path(path).name}:{line}>", "\n" * line + code
+            linecache.cache[file] = len(code), None, code.splitlines(keepends=True), file
+            exec(compile(code, file, "exec"), namespace)
 
 
 if __name__ == "__main__":

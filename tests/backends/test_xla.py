@@ -226,7 +226,10 @@ def test_a_chain_of_stencils_is_cut_at_each_step(device_only):
 
     u = RNG.normal(size=16) / 4
     assert len(fusion.stencil_outputs(at.graph.trace(smooth, u, 1))) == 0
-    assert len(fusion.stencil_outputs(at.graph.trace(at.function(smooth, roll_loops=False), u, 9))) == 8
+    assert (
+        len(fusion.stencil_outputs(at.graph.trace(at.function(smooth, roll_loops=False), u, 9)))
+        == 8
+    )
     check(at.value_and_grad(lambda u: smooth(u, 3).sum()), u)
 
 
