@@ -93,7 +93,9 @@ class Val:
 
     def call(self, function: str, *others: object) -> Val:
         operands = [self, *map(self.like, others)]
-        self.code.declare(f"{self.type} @{function}({', '.join(x.type for x in operands)})")
+        types = ", ".join(x.type for x in operands)
+        # Nobody reads `errno`, so equal calls may be made once.
+        self.code.declare(f"{self.type} @{function}({types}) nounwind willreturn memory(none)")
         return self.then(f"call {self.type} @{function}({', '.join(map(str, operands))})")
 
     def fma(self, factor: object, addend: object) -> Val:

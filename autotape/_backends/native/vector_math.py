@@ -93,6 +93,8 @@ def _scaled(y: Val, shifted: Val) -> Val:
 
 
 def exp(x: Val) -> Val:
+    if x.lanes == 1:  # the C library's tables make its chain of instructions shorter
+        return by_lane("exp", x)
     limit = 750 if _is_double(x) else 105
     shifted, q = _reduced_expm1(_clamp(x, -limit, limit))
     return _scaled(q + 1, shifted)
@@ -128,6 +130,8 @@ def expit(x: Val) -> Val:
 
 
 def log(x: Val) -> Val:
+    if x.lanes == 1:
+        return by_lane("log", x)
     info = np.finfo(x.dtype)
     is_subnormal = x < info.tiny
     normal = is_subnormal.select(x * 2.0**info.nmant, x)
