@@ -14,8 +14,6 @@ from autotape._backends.native.driver import (
     FIRST_FAILURE,
     HANDLER,
     ROW_WIDTH,
-    STACK_END,
-    STACK_TOP,
     WORKSPACE,
     driver,
 )
@@ -99,12 +97,10 @@ class Executable:
         if self._calls_python:
             handler = partial(self._answer, space, arrays)
             space.bases[HANDLER] = id(handler)
-            space.bases[STACK_TOP] = space.bases[STACK_END] = 0
         try:
             row = self._drive(self._address, space.address, id(arrays), len(arrays), 0)
         finally:
-            if not self._keeps_stacks:
-                space.free_stacks()
+            space.reset_stacks(self._keeps_stacks)
             self._idle.append(space)
         if not 0 <= row < self._end:
             kind, message = list(FAILURES.items())[

@@ -46,6 +46,8 @@ def plan_memory(calls: Sequence[Launch], cycles: Sequence[tuple[Step, Step]]) ->
 
     made_from: dict[Buffer, tuple[int, Buffer]] = {}
     for i, (original, copy) in copies:
+        if original.moves or copy.moves:
+            continue
         source = home_of(original)
         if lives[copy][0] < i:
             # A loop's state is given its next value. If that began as a copy of the state, which

@@ -38,7 +38,7 @@ FAILURES: dict[type[BaseException], str] = {
     np.linalg.LinAlgError: "a matrix is singular, or is not positive definite",
 }
 STATUS = np.dtype(np.int32)
-_LOCAL_BYTES, _INLINE_WORK = 512, 4096
+LOCAL_BYTES, _INLINE_WORK = 512, 4096
 _WORK_BETWEEN_POLLS = 1 << 26  # about a twentieth of a second
 
 
@@ -51,6 +51,7 @@ class _Place(NamedTuple):
     is_local: bool = False
     is_fetched: bool = False  # a local one has a value before the loop
     is_returned: bool = False
+    moves: bool = False
 
 
 class _Line(NamedTuple):
@@ -69,10 +70,28 @@ class Body(Code):
     def __init__(self, code: Code) -> None:
         vars(self).update(vars(code))
         self.pointers: list[str] = []
+        self.cells: list[str | None] = []  # that hold the addresses of the operands that move
         self.top, self.end = self.local(INDEX, 1), self.local(INDEX, 1)  # of the stacks' block
 
     def operand(self, i: int) -> str:
         return self.pointers[i]
+
+    def point(self, cell: str | None, pointer: str) -> None:
+        self.lines.append(f"store ptr {pointer}, ptr {cell}")
+
+    def perform(self, row: str) -> None:
+        """If an operand has moved, from a copy of the row that has the present addresses."""
+        if self.pointers:
+            original, row = row, self.local(INDEX, ROW_WIDTH)
+            table = self.local(INDEX, 2 * len(self.pointers))
+            self.copy(row, original, 8 * ROW_WIDTH)
+            self.point(self.offset(row, INDEX, 1), table)
+            for i, pointer in enumerate(self.pointers):
+                self.store(self.offset(table, INDEX, 2 * i), self.literal(0))
+                self.point(self.offset(table, INDEX, 2 * i + 1), pointer)
+        call = f"call i32 {pointer_to(driver().perform.address)}(ptr %bases, ptr {row})"
+        self.check(status := self.value(call, STATUS))
+        self.require(status.compare("eq", 0))
 
     def check(self, status: Val) -> None:
         """Leave with the status of a call, if it is a kind of failure."""
@@ -112,16 +131,18 @@ class Routine(NamedTuple):
             code.failure = (
                 f"br label %line{line.otherwise}" if jumps else f"ret i32 {-line.otherwise}"
             )
+            code.cells = [pointers[k] if self.places[k].moves else None for k, _ in line.operands]
+            code.pointers = [
+                code.offset(
+                    code.temporary(f"load ptr, ptr {cell}") if cell else pointers[k],
+                    BYTE,
+                    offset * self.places[k].dtype.itemsize,
+                )
+                for (k, offset), cell in zip(line.operands, code.cells)
+            ]
             if line.kernel is None:
-                row = code.offset(homes[-1], INDEX, next(rows))
-                call = f"call i32 {pointer_to(driver().perform.address)}(ptr %bases, ptr {row})"
-                code.check(status := code.value(call, STATUS))
-                code.require(status.compare("eq", 0))
+                code.perform(code.offset(homes[-1], INDEX, next(rows)))
             else:
-                code.pointers = [
-                    code.offset(pointers[place], BYTE, offset * self.places[place].dtype.itemsize)
-                    for place, offset in line.operands
-                ]
                 line.kernel.emit(code, vector_bytes)
             if line.next <= i:
                 _poll(code, patience, sum(x.work for x in self.lines[line.next : i + 1]))
@@ -137,6 +158,10 @@ class Routine(NamedTuple):
 
 
 def _pointer(code: Body, place: _Place, home: str) -> str:
+    """For a buffer that moves, its cell."""
+    if place.moves:
+        code.point(cell := code.local(INDEX, 1), home)
+        return cell
     if not place.is_local:
         return home
     pointer = code.local(place.dtype, place.size)
@@ -185,13 +210,14 @@ def _routine(plan: Plan, span: range, uses: dict[Buffer, list[int]], rows: NDArr
         written.update(plan.homes.get(b, b) for b in step.writes)
         if not (is_inline := _is_inline(call)):
             shared.update(b for b, _ in operands)
-        places = [(found.setdefault(b, len(found)), at) for b, at in operands if is_inline]
+        is_placed = is_inline or any(b.moves for b, _ in operands)
+        places = [(found.setdefault(b, len(found)), at) for b, at in operands if is_placed]
         jumps = number.get(step.next, i + 1), number.get(step.otherwise, -FIRST_FAILURE)  # type: ignore[arg-type]
         lines.append(_Line(call.kernel if is_inline else None, tuple(places), *jumps, _work(call)))
 
     def place(b: Buffer) -> _Place:
-        if b in shared or b.nbytes > _LOCAL_BYTES or not is_native(Spec((b.size,), b.dtype)):
-            return _Place(b.dtype, 0)
+        if b in shared or b.nbytes > LOCAL_BYTES or not is_native(Spec((b.size,), b.dtype)):
+            return _Place(b.dtype, 0, moves=b.moves)
         if b.data is not None:
             return _Place(b.dtype, b.size, b.data.tobytes(), True)
         is_returned = b in written and (b.is_external or uses[b][-1] >= span.stop)

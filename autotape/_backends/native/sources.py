@@ -18,12 +18,13 @@ Row = tuple[int, tuple[tuple[int, int], ...]]  # an index: start + sum of step *
 class Buffer:
     """Memory that is written once, but for updates in place and the state of loops."""
 
-    __slots__ = ("data", "dtype", "is_external", "ready", "size")
+    __slots__ = ("data", "dtype", "is_external", "moves", "ready", "size")
 
     def __init__(self, size: int, dtype: DType, data: Data = None) -> None:
         self.size, self.dtype, self.data = size, dtype, data
         self.ready = -1  # the position of the last step that writes it
         self.is_external = False  # an argument or a result, so its address changes with each call
+        self.moves = False  # a loop points it at other memory, where it would else be copied
 
     @property
     def nbytes(self) -> int:

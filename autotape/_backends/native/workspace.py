@@ -17,24 +17,31 @@ class Workspace:
         self.bases[WORKSPACE] = self.memory.ctypes.data
         self.address = self.bases.ctypes.data
         self._blocks: dict[int, NDArray] = {}  # of the stacks, by where the one before ends
-        self._next_size = _FIRST_BLOCK
+        self._first = 0, 0
 
-    def free_stacks(self) -> None:
-        self._blocks = {
-            end: x for end, x in self._blocks.items() if not end and x.size == _FIRST_BLOCK
-        }
-        self._next_size = _FIRST_BLOCK << len(self._blocks)
+    def reset_stacks(self, keeps_room: bool) -> None:
+        """After a call. With one block that is large enough, the next need not ask for any."""
+        if len(self._blocks) > 1 or (
+            not keeps_room and self._first[1] - self._first[0] > _FIRST_BLOCK
+        ):
+            size = sum(block.size for block in self._blocks.values()) if keeps_room else 0
+            self._blocks.clear()
+            self.bases[STACK_END] = 0
+            self.grow_stack(size, spare=1)
+        if self._blocks:
+            self.bases[STACK_TOP : STACK_END + 1] = self._first
 
-    def grow_stack(self, size: int) -> None:
+    def grow_stack(self, size: int, spare: int = 4) -> None:
         """Go on to a block with room for a frame. Blocks never move, as frames point to frames."""
         end = int(self.bases[STACK_END])
         while (block := self._blocks.get(end)) is None or block.size < size:
             if block is None:
-                self._blocks[end] = np.empty(
-                    max(self._next_size, 4 * size if size < _LARGEST_BLOCK else size), np.uint8
-                )
-                self._next_size = min(2 * self._next_size, _LARGEST_BLOCK)
+                usual = min(max(_FIRST_BLOCK << len(self._blocks), spare * size), _LARGEST_BLOCK)
+                self._blocks[end] = np.empty(max(usual, size), np.uint8)
             else:
                 end = block.ctypes.data + block.size
-        self.bases[STACK_TOP] = block.ctypes.data
-        self.bases[STACK_END] = block.ctypes.data + block.size
+        ends = self.bases[STACK_TOP : STACK_END + 1] = (
+            block.ctypes.data,
+            block.ctypes.data + block.size,
+        )
+        self._first = self._first if end else ends

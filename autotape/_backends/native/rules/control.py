@@ -1,18 +1,22 @@
 """Branches and loops, as jumps between the steps of one schedule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape._backends.native.emitter import Emitter, compute, lowers
-from autotape._backends.native.rules.stacks import STACKS, Level
-from autotape._backends.native.schedule import Step
-from autotape._backends.native.sources import Source, Strided, constant, fresh
+from autotape._backends.native.routines import LOCAL_BYTES, Body
+from autotape._backends.native.rules.stacks import STACKS, Level, house_in_frames, is_pop
+from autotape._backends.native.schedule import Direct, Fallback, Step
+from autotape._backends.native.sources import Buffer, Source, Strided, constant, fresh
 from autotape._compiler.control_ops import changes, cond, loop, pick
 from autotape._compiler.graph import Graph, Node, Value, walk
 from autotape._compiler.unwinding.stacks import pop, push
 from autotape._core import Spec
+from autotape._core.shapes import size_in_bytes
+from autotape._core.types import Flags
 
 _SMALL = 64  # elements; such an operand gets a buffer of its own, which may live in registers
 
@@ -96,31 +100,87 @@ def _can_free(body: Graph) -> bool:
     return not is_kept and any(node.op is push for node in walk(body))
 
 
+class _Swap(NamedTuple):
+    """Its two operands trade their memory."""
+
+    parts: int = 1
+
+    def emit(self, code: Body, vector_bytes: int) -> None:
+        for cell, pointer in zip(code.cells, code.pointers[::-1]):
+            code.point(cell, pointer)
+
+
+def _trades(
+    state: Sequence[Strided], values: Sequence[Source], own: Flags, older: Collection[Buffer]
+) -> dict[int, Buffer]:
+    """The parts of the state that can take over the memory of their next value, and that memory."""
+    found: dict[int, Buffer] = {}
+    for k, new in enumerate(values):
+        if own[k] and isinstance(new, Strided) and new.is_whole and new.buffer.data is None:
+            if new.buffer not in found.values() and not _is_at(new, state[k]):
+                found[k] = new.buffer
+    while True:  # older memory is free only if it gets other memory in return
+        free = {state[k].buffer for k in found}
+        if not (stuck := [k for k, b in found.items() if b in older and b not in free]):
+            return found
+        del found[stuck[0]]
+
+
+def _trade(emitter: Emitter, state: Sequence[Strided], trades: dict[int, Buffer]) -> None:
+    pending = dict(trades)
+    for k in trades:
+        own, new = state[k].buffer, pending.pop(k)
+        own.moves = new.moves = True
+        if new is not own:
+            pair = [Strided(buffer, (buffer.size,)) for buffer in (own, new)]
+            touched = dict.fromkeys((own, new), False)
+            emitter.schedule.append(Direct(touched, touched, kernel=_Swap(), operands=pair))
+            pending = {j: new if buffer is own else buffer for j, buffer in pending.items()}
+
+
 @lowers(loop, any_dtype=True)
 def _loop(emitter: Emitter, node: Node, count: Source, *start: Source) -> Sequence[Source]:
-    body = node.params["body"]
+    body, schedule = node.params["body"], emitter.schedule
     varies, count = changes(body), emitter.stored(count)
-    state = [
-        (emitter.claim(k, x) or emitter.copy(x))
-        if differs
-        else (emitter.dense if x.size <= _SMALL else emitter.stored)(x)
-        for k, (x, differs) in enumerate(zip(start, varies), 1)
+    # A large array that is made anew in each iteration has memory that only this loop sees.
+    own = [
+        differs and size_in_bytes(y) > LOCAL_BYTES and _origin(body, y) != k
+        for k, (y, differs) in enumerate(zip(body.outputs, varies), 1)
     ]
-    borrowed = [count, *pick([not x for x in varies], state)]
-    frees, top, after, end = _can_free(body), Step(), Step(), Step()
-    emitter.schedule.mark(top)
-    i = emitter.copy(constant(np.intp(0)))
+    state: list[Any] = [
+        None if own[k] else emitter.claim(k + 1, x) or emitter.copy(x) if varies[k]
+        else (emitter.dense if x.size <= _SMALL else emitter.stored)(x)
+        for k, x in enumerate(start)
+    ]  # fmt: skip
+    top, after, end = schedule.mark(), Step(), Step()
+    state = [y or emitter.copy(x) for x, y in zip(start, state)]
+    i, frees = emitter.copy(constant(np.intp(0))), _can_free(body)
     level = emitter.direct(Level(False), [], [Spec((2,), i.dtype)], "") if frees else []
     with _region(emitter) as head:
-        emitter.require(
-            compute(np.bitwise_and, compute(np.less, i, count, dtype=bool), state[0]), after
+        goes_on = compute(np.bitwise_and, compute(np.less, i, count, dtype=bool), state[0])
+        emitter.require(goes_on, after)
+        schedule.mark()
+        first, borrowed = len(schedule.steps), [i, count, *pick([not x for x in varies], state)]
+        values = emitter.block(body, [i, *state], borrowed)
+        # Python finds an array by the place that was planned for it.
+        can_move = not any(
+            type(x) is Fallback and x.reads | x.writes for x in schedule.steps[first:]
         )
-        emitter.schedule.mark()
-        values = emitter.block(body, [i, *state], [i, *borrowed])
-        _advance(emitter, [*pick(varies, state), i], [*pick(varies, values), compute(np.add, i, 1)])
+        older = {x.buffer for x in state}
+        frames = {b for x in schedule.steps[first:] if is_pop(x) for b in x.writes}
+        trades = _trades(state, values, own, older | frames) if can_move else {}
+        rest = [differs and k not in trades for k, differs in enumerate(varies)]
+        _advance(emitter, [*pick(rest, state), i], [*pick(rest, values), compute(np.add, i, 1)])
+        _trade(emitter, state, trades)
+        if can_move:
+            house_in_frames(schedule.steps, first, older)
         if frees:
             emitter.direct(Level(True), level, [], "")
-        emitter.schedule.cycles.append((head, emitter.schedule.mark(Step(next=head))))
-    emitter.schedule.mark(after)
-    emitter.schedule.wholes.append((top, emitter.schedule.mark(end)))
-    return state
+        schedule.cycles.append((head, schedule.mark(Step(next=head))))
+    schedule.mark(after)
+    results = [emitter.copy(x) if k in trades else x for k, x in enumerate(state)]
+    top.writes = end.writes = {
+        b: False for k, new in trades.items() for b in (state[k].buffer, new)
+    }
+    schedule.wholes.append((top, schedule.mark(end)))
+    return results

@@ -1,6 +1,6 @@
 """Stacks of frames, in blocks that the workspace gives out. A stack is its top frame's address."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from autotape._backends.native.emitter import Emitter, lowers
 from autotape._backends.native.ir import BYTE, INDEX, Val
-from autotape._backends.native.routines import Body
-from autotape._backends.native.sources import Source
+from autotape._backends.native.memory import ALIGNMENT
+from autotape._backends.native.routines import LOCAL_BYTES, Body
+from autotape._backends.native.schedule import Direct, Step
+from autotape._backends.native.sources import Buffer, Source, fresh
 from autotape._compiler.graph import Node, Value
 from autotape._compiler.unwinding.stacks import Stacks, pop, push
 from autotape._core.shapes import size_in_bytes
@@ -17,44 +19,62 @@ from autotape._core.shapes import size_in_bytes
 STACKS = Stacks(np.dtype(np.uint64))
 
 
+def _layout(sizes: Sequence[int]) -> tuple[list[int], int, int]:
+    """Where a frame's fields start, its size and its alignment."""
+    starts, end, alignment = [], 0, 8
+    for size in sizes:
+        if size > LOCAL_BYTES:
+            end, alignment = end + -end % ALIGNMENT, ALIGNMENT
+        starts.append(end)
+        end += size
+    return starts, end + -end % 8, alignment
+
+
 def _fields(code: Body, address: Val, sizes: Sequence[int]) -> list[str]:
     frame = code.temporary(f"inttoptr {address} to ptr")
-    return [code.offset(frame, BYTE, at) for at in itertools.accumulate(sizes, initial=0)]
+    return [code.offset(frame, BYTE, start) for start in _layout(sizes)[0]]
 
 
-class _Push(NamedTuple):
-    """Its operands are the stack, the values, and the new stack."""
+class _Reserve(NamedTuple):
+    """Make room for a frame. Its operands are the values that move into it, and the new stack."""
 
     sizes: tuple[int, ...]
+    housed: tuple[int, ...]
     parts: int = 1
 
     def emit(self, code: Body, vector_bytes: int) -> None:
-        size = -(-sum(self.sizes) // 8) * 8
+        _, size, alignment = _layout(self.sizes)
+        room = size + alignment - 8
 
         def grow() -> None:
             code.share_stack(gives=True)
-            code.ask(-size)
+            code.ask(-room)
             code.share_stack(gives=False)
 
-        code.when(code.load(code.top, INDEX) + size > code.load(code.end, INDEX), grow)
+        code.when(code.load(code.top, INDEX) + room > code.load(code.end, INDEX), grow)
         top = code.load(code.top, INDEX)
-        for i, (field, count) in enumerate(zip(_fields(code, top, self.sizes), self.sizes)):
-            code.copy(field, code.operand(i), count)
-        code.store(code.operand(len(self.sizes)), top)
+        top = top if room == size else (top + (alignment - 1)) & -alignment
+        for cell, i in zip(code.cells, self.housed):
+            code.point(cell, _fields(code, top, self.sizes)[i])
+        code.store(code.operand(len(self.housed)), top)
         code.store(code.top, top + size)
 
 
-class _Pop(NamedTuple):
-    """Its operands are the stack, the one below, and the values."""
+class _Transfer(NamedTuple):
+    """Copy between a frame and its fields. The operands are the frame's address, and the fields."""
 
+    is_push: bool
     sizes: tuple[int, ...]
-    is_pop: bool = True  # kernels are compared as tuples
+    housed: tuple[int, ...] | None = None  # the fields used where they are, once that is decided
     parts: int = 1
 
     def emit(self, code: Body, vector_bytes: int) -> None:
         fields = _fields(code, code.load(code.operand(0), INDEX), self.sizes)
-        for i, (field, count) in enumerate(zip(fields, self.sizes), 1):
-            code.copy(code.operand(i), field, count)
+        for i, (field, size) in enumerate(zip(fields, self.sizes)):
+            if i not in (self.housed or ()):
+                code.copy(*(code.operand(i + 1), field)[:: -1 if self.is_push else 1], size)
+            elif not self.is_push:
+                code.point(code.cells[i + 1], field)
 
 
 class Level(NamedTuple):
@@ -74,11 +94,51 @@ def _sizes(values: Sequence[Value]) -> tuple[int, ...]:
 
 
 @lowers(push, any_dtype=True)
-def _push(emitter: Emitter, node: Node, *operands: Source) -> Sequence[Source]:
-    whole = [emitter.dense(x) for x in operands]
-    return emitter.direct(_Push(_sizes(node.inputs)), whole, node.outputs, "push")
+def _push(emitter: Emitter, node: Node, *operands: Source) -> Source:
+    whole, sizes = [emitter.dense(x) for x in operands], _sizes(node.inputs)
+    frame = fresh((), STACKS.dtype)
+    emitter.schedule.append(_reservation(sizes, {}, frame))
+    emitter.direct(_Transfer(True, sizes), [frame, *whole], [], "push")
+    return frame
+
+
+def _reservation(sizes: tuple[int, ...], housed: dict[int, Source], frame: Source) -> Direct:
+    operands = [*housed.values(), frame]
+    writes = {buffer: False for x in operands for buffer in x.reads}
+    return Direct({}, writes, kernel=_Reserve(sizes, tuple(housed)), operands=operands)  # type: ignore[arg-type]
 
 
 @lowers(pop, any_dtype=True)
 def _pop(emitter: Emitter, node: Node, stack: Source) -> Sequence[Source]:
-    return emitter.direct(_Pop(_sizes(node.outputs)), [emitter.dense(stack)], node.outputs, "pop")
+    kernel = _Transfer(False, _sizes(node.outputs))
+    return emitter.direct(kernel, [emitter.dense(stack)], node.outputs, "pop")
+
+
+def is_pop(step: Step) -> bool:
+    return isinstance(step, Direct) and type(step.kernel) is _Transfer and not step.kernel.is_push
+
+
+def house_in_frames(steps: list[Step], first: int, older: set[Buffer]) -> None:
+    """Let the body that begins at `first` compute large values in their frame, and read them there.
+
+    The `older` buffers were there before it.
+    """
+    writers = Counter(buffer for step in steps[first:] for buffer in step.writes)
+    for at in range(first, len(steps)):
+        step = steps[at]
+        if (
+            not isinstance(step, Direct)
+            or type(step.kernel) is not _Transfer
+            or step.kernel.housed is not None
+        ):
+            continue
+        housed: dict[int, Source] = {}
+        for i, x in enumerate(step.operands[1:]):
+            is_own = writers[x.buffer] and x.buffer not in older
+            is_free = is_own if step.kernel.is_push else writers[x.buffer] == 1
+            if is_free and x.buffer.nbytes > LOCAL_BYTES and not x.buffer.moves:
+                housed[i], x.buffer.moves = x, True
+        step.kernel = step.kernel._replace(housed=tuple(housed))
+        if housed and step.kernel.is_push:  # a push ends its body, so one step moves up past it all
+            del steps[at - 1]
+            steps.insert(first, _reservation(step.kernel.sizes, housed, step.operands[0]))
