@@ -89,8 +89,6 @@ class Step(Reach):
 class Recording(Recorder):
     """The part of a tape that sits on the stack and notes each op."""
 
-    has_fixed_sources = False  # nobody can ask it about a value on the way
-
     def __init__(self, persistent: bool = False, watch_variables: bool = False) -> None:
         super().__init__()
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))
@@ -102,6 +100,7 @@ class Recording(Recorder):
         self.variables: dict[Variable, None] = {}
         self.companions: set[Scope] = set()  # others that may follow what this one saved
         self.finite: set[int] = set()  # ids of sources whose gradients need no search for a NaN
+        self.used_unseen: set[int] = set()  # ids of results of rolled loops, which used them too
         self._watched: dict[int, tuple[weakref.ref[Tensor], TapeTensor]] = {}
         self._watched_early: list[Tensor] = []  # before the block, which their views must see
         self._bits_used = 0

@@ -199,6 +199,11 @@ class GradientTape:
             for y, g in zip(targets, given)
         ]
         nodes = [tape.source_node(leaf) for leaf in leaves]
+        if any(node and node.id in tape.used_unseen for node in nodes):
+            raise StateError(
+                "a source was computed in a loop that is compiled as one op, so the tape has not "
+                "seen what that loop did with it. Pass roll_loops=False to at.function."
+            )
         is_model = isinstance(sources, dict) and all(isinstance(x, Variable) for x in leaves)
         explanations.warn_about(tape, [node for node, _ in seeds], leaves, nodes, is_model)
         view_sources.warn_of_other_reads(tape, [node for node, _ in seeds], leaves, nodes)

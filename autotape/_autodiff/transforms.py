@@ -128,7 +128,6 @@ class Pullback:
         self.leaves, self.in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, name) for x in self.leaves]
         self.tape = tape = Recording(persistent)
-        tape.has_fixed_sources = True
         if persistent:
             weakref.finalize(self, tape.discard)
         try:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -65,7 +65,8 @@ class History:
 
 class View:
     __slots__ = (
-        "former", "history", "index", "parent", "read", "version", "watched_at", "write", "writes",
+        "former", "history", "index", "items", "parent", "read", "version", "watched_at", "write",
+        "writes",
     )  # fmt: skip
 
     def __init__(self, parent: Tensor, read: Read, write: Write | None, index: object) -> None:
@@ -73,6 +74,7 @@ class View:
         self.history = history_of(parent)
         self.index = self.history.last_slice = index  # the basic index that it reads, if any
         self.version, self.writes = self.history.version, self.history.writes
+        self.items: Any = index  # the same, also where it has traced integers
         self.watched_at = -1
         self.former: list[tuple[weakref.ref[TapeTensor], int]] = []  # its nodes, and `writes` then
 

@@ -14,7 +14,7 @@ from autotape._autodiff.wrappers import Wrapper
 from autotape._backends import compiler, resolve
 from autotape._compiler.control_ops import DEFAULT_BUDGET
 from autotape._compiler.pipeline import Switches, select
-from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
+from autotape._compiler.tracing import GuardFailed, TooLong, Untraceable, is_tracing
 from autotape._core import ArgumentError, Tensor, counters, nests, warn
 from autotape._core.context import Scope, current
 from autotape._core.reading import snapshot
@@ -53,6 +53,7 @@ class _Traces:
     def __init__(self, objects: list[Any], forget: Callable[[Any], Any]) -> None:
         self.variants: tuple[Variant, ...] = ()
         self.is_untraceable = False
+        self.unmet: str | None = None  # what a rolled loop could not do, so that all are unrolled
         self.changes = Changes()
         # The signature holds the ids of these, so it must not outlive them.
         self._anchors = [
@@ -114,8 +115,8 @@ class Function(Wrapper):
             reasons = error.args if type(error) is NeedsPython else ()
         with _Transaction():
             results, structure = nests.flatten_objects(self._run_python(call), _is_tensor)
-        for reason in reasons:
-            self._warn_once(f"runs eagerly where {reason}. Try roll_loops=False.")
+        if reasons and (traces := self._traces.get(call.key)):  # Python found nothing wrong there
+            traces.variants, traces.unmet = (), reasons[0]
         return structure.unflatten(deliver(results, call.leaves))
 
     def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -175,15 +176,19 @@ class Function(Wrapper):
             return None
         if traces.variants:
             traces.variants[0].environment.note_changes(call.leaves, traces.changes)
-        trace = functools.partial(traced, self._python, call, self._options, traces.changes)
+        options = self._options._replace(roll_loops=False) if traces.unmet else self._options
+        trace = functools.partial(traced, self._python, call, options, traces.changes)
         try:
             first = later = trace()
             if first.made_variables:  # once, such as an optimizer's slots, or at every call?
                 later = trace(local_variables=True)
                 first.backend = "numpy"  # it runs once
-        except Untraceable as error:
+        except (Untraceable, TooLong) as error:
+            if type(error) is TooLong and not traces.unmet:
+                raise
             traces.is_untraceable = True
-            self._warn_once(f"runs eagerly, as {error}.")
+            cause = traces.unmet if type(error) is TooLong else error
+            self._warn_once(f"runs eagerly, as {cause}.")
             return None
         traces.put_first(later)
         return first

@@ -38,6 +38,7 @@ from autotape._function.options import Options
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
 from autotape._ops.indexing import key_of, setitem
+from autotape._rolling.counts import Count
 from autotape._rolling.sites import rolling
 from autotape.numpy._conversion import operand
 
@@ -55,7 +56,7 @@ def locked(handle: Tensor, original: object) -> Tensor:
 
 
 class NeedsPython(Exception):
-    """This call has to run eagerly. Its argument, if any, is a reason to tell the user."""
+    """This call has to run eagerly. Its argument, if any, says where a rolled loop fell short."""
 
 
 class _CannotRoll(Exception):
@@ -138,6 +139,7 @@ class Variant:
             sizes = f", for arguments of shape {shapes}" if self.dims else ""
             error.args = (f"{error} (while tracing {line_of(error)}{sizes})",)
             raise
+        self._integers = [i for i in self.places if type(self.results[i]) is Count]
         homes = [home_of(self.results[i]) for i in self.places]
         for i in self.places:
             self.results[i] = None
@@ -248,6 +250,8 @@ class Variant:
         as_tensors = self.gives_tensors or Tensor in map(type, given)
         for i, x in zip(self.places, outputs):
             results[i] = wrap(x) if as_tensors else x if type(x) in RAW_TYPES else wrap(x).numpy()
+        for i in self._integers:
+            results[i] = int(results[i])
         return self.structure.unflatten(results)
 
     def _set_data(self, outputs: Arrays) -> None:
@@ -340,11 +344,11 @@ def _new_value(outputs: Sequence[Tensor], index: object) -> Callable[[Tensor], A
 
 
 def _is_array(x: object) -> bool:
-    return isinstance(x, Tensor | Dim) or (is_traced(x) and type(x) is not float)
+    return isinstance(x, Tensor | Dim | Count) or (is_traced(x) and type(x) is not float)
 
 
 def _readable(x: object) -> Array:
-    return x.as_operand() if isinstance(x, Dim) else read(x) if isinstance(x, Tensor) else x
+    return x.as_operand() if isinstance(x, Dim | Count) else read(x) if isinstance(x, Tensor) else x
 
 
 def _patch(trace: Trace, variable: Variable, value: Value) -> Node | None:

@@ -14,13 +14,13 @@ import numpy as np
 
 from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.op import declare
-from autotape._core.shapes import broadcast_shapes, shape_of
+from autotape._core.shapes import broadcast_shapes, is_known, shape_of
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Flags, Index, Params, Result, Shape, Tangents
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
 from autotape._ops.parameters import SIZE, WHOLE, each, takes
-from autotape._ops.structure import copy, inverse_permutation, transpose
+from autotape._ops.structure import cast, copy, inverse_permutation, transpose
 
 AT = "at"
 
@@ -237,8 +237,16 @@ def _surviving_writes(shape: Shape, arrays: Arrays) -> Array:
     """Where an index repeats, NumPy keeps the last value written."""
     positions = broadcast_shapes(*map(shape_of, arrays))
     order = np.arange(math.prod(positions)).reshape(positions)
-    last = setitem(expand(np.intp(0), shape[: len(arrays)]), order, *arrays, index=())
-    survives = getitem(last, *arrays, index=()) == order
+    if is_known(positions + shape) and 0 < order.size**2 < math.prod(shape[: len(arrays)]):
+        # Comparing each with the later ones is less work than marking the array.
+        is_later: Array = order.reshape(-1, 1) < order.reshape(-1)
+        for array, size in zip(arrays, shape):
+            flat = reshape(expand(cast(array, np.intp) % size, positions), shape=(order.size,))
+            is_later = is_later & (reshape(flat, shape=(order.size, 1)) == flat)
+        survives = ~np.any(is_later, axis=1)
+    else:
+        last = setitem(expand(np.intp(0), shape[: len(arrays)]), order, *arrays, index=())
+        survives = getitem(last, *arrays, index=()) == order
     return reshape(survives, shape=(*positions, *[1] * (len(shape) - len(arrays))))
 
 

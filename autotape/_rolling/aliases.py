@@ -3,15 +3,21 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotape._compiler.tracing import Trace
 from autotape._core import Tensor
 from autotape._core.foreign import owner_of
 from autotape._core.layouts import in_doubt, possible_aliases
 from autotape._core.types import Array
-from autotape._core.views import as_array, lineage, spoil, view_of, was_written, write
-from autotape._rolling.values import Unlike, is_mutable
+from autotape._core.views import as_array, history_of, lineage, spoil, view_of, was_written, write
+from autotape._rolling.values import Unlike, Unrollable, is_mutable
 
+PLAIN = "it writes to an ndarray; make that with autotape.numpy, or at.adopt the module"
 _SHARED = "a compiled loop or branch may have left this array as another name for an ndarray"
+
+
+Key = tuple[int, int]  # a root's id, and how many iterations ago it was made
 
 
 class Slot(NamedTuple):
@@ -28,6 +34,11 @@ def roots_of(x: Array) -> list[Any]:
     return possible_aliases(x) if isinstance(x, Tensor) else [x]
 
 
+def is_plain(roots: Sequence[Any]) -> bool:
+    """Whether one is an ndarray or stands for one, whose later changes no tensor would see."""
+    return any(type(x) is np.ndarray or history_of(x).lock in (PLAIN, _SHARED) for x in roots)
+
+
 def touch(root: Tensor) -> None:
     """A write that changes nothing, for its checks and for what it does to aliases."""
     write(root, lambda old: old)
@@ -38,20 +49,25 @@ class Sharing:
 
     def __init__(self, traces: Sequence[Trace], lent: Collection[Tensor]) -> None:
         self._traces, self._lent = traces, set(map(id, lent))
+        self.delay = 1  # the most iterations for which an array is handed from name to name
         self.consumed: list[Tensor] = []  # starts that the loop writes to, under some name
-        self.sources: list[dict[tuple[int, int], Any]] = []  # of each result: outer ones, or None
+        self.sources: list[dict[Key, Any]] = []  # of each result: outer ones, or None
 
     def _is_outer(self, root: Any) -> bool:
         return id(root) in self._lent or owner_of(root) not in self._traces
 
-    def _source(self, root: Any, age: int = 0) -> dict[tuple[int, int], Any]:
+    def _source(self, root: Any, age: int = 0) -> dict[Key, Any]:
         return {(id(root), 0): root} if self._is_outer(root) else {(id(root), age): None}
 
     def of_branches(self, ends: Sequence[Array]) -> None:
         found = [self._source(root) for x in ends for root in roots_of(x)]
         self.sources.append({key: root for source in found for key, root in source.items()})
 
-    def of_loop(self, slots: Sequence[Slot], surely_runs: bool) -> None:
+    def of_loop(
+        self, state: Sequence[Slot], items: Sequence[Array], fewest: float, is_outermost: bool
+    ) -> None:
+        """The body also collects `items`, and runs at least `fewest` times."""
+        slots = [*state, *[Slot(None, None, x) for x in items]]
         place = {id(x.argument): i for i, x in enumerate(slots) if x.argument is not None}
         feeds = [[place[id(y)] for y in roots_of(x.end) if id(y) in place] for x in slots]
         hot = {i for i in place.values() if is_mutable(x := slots[i].argument) and was_written(x)}
@@ -60,20 +76,24 @@ class Sharing:
         for i in place.values():
             self._check(slots, i, i in hot)
         self.consumed = [slots[i].start for i in hot]
+        self.delay = 1 + sum(map(bool, feeds[: len(state)]))
         for i in range(len(slots)):
-            found, age, seen, ahead = dict[tuple[int, int], Any](), 0, set[int](), {i}
-            while ahead:
-                for j in ahead:
-                    starts = (
-                        roots_of(slots[j].start)
-                        if (age or not surely_runs) and j not in hot
-                        else []
-                    )
-                    for root in starts + [y for y in roots_of(slots[j].end) if id(y) not in place]:
-                        found |= self._source(root, age)
-                    found |= {(id(slots[k].argument), age): None for k in feeds[j] if not age}
-                seen |= ahead
-                age, ahead = age + 1, {k for j in ahead for k in feeds[j]} - seen
+            # After `age` iterations, slot `i` has what began in those of `chain[age]`.
+            chain = [{i}]
+            while chain[-1] and len(chain) <= self.delay + 1:
+                chain.append({k for j in chain[-1] for k in feeds[j]})
+            is_item, goes_round, found = i >= len(state), bool(chain[-1]), dict[Key, Any]()
+            for age, j in [(age, j) for age, group in enumerate(chain) for j in group]:
+                ends = [y for y in roots_of(slots[j].end) if id(y) not in place]
+                may_be_start = (goes_round or is_item or age >= fewest) and j not in hot
+                starts = roots_of(slots[j].start) if may_be_start else []
+                if is_item and (goes_round or any(map(self._is_outer, ends)) or is_plain(ends)):
+                    raise Unrollable("a list collects an array that has other names too")
+                if is_outermost and not is_item and is_plain(ends + starts * goes_round):
+                    raise Unlike("a variable may end as another name for an ndarray")
+                for root in starts + ends:
+                    found |= self._source(root, age)
+                found |= {(id(slots[k].argument), age): None for k in feeds[j] if not age}
             self.sources.append(found)
 
     def _check(self, slots: Sequence[Slot], i: int, is_written: bool) -> None:
@@ -91,12 +111,12 @@ class Sharing:
         if not is_own or self._is_outer(end) or len(roots_of(end)) > 1:
             raise Unlike("an array that changes its name and is written to has other names too")
 
-    def apply(self, results: Sequence[Array]) -> None:
+    def apply(self, results: Sequence[Sequence[Array]]) -> None:
         """What may be shared can be read until one of its names is written to."""
         for start in self.consumed:
             spoil(start)
-        first: dict[tuple[int, int], Any] = {}
-        for result, sources in zip(results, self.sources):
+        first: dict[Key, Any] = {}
+        for result, sources in [(x, y) for xs, y in zip(results, self.sources) for x in xs]:
             for key, root in sources.items() if type(result) is Tensor else ():
                 other = first.setdefault(key, result) if root is None else root
                 if not isinstance(other, Tensor):

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -14,8 +15,9 @@ from autotape._core.shapes import dtype_of
 from autotape._core.types import Func
 from autotape._rolling.expressions import Expressions, check_plain, holds_symbol
 from autotape._rolling.numbers import is_integer, truth
-from autotape._rolling.regions import own
-from autotape._rolling.values import is_number
+from autotape._rolling.regions import own, regions
+from autotape._rolling.values import Unlike, Unrollable, is_number
+from autotape.numpy._builtins import SHADOWS
 from autotape.numpy._switches import is_instance, switched
 
 BUILTINS: dict[int, Func] = {}  # by id; each takes the frame, the function, and its arguments
@@ -29,13 +31,15 @@ def _calls(*functions: object) -> Callable[[Func], Func]:
     return register
 
 
-@_calls(len, callable, hasattr, slice, issubclass)
+@_calls(len, callable, slice, issubclass)
 def _as_it_is(frame: Expressions, f: Func, *args: Any) -> Any:
     check_plain(*args)
     return f(*args)
 
 
 def _example(x: Any) -> Any:
+    if any(region.is_mixed(x) for region in regions()):
+        raise Unlike("the type is asked of a number that has more than one")
     return dtype_of(x).type(0).item() if type(x) is Tensor and is_number(x) else x
 
 
@@ -44,6 +48,14 @@ _calls(type)(lambda frame, f, x: switched(type)(_example(x)))
 _calls(getattr)(lambda frame, f, x, name: frame.attribute(x, name))
 _calls(bool)(lambda frame, f, x: frame.truth(x))
 _calls(pow)(lambda frame, f, x, y: frame.binary(operator.pow, x, y))
+
+
+@_calls(hasattr, SHADOWS["hasattr"])
+def _has_attribute(frame: Expressions, f: Func, x: Any, name: str) -> bool:
+    if not isinstance(x, Tensor):
+        with suppress(AttributeError):
+            frame.attribute(x, name)  # which refuses to run the user's code
+    return SHADOWS["hasattr"](_example(x), name)
 
 
 @_calls(divmod)
@@ -82,8 +94,9 @@ _ROUNDING: dict[object, Func] = {
 def _rounded(frame: Expressions, f: Func, *args: Any) -> Any:
     if not holds_symbol(args):
         return _as_it_is(frame, f, *args)
-    (x,) = args
-    return frame.numbers.integer(x, _ROUNDING[f])
+    if len(args) > 1:
+        raise Unrollable(f"{f.__name__} is given a number that varies, and digits or a base")
+    return frame.numbers.integer(args[0], _ROUNDING[f])
 
 
 @_calls(float, complex)

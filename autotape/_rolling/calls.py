@@ -19,8 +19,10 @@ from autotape._ops import primitives as ops
 from autotape._rolling.builtin_calls import BUILTINS
 from autotape._rolling.expressions import Expressions, check_plain, holds_symbol
 from autotape._rolling.lists import extend
+from autotape._rolling.numbers import is_integer
 from autotape._rolling.purity import is_pure, library_function
-from autotape._rolling.ragged import ON_SLICES, Ragged, mapped
+from autotape._rolling.ragged import Ragged, mapped
+from autotape._rolling.ragged_functions import counted, on_slices
 from autotape._rolling.regions import REGION, own
 from autotape._rolling.sequences import DEFERRED, Deferred
 from autotape._rolling.sources import source_of
@@ -139,12 +141,16 @@ class Calls(Expressions):
         if any(function is x for x in DEFERRED):
             is_plain = function is range and not holds_symbol(args)
             return range(*args) if is_plain else Deferred(function, tuple(args), dict(options))
+        is_range = function is np.arange and all(map(is_integer, args)) and not options
+        if is_range and holds_symbol(args):
+            return counted(self.numbers, *args)
         if Ragged in map(type, args):
-            if is_a(function, np.ufunc) and not function.signature and not options:
+            is_elementwise = is_a(function, np.ufunc) and not function.signature
+            if is_elementwise and not options and len(args) == function.nin and is_pure(function):
                 return mapped(function, *args)
-            if function not in ON_SLICES:
+            if not (ours := on_slices(function)):
                 raise Unrollable(f"{_name(function)} is applied to a slice whose bounds vary")
-            return ON_SLICES[function](*args, **options)
+            return ours(*args, **options)
         if id(function) in BUILTINS:
             return BUILTINS[id(function)](self, function, *args, **options)
         if _is_harmless_method(function):
@@ -171,6 +177,10 @@ class Calls(Expressions):
             return read_only(x) if type(x) is np.ndarray else self._listed(x)
 
         owner = getattr(function, "__self__", None)
+        is_scatter = is_a(owner, np.ufunc) and function.__name__ == "at"
+        overwrites = any(name.startswith("overwrite") and x for name, x in options.items())
+        if overwrites or (is_scatter and type(args[0]) is np.ndarray):
+            raise Unrollable(f"{_name(function)} may write to an ndarray")
         if type(owner) is np.ndarray:
             function = getattr(
                 counterpart(np.array)(owner) if holds_symbol(args) else read_only(owner),

@@ -13,15 +13,27 @@ import numpy as np
 from autotape._compiler.tracing import weakened
 from autotape._core import Tensor
 from autotape._core.library import is_library_class
+from autotape._core.reading import snapshot
 from autotape._core.shapes import UnknownDimension
 from autotape._core.types import is_a
 from autotape._ops import primitives as ops
+from autotape._rolling.counts import for_graph
 from autotape._rolling.lists import collector_of, note_read
 from autotape._rolling.numbers import Numbers, is_integer, negation, truth
-from autotape._rolling.ragged import Ragged, mapped, product, ragged
+from autotape._rolling.ragged import Ragged, in_root, mapped, ragged
+from autotape._rolling.ragged_functions import product
 from autotape._rolling.regions import fork, own
 from autotape._rolling.sequences import Deferred, as_tensor, item_of
-from autotape._rolling.values import Lost, Unlike, Unrollable, content, fill, is_array, is_number
+from autotape._rolling.values import (
+    Lost,
+    Unlike,
+    Unrollable,
+    containers_in,
+    content,
+    fill,
+    is_array,
+    is_number,
+)
 from autotape.numpy._switches import original_of
 
 OPERATORS: dict[type, Any] = {
@@ -75,8 +87,7 @@ class Expressions:
         raise NotImplementedError
 
     def value(self, node: ast.expr) -> Any:
-        if type(found := self.base(node)) is list:
-            note_read(found)
+        note_read(*containers_in(found := self.base(node)))
         return found
 
     def base(self, node: ast.expr) -> Any:
@@ -84,7 +95,7 @@ class Expressions:
         method = getattr(self, f"on_{type(node).__name__}", None)
         if method is None:
             raise Unrollable(f"it has an expression that does not roll, `{ast.unparse(node):.40}`")
-        return method(node)
+        return for_graph(method(node))
 
     def values(self, nodes: Sequence[ast.expr]) -> list[Any]:
         found = [
@@ -141,7 +152,7 @@ class Expressions:
         return node.value
 
     def on_Name(self, node: ast.Name) -> Any:
-        name = _unmangled(node.id)
+        name = unmangled(node.id)
         if cell := self.cells.get(name) or self.outer.get(name):
             return _known(content(cell), f"`{name}`")
         return self.scope[name] if name in self.scope else getattr(builtins, name)
@@ -233,7 +244,7 @@ class Expressions:
         )
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
-        return self.attribute(self.value(node.value), _unmangled(node.attr))
+        return self.attribute(self.value(node.value), unmangled(node.attr))
 
     def attribute(self, x: Any, name: str) -> Any:
         kind = type(original_of(x))
@@ -272,6 +283,9 @@ class Expressions:
         return (x, head + tail) if is_basic else (self.item(x, first), key)
 
     def item(self, x: Any, key: Any) -> Any:
+        x, key = in_root(self.numbers, x, key)
+        if type(key) is Ragged and key.dtype.kind in "iu" and is_array(x) and x.ndim == 1:
+            return mapped(snapshot(as_tensor(x)).__getitem__, key)
         if type(x) is list and (lists := collector_of(x)):
             return lists.item(x, key)
         if type(x) is list:
@@ -294,7 +308,7 @@ def _known(value: Any, what: str) -> Any:
     return value
 
 
-def _unmangled(name: str) -> str:
+def unmangled(name: str) -> str:
     if name.startswith("__") and not name.endswith("__"):
         raise Unrollable(f"it uses the private name `{name}`")
     return name

@@ -4,20 +4,19 @@ from collections.abc import Iterable, Iterator
 from types import CellType
 from typing import Any
 
-from autotape._autodiff.recording import Recording
 from autotape._compiler.control_ops import Unsettled
 from autotape._compiler.graph import Value
 from autotape._compiler.tracing import Symbol
-from autotape._core import Tensor
-from autotape._core.context import current
+from autotape._core import Spec, Tensor
 from autotape._core.foreign import owner_of
+from autotape._core.hooks import hooks
 from autotape._core.tensor import data_of
 from autotape._core.types import Array
 from autotape._core.views import pending
 from autotape._ops import primitives as ops
 from autotape._rolling.numbers import Numbers
-from autotape._rolling.regions import REGION, Region
-from autotape._rolling.values import Kind, Unrollable
+from autotape._rolling.regions import REGION, Region, from_a_loop, rebuilt, regions
+from autotape._rolling.values import Form, Kind, Unrollable
 
 
 class Lists:
@@ -56,22 +55,52 @@ class Lists:
             if cell := self.tails.get(f"tail {key}"):
                 cell.cell_contents = (*cell.cell_contents, *added)[len(added) :]
 
+    def stacked(self, region: Region, count: Any) -> tuple[list[Array], list[Array]]:
+        """In the body: for each array in the items, a stack with this iteration's; and those."""
+        self._forms: list[tuple[list[Any], Form, int]] = []
+        stacks, arrays = [], list[Array]()
+        for key, added in self.added.items():
+            if type(count) is not int:
+                raise Unrollable("a list is appended to a number of times that is not known")
+            if not added:
+                continue
+            form = Form.of(added[0])
+            if not form.is_data or any(Form.of(item) != form for item in added[1:]):
+                raise Unrollable("a list collects objects, or items that are not alike")
+            region.check_own(*added)
+            self._forms.append((self.targets[key], form, len(added)))
+            for kind, column in zip(form.kinds, zip(*map(form.leaves, added))):
+                rows = hooks.operand(list(column))
+                stack = region.trace.argument(Spec((count, *rows.shape), kind.dtype))
+                stacks.append(ops.setitem(stack, rows, self.counter, index=()))
+                arrays += column if kind.is_mutable else ()
+        return stacks, arrays
 
-def _regions() -> Iterator[Region]:
-    region = REGION.get()
-    while region:
-        yield region
-        region = region.outer
+    def deliver(self, stacks: Iterator[Array], count: int, edge: int) -> list[list[Array]]:
+        """Append the items. For each array in one, give those of the first and last iterations."""
+        edges: list[list[Array]] = []
+        for target, form, each in self._forms:
+            columns, near = [], {*range(count)[:edge], *range(count)[-edge:]}
+            for kind, stack in zip(form.kinds, stacks):
+                rows = rows_of(ops.reshape(stack, shape=(count * each, *stack.shape[2:])), kind)
+                columns.append(rows)
+                edges += [[rows[i * each + j] for i in near] for j in range(each * kind.is_mutable)]
+            if form.parts is None and columns:
+                extend(target, columns[0])
+            else:
+                items = zip(*columns) if columns else [()] * (count * each)
+                extend(target, [rebuilt(form, iter(leaves)) for leaves in items])
+        return edges
 
 
-def note_read(x: list[Any]) -> None:
-    for region in _regions():
+def note_read(*containers: object) -> None:
+    for region in regions():
         if region.lists:
-            region.lists._seen.add(id(x))
+            region.lists._seen.update(map(id, containers))
 
 
 def collector_of(x: list[Any]) -> Lists | None:
-    return next((r.lists for r in _regions() if r.lists and id(x) in r.lists.targets), None)
+    return next((r.lists for r in regions() if r.lists and id(x) in r.lists.targets), None)
 
 
 def check_collects(target: list[Any], region: Region | None) -> None:
@@ -81,9 +110,6 @@ def check_collects(target: list[Any], region: Region | None) -> None:
     if not region.lists:
         raise Unrollable("a list is appended to on only some paths")
     if id(target) not in region.lists.targets:
-        tapes = [x for x in current().entered if isinstance(x, Recording)]
-        if not all(tape.has_fixed_sources for tape in tapes):
-            raise Unrollable("a list is appended to under a tape, which may ask about its items")
         region.lists.targets[id(target)] = target
         region.lists.added[id(target)] = []
         if id(target) in region.lists._seen:
@@ -103,7 +129,7 @@ def rows_of(stack: Array, kind: Kind) -> list[Array]:
         return stack.tolist() if kind.is_number else [row.copy() for row in stack]
 
     def read(i: int) -> Array:
-        return kind.dressed(ops.getitem(stack, index=(i,)))
+        return from_a_loop(kind.dressed(ops.getitem(stack, index=(i,))))
 
     if type(data_of(stack)) is not Symbol or (kind.is_mutable and not kind.shape):
         return list(map(read, range(len(stack))))

@@ -23,15 +23,17 @@ from autotape._core.hooks import hooks
 from autotape._core.reading import snapshot
 from autotape._core.types import Array
 from autotape._ops import primitives as ops
-from autotape._rolling.aliases import Sharing, Slot, roots_of, touch
-from autotape._rolling.lists import Lists, check_collects, extend, rows_of
+from autotape._rolling.aliases import Sharing, Slot, touch
+from autotape._rolling.lists import Lists, check_collects
 from autotape._rolling.numbers import Numbers, demand
 from autotape._rolling.regions import (
     REGION,
     Cells,
     Region,
     discovering,
+    from_a_loop,
     lending,
+    lost,
     rebuilt,
     write_back,
     written_arrays,
@@ -63,7 +65,8 @@ class Plan:
     read: Collection[str]  # the variables that an iteration assigns, and that the next may read
     kept: Collection[str]  # those that may be read after the loop
     written: Collection[str]  # a guess at those whose arrays are written to
-    needed: Collection[str] = ()  # those that must not be lost
+    needed: Collection[str]  # those that must not be lost
+    runs_to_its_end: bool
 
 
 class Rolling:
@@ -72,6 +75,7 @@ class Rolling:
         fewest, most = (1, np.inf) if plan.count is None else numbers.bounds(plan.count)
         self.limit = max(int(most), 0) if most < ENDLESS else None
         self.surely_runs = fewest > 0 and plan.going is True
+        self.fewest = fewest if plan.runs_to_its_end else int(self.surely_runs)
         self.written = written_arrays(plan.cells, plan.written)
         starts = {name: content(plan.cells[name]) for name in sorted(plan.read)}
         self.forms = {
@@ -90,7 +94,7 @@ class Rolling:
         is_outermost = REGION.get() is None
         if is_outermost and not any(map(_is_traced, [*state, *staged.state, *staged.constants])):
             raise Unrollable("nothing in it is traced, so Python computes it once")
-        staged, state = self._in_order(staged, state)
+        staged = self._in_order(staged, len(state))
         known = _plain_results(count, staged, state) if is_outermost else {}
         for start in self.sharing.consumed:
             touch(start)
@@ -101,12 +105,11 @@ class Rolling:
         results = iterate(count, staged, state, self.limit)
         self._deliver([known.get(i, x) for i, x in enumerate(results)][1:])
 
-    def _in_order(self, staged: Staged, state: list[Array]) -> tuple[Staged, list[Array]]:
+    def _in_order(self, staged: Staged, size: int) -> Staged:
         """The arrays that are written got their arguments before the variables that were new."""
         (graph,), early, lent = staged.graphs, 2 + self.early, len(self.written)
-        late = len(state) + 1 - early - lent
-        a, b, c, rest = split(graph.inputs, early, lent, late)
-        return staged._replace(graphs=[Graph(a + c + b + rest, graph.nodes, graph.outputs)]), state
+        a, b, c, rest = split(graph.inputs, early, lent, size + 1 - early - lent)
+        return staged._replace(graphs=[Graph(a + c + b + rest, graph.nodes, graph.outputs)])
 
     def _trace(self) -> None:
         plan, region = self.plan, Region(self.lists)
@@ -122,8 +125,10 @@ class Rolling:
             for name, form in self.forms.items():
                 arguments += (new := [x.dressed(trace.argument(x)) for x in form.kinds])
                 fill(self.cells[name], form.built(iter(new)))
-            for name, lost in self.lost.items():
-                fill(self.cells[name], lost)
+                for x, start in zip(new, form.leaves(before[name])):
+                    region.note_types(x, start)
+            for name, unknown in self.lost.items():
+                fill(self.cells[name], unknown)
             given, self.early = {name: content(x) for name, x in self.cells.items()}, len(arguments)
             with lending(self.written, list(map(trace.argument, self.written))):
                 self.lists.begin(i)
@@ -137,9 +142,9 @@ class Rolling:
                 values = typed([x.end for x in slots], self.kinds)
                 for kind in self.kinds[len(arguments) :]:
                     trace.argument(kind)
-                stacks, items = self._stacks(i, goes_on)
+                stacks, items = self.lists.stacked(region, plan.count if goes_on is True else None)
                 self.sharing = Sharing([trace], self.written)
-                self.sharing.of_loop(slots + items, self.surely_runs)
+                self.sharing.of_loop(slots, items, self.fewest, region.outer is None)
                 goes_on = going if goes_on is True else typed([goes_on], [Kind.of(True)])[0]
                 outputs = [goes_on, *values, *stacks, *map(snapshot, self.written)]
                 self.outputs = list(map(trace.value_of, outputs))
@@ -196,89 +201,34 @@ class Rolling:
                     raise Unlike(end.reason if type(end) is Lost else "is no longer needed")
                 region.check_own(end)
                 form = self.results[name] = Form.of(start).joined(Form.of(end))
-                if any(
-                    x.parts is None and not x.kinds and not _is_atom(x.head) for x in _flat(form)
-                ):
+                if not form.is_data:
                     del self.results[name]
                     raise Unlike("holds an object that is no array")
                 starts += [None] * len(form.kinds) if start is ANYTHING else form.leaves(start)
                 self.assumes_a_run |= assumes and before[name] is not ANYTHING
                 self.left.pop(name, None)
             except Unlike as error:
-                self.left[name] = Lost(str(error))
+                self.left[name] = lost(self.cells[name], name, error)
         for name in sorted(self.left.keys() & self.plan.needed):
             raise Unlike(f"`{name}` is read after the loop, and {self.left[name].reason}")
+        region.check_own(*[ends[name] for name in self.results])
         self.kinds = [kind for form in self.results.values() for kind in form.kinds]
         lasts = [x for name, form in self.results.items() for x in form.leaves(ends[name])]
         padded = [*arguments, *[None] * (len(lasts) - len(arguments))]
         return list(map(Slot, starts, padded, lasts))
 
-    def _stacks(self, i: Tensor, goes_on: Any) -> tuple[list[Array], list[Slot]]:
-        """For each array in an item of each list, all that have been appended so far."""
-        self.collected: list[tuple[list[Any], Form, int]] = []
-        stacks, slots, count = [], [], self.plan.count
-        for key, added in self.lists.added.items():
-            if type(count) is not int or goes_on is not True:
-                raise Unrollable("a list is appended to a number of times that is not known")
-            if not added:
-                continue
-            form = Form.of(added[0])
-            for item in added[1:]:
-                form = form.joined(Form.of(item))
-            if any(x.parts is None and not x.kinds and not _is_atom(x.head) for x in _flat(form)):
-                raise Unrollable("a list collects objects that are no arrays")
-            self.collected.append((self.lists.targets[key], form, len(added)))
-            for kind, column in zip(form.kinds, zip(*map(form.leaves, added))):
-                rows = ops.cast(hooks.operand(list(column)), kind.dtype)
-                stack = self.trace.argument(Spec((count, *rows.shape), kind.dtype))
-                stacks.append(ops.setitem(stack, rows, i, index=()))
-                slots += [Slot(None, None, x) for x in column if kind.is_mutable]
-                if any(
-                    root is x
-                    for y in column
-                    for root in (roots_of(y) if kind.is_mutable else ())
-                    for x in self.written
-                ):
-                    raise Unrollable("a list collects an array that the loop writes to")
-        return stacks, slots
-
     def _deliver(self, results: list[Array]) -> None:
-        count = sum(len(form.kinds) for _, form, _ in self.collected)
-        leaves, stacks, arrays = split(results, len(self.kinds), count)
+        stacked = len(results) - len(self.kinds) - len(self.written)
+        leaves, stacks, arrays = split(list(map(from_a_loop, results)), len(self.kinds), stacked)
         write_back(self.written, arrays)
         leaves = [kind.dressed(x) for kind, x in zip(self.kinds, leaves)]
-        remaining, columns, last_items = iter(leaves), iter(stacks), []
+        remaining = iter(leaves)
         for name, form in self.results.items():
             fill(self.cells[name], rebuilt(form, remaining))
-        for name, lost in self.left.items():
-            if REGION.get():  # Python's own variables keep a value that is never read
-                fill(self.cells[name], lost)
-        for target, form, each in self.collected:
-            total = self.plan.count * each
-            flat = [
-                ops.reshape(x, shape=(total, *x.shape[2:])) for _, x in zip(form.kinds, columns)
-            ]
-            rows = list(map(rows_of, flat, form.kinds))
-            last_items += [
-                x
-                for kind, xs in zip(form.kinds, rows)
-                if kind.is_mutable
-                for x in xs[total - each :]
-            ]
-            items = zip(*rows) if rows else [()] * total
-            extend(
-                target,
-                rows[0] if form.parts is None and rows else map(form.built, map(iter, items)),
-            )
-        self.sharing.apply(leaves + last_items)
-
-
-def _flat(form: Form) -> list[Form]:
-    return [form] if form.parts is None else [x for part in form.parts for x in _flat(part)]
-
-
-def _is_atom(x: object) -> bool:
-    return x is None or x is ANYTHING or type(x) is str
+        for name, unknown in self.left.items():
+            fill(self.cells[name], unknown)
+        edges = self.lists.deliver(iter(stacks), self.plan.count, self.sharing.delay)
+        self.sharing.apply([[x] for x in leaves] + edges)
 
 
 def _is_traced(x: object) -> bool:

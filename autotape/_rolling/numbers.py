@@ -16,7 +16,7 @@ from autotape._core.reading import snapshot
 from autotape._core.shapes import dtype_of, shape_of
 from autotape._core.types import Array, is_a
 from autotape._ops import primitives as ops
-from autotape._rolling.values import Unrollable, is_number
+from autotape._rolling.values import Kind, Unlike, Unrollable, is_array, is_mutable, is_number
 
 _LARGEST = 1 << 62  # so that the sum of two integers fits
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
@@ -81,6 +81,7 @@ class Numbers:
     def sum_of(self, x: Any) -> Sum:
         if not isinstance(x, Tensor):
             return Sum(int(x), {})
+        x = snapshot(x) if is_mutable(x) else x
         return self._sums.setdefault(id(x), (x, Sum(0, {id(x): 1})))[1]
 
     def bounded(self, x: Any, low: float, high: float) -> Any:
@@ -113,6 +114,9 @@ class Numbers:
         if not (isinstance(x, Tensor) or isinstance(y, Tensor)):
             return function(x, y)
         if not (is_number(x) and is_number(y)):
+            are_flags = all(not shape_of(z) and dtype_of(z).kind == "b" for z in (x, y) if is_array(z))
+            if are_flags and function in (operator.add, operator.sub):  # one may be Python's
+                raise Unrollable("two truth values are added")
             return self._noted(function(x, y), function, x, y)
         if function not in _LOGICAL:
             x, y = (self.integer(z) if dtype_of(z).kind == "b" else z for z in (x, y))
@@ -191,6 +195,12 @@ class Numbers:
         """`min` or `max` of two. Of equal ones, and beside a NaN, Python keeps the first."""
         if not (isinstance(x, Tensor) or isinstance(y, Tensor)):
             return pick(x, y)
+        if is_mutable(x) or is_mutable(y):
+            raise Unrollable(f"{pick.__name__} chooses between arrays")
+        try:
+            Kind.of(x).joined(Kind.of(y))
+        except Unlike as error:
+            raise Unrollable(f"the result of {pick.__name__} {error}") from None
         are_integers = is_integer(x) and is_integer(y)
         if are_integers:
             low, high = (

@@ -17,7 +17,7 @@ _PURE_MODULES = (
     "scipy.stats", "autotape.nn", "autotape.numpy", "autotape.scipy", "autotape._compiler.control",
     "autotape._autodiff.transforms", "autotape._autodiff.batching",
 )  # fmt: skip
-_WITH_PURE_METHODS = "scipy.stats", "autotape.scipy._stats", "autotape.random"
+_OF_DISTRIBUTIONS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf mean var std".split()
 
 
 def library_function(function: Any) -> Any:
@@ -27,14 +27,17 @@ def library_function(function: Any) -> Any:
 
 def is_pure(function: Any) -> bool:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if is_a(function, np.ufunc | Op) or is_a(owner, np.ufunc) or isinstance(owner, Tensor):
+    if is_a(ufunc := function if owner is None else owner, np.ufunc):
+        return any("O" not in types for types in ufunc.types)  # or else it is the user's code
+    if is_a(function, Op) or isinstance(owner, Tensor):
         return True
     if is_a(owner, np.ndarray | np.generic):
         return hasattr(Tensor, name)
     if owner is not None and not is_a(owner, ModuleType):
-        return name == "dot" or (
-            name not in ("rvs", "seed") and home_of(owner).startswith(_WITH_PURE_METHODS)
-        )
+        if home_of(owner).startswith(("scipy.stats", "autotape.scipy._stats")):
+            return name in _OF_DISTRIBUTIONS
+        is_draw = home_of(owner).startswith("autotape.random") and name != "seed"
+        return is_draw or name == "dot" or (name == "_replace" and is_a(owner, tuple))
     if is_a(function, type):
         return issubclass(function, (np.number, np.bool, np.finfo, np.iinfo, np.dtype))
     home = home_of(function)

@@ -14,7 +14,7 @@ from autotape._core import Spec, Tensor
 from autotape._core.reading import snapshot
 from autotape._core.shapes import dtype_of, shape_of
 from autotape._core.types import Array, DType, Func
-from autotape._core.views import view, write
+from autotape._core.views import view, view_of, write
 from autotape._ops import primitives as ops
 from autotape._rolling.numbers import Numbers, demand, is_integer
 from autotape._rolling.values import Unrollable, is_array
@@ -52,7 +52,7 @@ class Ragged:
 
     @property
     def T(self) -> "Ragged":
-        return self._moved(self.shape[::-1], lambda at: at[::-1])
+        return self.moved(self.shape[::-1], lambda at: at[::-1])
 
     def at(self, position: Position) -> Array:
         return self.element(self.arrays, position)
@@ -61,7 +61,7 @@ class Ragged:
         arrays = tuple([snapshot(x) if isinstance(x, Tensor) else x for x in self.arrays])
         return replace(self, arrays=arrays, place=None)
 
-    def _moved(self, shape: tuple[Any, ...], where: Callable[[Position], Position]) -> "Ragged":
+    def moved(self, shape: tuple[Any, ...], where: Callable[[Position], Position]) -> "Ragged":
         element, place = self.element, self.place
         return replace(
             self,
@@ -71,13 +71,13 @@ class Ragged:
         )
 
     def indexed(self, key: Any) -> Any:
-        part = self._part(key)
+        part = self.part(key)
         return part.settled() if part.shape else part.at(())
 
     def write(self, key: Any, value: Any) -> None:
-        self._part(key).assign(value)
+        self.part(key).assign(value)
 
-    def _part(self, key: Any) -> "Ragged":
+    def part(self, key: Any) -> "Ragged":
         """By integers, slices and `None`."""
         numbers, shape, rows = self.numbers, list[Any](), list[tuple[Any, int, int]]()
         items = key if type(key) is tuple else (key,)
@@ -99,7 +99,7 @@ class Ragged:
                 for first, step, i in rows
             ]
 
-        return self._moved(tuple(shape), where)
+        return self.moved(tuple(shape), where)
 
     def settled(self) -> Any:
         """A tensor, if the shape does not vary after all."""
@@ -133,7 +133,7 @@ class Ragged:
             raise Unrollable("an array whose shape varies is written to")
         (target,), place = self.arrays, self.place
         source = broadcast(ragged(self.numbers, value).copy(), self.shape)
-        if shape_of(value) if is_array(value) else True:
+        if type(value) is Ragged:
             most = [self.numbers.bounds(n)[1] for n in self.shape]
             room = tuple([int(min(max(n, 1), max(target.shape))) for n in most])
             buffer = self.folded(
@@ -176,6 +176,7 @@ def _span(numbers: Numbers, item: slice, size: Any) -> tuple[Any, int, Any]:
             at = weakened(ops.where(at < 0, at + size, at))
         return numbers.extreme(min, numbers.extreme(max, at, lowest), highest)
 
+    width = None
     if step == 1 and item.start is not None and item.stop is not None:
         width = numbers.difference(item.stop, item.start)
         if width is not None and width > 0 and math.inf in map(abs, numbers.bounds(item.start)):
@@ -183,7 +184,10 @@ def _span(numbers: Numbers, item: slice, size: Any) -> tuple[Any, int, Any]:
             return item.start, 1, width
     first, last = (lowest, highest)[:: 1 if step > 0 else -1]
     start = edge(item.start, first)
-    return start, step, length_of(numbers, start, edge(item.stop, last), step)
+    length = length_of(numbers, start, edge(item.stop, last), step)
+    if width and isinstance(length, Tensor) and numbers.bounds(item.start)[0] >= 0 < width:
+        length = numbers.bounded(snapshot(length), 0, width)
+    return start, step, length
 
 
 def length_of(numbers: Numbers, start: Any, stop: Any, step: int) -> Any:
@@ -209,7 +213,19 @@ def ragged(numbers: Numbers, x: Any) -> Ragged:
     return Ragged(numbers, x.shape, (x,), lambda arrays, at: arrays[0][tuple(at)], tuple)
 
 
-def _is_one(n: object) -> bool:
+def in_root(numbers: Numbers, x: Any, key: Any) -> tuple[Any, Any]:
+    """One element of a view as one of its parent, which spares reading or writing all the view."""
+    items: Any = key if type(key) is tuple else (key,)
+    while (step := view_of(x)) and step.items and len(items) == x.ndim:
+        varies = any(isinstance(y, Tensor) for y in items + step.items)
+        if not (varies and all(map(is_integer, items))):
+            break
+        place: Any = ragged(numbers, step.parent).part(step.items).part(items).place
+        x, key = step.parent, (items := place(()))
+    return x, key
+
+
+def is_one(n: object) -> bool:
     return type(n) is int and n == 1
 
 
@@ -218,9 +234,9 @@ def broadcast(x: Ragged, shape: tuple[Any, ...]) -> Ragged:
     if extra < 0:
         raise Unrollable("the shapes of slices do not fit")
     for own, n in zip(x.shape, shape[extra:]):
-        if not _is_one(own) and x.numbers.difference(own, n) != 0:
+        if not is_one(own) and x.numbers.difference(own, n) != 0:
             demand(own == n, "the lengths of two slices differ")
-    return x._moved(shape, lambda at: [0 if _is_one(n) else i for n, i in zip(x.shape, at[extra:])])
+    return x.moved(shape, lambda at: [0 if is_one(n) else i for n, i in zip(x.shape, at[extra:])])
 
 
 def mapped(function: Func, *operands: Any) -> Ragged:
@@ -229,77 +245,6 @@ def mapped(function: Func, *operands: Any) -> Ragged:
     parts = [ragged(numbers, x).copy() for x in operands]
     rank = max(x.ndim for x in parts)
     columns = zip(*[(1,) * (rank - x.ndim) + x.shape for x in parts])
-    shape = tuple([next((n for n in column if not _is_one(n)), 1) for column in columns])
+    shape = tuple([next((n for n in column if not is_one(n)), 1) for column in columns])
     parts = [broadcast(x, shape) for x in parts]
     return Ragged(numbers, shape, (), lambda _, at: function(*[x.at(at) for x in parts]))
-
-
-def reduced(combine: np.ufunc, x: Ragged, axis: int | None = None) -> Any:
-    x, dtype = x.copy(), combine.reduce(np.ones(1, x.dtype)).dtype
-    axes = range(x.ndim) if axis is None else [range(x.ndim)[axis]]
-    if combine.identity is None:
-        demand(x.size > 0, "an empty slice has no largest or smallest element")
-
-    def element(_: object, outer: Position) -> Array:
-        def where(inner: Position) -> Position:
-            given = iter(inner), iter(outer)
-            return [next(given[i not in axes]) for i in range(x.ndim)]
-
-        part = x._moved(tuple(x.shape[i] for i in axes), where)
-        start = (
-            part.at([0] * part.ndim) if combine.identity is None else dtype.type(combine.identity)
-        )
-        return part.folded(start, lambda total, at: combine(total, part.at(at)))
-
-    shape = tuple(n for i, n in enumerate(x.shape) if i not in axes)
-    return Ragged(x.numbers, shape, (), element) if shape else element((), ())
-
-
-def product(a: Any, b: Any) -> Any:
-    numbers = (a if isinstance(a, Ragged) else b).numbers
-    a, b = ragged(numbers, a), ragged(numbers, b)
-    if not (1 <= a.ndim <= 2 and 1 <= b.ndim <= 2):
-        raise Unrollable("a slice whose bounds vary is in a product with no matrix or vector")
-    if _is_one(a.shape[-1]) != _is_one(b.shape[0]):
-        demand(a.shape[-1] == b.shape[0], "the lengths of two slices differ")
-    if b.ndim == 2:
-        a = a._moved((*a.shape, 1), lambda at: at[:-1])
-    return reduced(np.add, mapped(operator.mul, a, b), -b.ndim)
-
-
-def _outer(a: Any, b: Any) -> Ragged:
-    numbers = (a if isinstance(a, Ragged) else b).numbers
-    a, b = ragged(numbers, a), ragged(numbers, b)
-    if (a.ndim, b.ndim) != (1, 1):
-        raise Unrollable("np.outer is taken of a slice whose bounds vary and that is no vector")
-    return mapped(operator.mul, a._moved((*a.shape, 1), lambda at: at[:1]), b)
-
-
-def _mean(x: Ragged) -> Array:
-    return reduced(np.add, x if x.dtype.kind in "fc" else mapped(lambda y: y * 1.0, x)) / x.size
-
-
-def _reduction(combine: np.ufunc) -> Func:
-    return lambda x, axis=None: reduced(combine, x, axis)
-
-
-ON_SLICES: dict[object, Func] = {
-    np.sum: _reduction(np.add),
-    np.prod: _reduction(np.multiply),
-    np.max: _reduction(np.maximum),
-    np.min: _reduction(np.minimum),
-    np.any: _reduction(np.logical_or),
-    np.all: _reduction(np.logical_and),
-    np.mean: _mean,
-    np.dot: product,
-    np.matmul: product,
-    np.outer: _outer,
-    np.transpose: lambda x: x.T,
-    np.copy: Ragged.copy,
-    np.flip: lambda x: x.indexed((slice(None, None, -1),) * x.ndim),
-    np.where: lambda *xs: mapped(np.where, *xs),
-    np.linalg.norm: lambda x: np.sqrt(reduced(np.add, mapped(lambda y: abs(y) ** 2, x))),
-    abs: lambda x: mapped(abs, x),
-    len: lambda x: x.shape[0],
-    sum: lambda x: reduced(np.add, x, 0),
-}

@@ -6,17 +6,22 @@ from contextvars import ContextVar
 from types import CellType
 from typing import Any, TypeVar
 
+from autotape._autodiff.recording import Recording
 from autotape._compiler.control_ops import Unsettled, choose
 from autotape._compiler.staging import assembled
 from autotape._compiler.tracing import OutsideWrite, Trace
 from autotape._core import Tensor
+from autotape._core.context import current
 from autotape._core.reading import snapshot
+from autotape._core.tensor import node_if_any
 from autotape._core.types import Array, is_a
 from autotape._core.views import holding, lineage, pending_of, write
 from autotape._rolling.aliases import Sharing, touch
 from autotape._rolling.numbers import demand, negation
+from autotape._rolling.places import Place
 from autotape._rolling.values import (
     Form,
+    Kind,
     Lost,
     Unlike,
     Unrollable,
@@ -41,6 +46,7 @@ class Region:
         self.trace, self.outer = Trace(), REGION.get()
         self.lists = lists  # what a loop collects
         self._own: dict[int, object] = {}
+        self._mixed: list[Array] = []
 
     def adopt(self, container: T) -> T:
         """Note that a list or a dictionary was made here, and so may be changed here."""
@@ -50,8 +56,18 @@ class Region:
     def owns(self, container: object) -> bool:
         return id(container) in self._own
 
-    def check_own(self, value: object) -> None:
-        if not all(map(self.owns, containers_in(value))):
+    def note_types(self, x: Array, *others: Array) -> None:
+        """`x` stands for each of the others at some time."""
+        if any(Kind.of(y)[1:3] != Kind.of(x)[1:3] for y in others):
+            self._mixed.append(x)
+
+    def is_mixed(self, x: object) -> bool:
+        return any(x is y for y in self._mixed)
+
+    def check_own(self, *values: object) -> None:
+        """Containers are made anew outside, so each must have just one name."""
+        found = [x for value in values for x in containers_in(value)]
+        if not all(map(self.owns, found)) or len(set(map(id, found))) < len(found):
             raise Unlike("may be a list or a dictionary that has other names too")
 
     @contextmanager
@@ -70,6 +86,14 @@ class Region:
 
 
 REGION = ContextVar[Region | None]("autotape.region", default=None)
+
+
+def regions() -> Iterator[Region]:
+    """Those that are being traced, from the innermost."""
+    region = REGION.get()
+    while region:
+        yield region
+        region = region.outer
 
 
 def own(container: T) -> T:
@@ -108,9 +132,25 @@ def lending(roots: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[None]
         yield
 
 
+def from_a_loop(x: T) -> T:
+    """Tell the open tapes that they have not seen all the uses of this value."""
+    if node := node_if_any(x):
+        for tape in current().recorders:
+            if isinstance(tape, Recording):
+                tape.used_unseen.add(node.id)
+    return x
+
+
 def write_back(roots: Sequence[Tensor], results: Sequence[Array]) -> None:
     for root, result in zip(roots, results, strict=True):
         write(root, lambda _, result=result: result)  # type: ignore[misc]
+
+
+def lost(cell: object, name: str, error: Unlike) -> Lost:
+    """An object's attribute or item cannot be: any code may read it."""
+    if type(cell) is Place:
+        raise Unlike(f"{name.partition(' at 0x')[0]} {error}")
+    return Lost(str(error))
 
 
 def rebuilt(form: Form, leaves: Iterator[Array]) -> Any:
@@ -177,7 +217,9 @@ def fork(
                     side.region.check_own(x)
                 forms[name] = Form.of(a).joined(Form.of(b))
         except Unlike as error:
-            new[name] = Lost(str(error))
+            new[name] = lost(cells.get(name), name, error)
+    for side in sides:
+        side.region.check_own(*[side.ends[name] for name in forms])
     kinds = [kind for form in forms.values() for kind in form.kinds]
     traces, outputs = [side.region.trace for side in sides], []
     for side, trace in zip(sides, traces):
@@ -185,13 +227,21 @@ def fork(
             leaves = [x for name, form in forms.items() for x in form.leaves(side.values[name])]
             outputs.append(list(map(trace.value_of, typed(leaves, kinds) + side.arrays)))
     sharing = Sharing(traces, written)
-    for name, form in forms.items():
-        for pair in zip(*[form.leaves(side.ends[name]) for side in sides]):
-            sharing.of_branches(pair)
+    pairs = [
+        pair
+        for name, form in forms.items()
+        for pair in zip(*[form.leaves(side.ends[name]) for side in sides])
+    ]
+    for pair in pairs:
+        sharing.of_branches(pair)
 
     results = choose(predicate, assembled(traces, outputs))
     write_back(written, results[len(kinds) :])
-    sharing.apply(leaves := [kind.dressed(x) for kind, x in zip(kinds, results)])
+    leaves = [kind.dressed(x) for kind, x in zip(kinds, results)]
+    sharing.apply([[x] for x in leaves])
+    if region := REGION.get():
+        for x, pair in zip(leaves, pairs):
+            region.note_types(x, *pair)
     remaining = iter(leaves)
     new |= {name: rebuilt(form, remaining) for name, form in forms.items()}
     for name, cell in cells.items():

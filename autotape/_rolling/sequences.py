@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -14,12 +14,11 @@ from autotape._compiler.tracing import weakened
 from autotape._core import Tensor
 from autotape._core.types import is_a
 from autotape._core.views import as_array
+from autotape._rolling.aliases import PLAIN
 from autotape._rolling.numbers import Numbers, is_integer
 from autotape._rolling.ragged import Ragged, length_of
-from autotape._rolling.values import Unrollable, is_array, is_mutable, is_number
+from autotape._rolling.values import Form, Unrollable, containers_in, is_array, is_mutable
 from autotape.numpy._conversion import array, constant
-
-_PLAIN = "an ndarray from outside the loop is written to; make it with autotape.numpy, or at.adopt"
 
 
 @dataclass
@@ -49,22 +48,27 @@ class Indexed(NamedTuple):
 
 
 def as_tensor(x: Any) -> Tensor:
-    return x if isinstance(x, Tensor) else as_array(constant(x), _PLAIN)
+    return x if isinstance(x, Tensor) else as_array(constant(x), PLAIN)
+
+
+def _is_table(items: Sequence[Any]) -> bool:
+    """Whether they are alike, and none can change while a loop runs."""
+    form = Form.of(items[0] if items else None)
+    if not form.kinds or not form.is_data or any(Form.of(x) != form for x in items):
+        return False
+    leaves = [x for item in items for x in form.leaves(item)]
+    is_fixed = not any(type(x) is Tensor and is_mutable(x) for x in leaves)
+    return is_fixed and not list(containers_in(items[0]))
 
 
 def item_of(items: Any, index: Any) -> Any:
-    """Of a list or a tuple of numbers or arrays that are all alike."""
-    first: Any = items[0] if items else None
-    is_alike = is_array(first) and all(
-        is_array(x) and is_number(x) == is_number(first) and np.shape(x) == np.shape(first)
-        for x in items
-    )
-    if not is_alike or len({getattr(x, "dtype", None) or np.dtype(type(x)) for x in items}) > 1:
+    """Of a list or a tuple of numbers, ndarrays or tuples of those."""
+    if not _is_table(items):
         raise Unrollable(f"a {type(items).__name__} of unlike items is indexed by the counter")
-    table = as_tensor(array(list(items)))
-    if is_mutable(first):
-        as_array(table, "an array that is taken from a list by the counter is written to")
-    return weakened(table[index]) if is_number(first) else table[index]
+    form = Form.of(items[0])
+    columns = zip(form.kinds, zip(*map(form.leaves, items)))
+    picked = [(kind, as_tensor(array(list(column)))[index]) for kind, column in columns]
+    return form.built(weakened(x) if kind.is_number else x for kind, x in picked)
 
 
 def indexed(items: Any, numbers: Numbers) -> Indexed | None:
@@ -78,7 +82,7 @@ def indexed(items: Any, numbers: Numbers) -> Indexed | None:
             len(items), lambda i: (as_tensor(items) if isinstance(i, Tensor) else items)[i]
         )
     if type(items) in (list, tuple):
-        if all(is_array(x) and not is_mutable(x) for x in items):
+        if _is_table(items):
             return Indexed(
                 len(items), lambda i: item_of(items, i) if isinstance(i, Tensor) else items[i]
             )

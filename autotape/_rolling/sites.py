@@ -2,28 +2,33 @@
 
 import ast
 import itertools
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from autotape._compiler.control_ops import BUDGET
 from autotape._compiler.origins import ORIGIN
 from autotape._compiler.tracing import NODE_LIMIT, TooLong, Trace
 from autotape._core.context import current
 from autotape._devices.split_tracing import splits_here
+from autotape._rolling.counts import Count, for_graph, for_python
 from autotape._rolling.numbers import Numbers
+from autotape._rolling.places import PLACES, Found
 from autotape._rolling.regions import REGION, Region
 from autotape._rolling.reports import RECORD, LoopReport, Record, note
 from autotape._rolling.sequences import DEFERRED, Deferred, Indexed, indexed
 from autotape._rolling.sources import offering_loops
 from autotape._rolling.statements import BROKE, RESULT, RETURNED, Frame, after_first, is_short
-from autotape._rolling.syntax import Definition, Loop, leaves, liveness_of, stored_in
+from autotape._rolling.syntax import Definition, Loop, Names, leaves, liveness_of, stored_in
 from autotape._rolling.values import Lost, Unlike, Unrollable, content, fill
 from autotape.numpy._switches import original_of
 
 _FAILURES = 6  # of one loop in one trace, after which it is left to Python
 _MANY_TIMES, _WORTH_REPEATING = 8, 64  # in a loop that is unrolled, each costs a loop of its own
+_MOST_PLACES = 32  # each is found by tracing the body once more
 _SAMPLE = 32  # iterations, which tell whether the rest will fit in a trace
 
 
@@ -35,6 +40,17 @@ class Site:
 
     def begin(self, variables: FunctionType) -> "Attempt":
         return Attempt(self, variables)
+
+
+@contextmanager
+def _settings(values: Mapping[Any, object]) -> Iterator[None]:
+    """Of context variables."""
+    tokens = [(variable, variable.set(value)) for variable, value in values.items()]
+    try:
+        yield
+    finally:
+        for variable, token in tokens:
+            variable.reset(token)
 
 
 def _innermost_trace() -> Trace | None:
@@ -98,33 +114,49 @@ class Attempt:
             self.tries = 0
             return False
         code, liveness = self.variables.__code__, liveness_of(site.function)
-        cells = dict(zip(code.co_freevars, self.variables.__closure__ or ()))
-        assigned = stored_in([site.node]) - liveness.declared
-        own = {name: cell for name, cell in cells.items() if name not in liveness.declared}
-        frame = Frame(liveness, site.file, own, cells, self.variables.__globals__, numbers)
-        before = [(cell, content(cell)) for cell in cells.values()]
-        tokens = REGION.set(None), ORIGIN.set(None)
+        cells: dict[str, Any] = dict(zip(code.co_freevars, self.variables.__closure__ or ()))
+        needed = liveness.after[site.node] & stored_in([site.node]) - liveness.declared | {RESULT}
+        places: dict[str, Any] = {}
+        before: dict[str, Any] = {}
         try:
-            with frame.located(site.node):
-                if sequence is None:
-                    _check_test(frame, site.node)
-                frame.roll(site.node, sequence, liveness.after[site.node] & assigned | {RESULT})
+            with _settings({REGION: None, ORIGIN: None, PLACES: places}):
+                while not self.frame:
+                    cells |= places
+                    before = {name: content(cell) for name, cell in cells.items()} | before
+                    self._try(cells, sequence, numbers, needed)
         except Exception as error:
-            for cell, value in before:
-                fill(cell, value)
+            for name, value in before.items():
+                fill(cells[name], value)
             self.tries = self.tries - 1 if isinstance(error, Unlike) else 0
             record.failures[site] += 1
             self._fail(error if isinstance(error, Unrollable) else Unrollable(str(error)))
             return False
-        finally:
-            REGION.reset(tokens[0])
-            ORIGIN.reset(tokens[1])
-        for cell, value in before:
-            if type(content(cell)) is Lost:
-                fill(cell, value)
-        self.frame = frame
         record.successes[site] += 1
+        for name, old in before.items():  # a variable that is lost is never read
+            new = content(cells[name])
+            is_new = type(new) is not Lost and new is not for_graph(old)
+            fill(cells[name], for_python(new) if is_new else old)
         return True
+
+    def _try(
+        self, cells: dict[str, Any], sequence: Indexed | None, numbers: Numbers, needed: Names
+    ) -> None:
+        """It ends with a frame, unless it has found a further place that the loop stores into."""
+        site, liveness = self.site, liveness_of(self.site.function)
+        if "raise" in np.geterr().values():
+            raise Unrollable("NumPy is set to raise floating-point errors")
+        if len(PLACES.get()) > _MOST_PLACES:
+            raise Unrollable(f"it stores into more than {_MOST_PLACES} attributes and items")
+        for cell in cells.values():
+            if type(count := content(cell)) is Count:
+                fill(cell, count.as_operand())
+        own = {name: cell for name, cell in cells.items() if name not in liveness.declared}
+        frame = Frame(liveness, site.file, own, cells, self.variables.__globals__, numbers)
+        with suppress(Found), frame.located(site.node):
+            if sequence is None:
+                _check_test(frame, site.node)
+            frame.roll(site.node, sequence, needed)
+            self.frame = frame
 
     def _fail(self, failure: Unrollable) -> None:
         self.report = note(self.site.file, self.site.node.lineno, failure)
@@ -139,7 +171,7 @@ class Attempt:
         return bool(self._says(RETURNED))
 
     def value(self) -> Any:
-        return self._says(RESULT)
+        return for_python(self._says(RESULT))
 
 
 def _check_test(frame: Frame, node: Any) -> None:
@@ -154,12 +186,8 @@ def _check_test(frame: Frame, node: Any) -> None:
 def rolling(functions: Iterable[FunctionType] | None, budget: int) -> Iterator[Record]:
     """In the block, the loops of these functions roll if they are traced."""
     record = Record()
-    tokens = RECORD.set(None if functions is None else record), BUDGET.set(budget)
-    try:
-        with offering_loops(functions or (), Site) as unread:
-            for code in [function.__code__ for function in unread]:
-                note(code.co_filename, code.co_firstlineno, Unrollable("its source has changed"))
-            yield record
-    finally:
-        RECORD.reset(tokens[0])
-        BUDGET.reset(tokens[1])
+    settings = {RECORD: None if functions is None else record, BUDGET: budget}
+    with _settings(settings), offering_loops(functions or (), Site) as unread:
+        for code in [function.__code__ for function in unread]:
+            note(code.co_filename, code.co_firstlineno, Unrollable("its source has changed"))
+        yield record

@@ -140,7 +140,7 @@ class _Offering(ast.NodeTransformer):
         if node.orelse:
             orelse, node.orelse = node.orelse, [parsed("if not _attempt_.broke(): pass")]
             node.orelse[0].body = orelse
-        if has(original, ast.Return) and not has(self.function, (ast.Yield, ast.YieldFrom)):
+        if has(original, ast.Return):
             node.orelse.insert(0, parsed("if _attempt_.returned(): return _attempt_.value()"))
         # The lambda makes cells of the variables, through which they can be read and set.
         return [parsed(f"_attempt_ = {key!r}.begin(lambda: [{', '.join(names)}])"), node]

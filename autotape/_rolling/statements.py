@@ -17,13 +17,18 @@ import numpy as np
 from autotape._compiler.control_ops import Unsettled
 from autotape._compiler.origins import ORIGIN, Origin
 from autotape._compiler.tracing import OutsideWrite
-from autotape._core import Tensor
+from autotape._core import EscapeError, Tensor
+from autotape._core.views import view_of
+from autotape._rolling.aliases import PLAIN
 from autotape._rolling.calls import Calls
-from autotape._rolling.expressions import OPERATORS, holds_symbol, key_with_slices
+from autotape._rolling.counts import for_graph
+from autotape._rolling.expressions import OPERATORS, holds_symbol, key_with_slices, unmangled
+from autotape._rolling.lists import collector_of
 from autotape._rolling.loops import Plan, Rolling
 from autotape._rolling.numbers import Numbers, demand, negation
-from autotape._rolling.ragged import Ragged, ragged
-from autotape._rolling.regions import REGION, Raises, fork, own
+from autotape._rolling.places import PLACES, Found, store_at
+from autotape._rolling.ragged import Ragged, in_root, ragged
+from autotape._rolling.regions import REGION, Raises, fork, own, regions
 from autotape._rolling.reports import note
 from autotape._rolling.sequences import Indexed, indexed
 from autotape._rolling.syntax import (
@@ -51,6 +56,15 @@ _DEEPEST = 24  # calls
 Block = Sequence[ast.stmt]
 
 
+def _always() -> frozenset[str]:
+    """The cells that may be read at any time."""
+    return _HIDDEN.union(PLACES.get())
+
+
+def _shown(node: ast.stmt) -> str:
+    return ast.unparse(node).splitlines()[0][:60]
+
+
 def is_short(node: Loop, count: object) -> bool:
     return type(count) is int and count <= (1 if has(node, (ast.For, ast.While, ast.If)) else SHORT)
 
@@ -67,7 +81,7 @@ class Frame(Calls):
         depth: int = 0,
     ) -> None:
         hidden = {BROKE: CellType(False), RETURNED: CellType(False), RESULT: CellType(ANYTHING)}
-        super().__init__(cells | hidden, outer, scope, numbers)
+        super().__init__(cells | hidden | PLACES.get(), outer, scope, numbers)
         self.liveness, self.file, self.depth = liveness, file, depth
 
     def enter(
@@ -124,10 +138,12 @@ class Frame(Calls):
         except Unrollable as error:
             error.line = error.line or line
             raise
-        except (Unsettled, OutsideWrite):
+        except (Unsettled, OutsideWrite, Found):
             raise
         except Exception as error:
-            failure = Unrollable(f"tracing it gave {type(error).__name__}: {error}")
+            needs = f"`{_shown(node)}` needs the plain value of something that varies"
+            other = f"tracing it gave {type(error).__name__}: {error}"
+            failure = Unrollable(needs if isinstance(error, EscapeError) else other)
             failure.line = line
             raise failure from error
         finally:
@@ -150,27 +166,23 @@ class Frame(Calls):
                     condition, sides = self.test(node.test), (node.body, node.orelse)
                 elif isinstance(node, ast.For | ast.While):
                     condition, sides = self._loop(node)
-                elif isinstance(node, ast.Try | ast.With):
+                elif isinstance(node, ast.With):
                     condition, sides = True, (self._unwrapped(node), [])
                 else:
                     self._simple(node)
                     continue
                 if leaves([*sides[0], *sides[1]], (ast.Break, ast.Continue)):
                     return self._fork(condition, [[*side, *rest] for side in sides], live, node)
-                self._fork(condition, sides, self.liveness.after[node] | _HIDDEN, node)
+                self._fork(condition, sides, self.liveness.after[node], node)
 
     def _fork(
         self, condition: Any, sides: Sequence[Block], live: Collection[str], node: ast.stmt
     ) -> None:
         guess = written_in(node) if isinstance(condition, Tensor) else ()
-        fork(condition, [partial(self.run, side, live) for side in sides], self.cells, live, guess)
+        runs = [partial(self.run, side, live) for side in sides]
+        fork(condition, runs, self.cells, {*live, *_always()}, guess)
 
-    def _unwrapped(self, node: ast.Try | ast.With) -> Block:
-        """A call in which anything raises runs eagerly, so no handler is needed here."""
-        if isinstance(node, ast.Try):
-            if node.finalbody:
-                raise Unrollable("it has a `finally`")
-            return node.body + node.orelse
+    def _unwrapped(self, node: ast.With) -> Block:
         for item in node.items:
             call = item.context_expr
             is_quiet = (
@@ -201,6 +213,10 @@ class Frame(Calls):
                     self.store(x, key, new)
                 else:
                     self.store(x, key, self._updated(op, old, other, is_stored=True))
+            case ast.AugAssign(ast.Attribute(holder, name), op, value):
+                old = self.attribute(owner := self.value(holder), unmangled(name))
+                if (new := self._updated(op, for_graph(old), self.value(value))) is not old:
+                    self._store_outside(owner, name, new, is_attribute=True)
             case ast.Expr(value):
                 self.value(value)
             case ast.FunctionDef(name, decorator_list=[]):
@@ -216,9 +232,7 @@ class Frame(Calls):
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
             case _:
-                raise Unrollable(
-                    f"it has a statement that does not roll, `{ast.unparse(node):.40}`"
-                )
+                raise Unrollable(f"it has a statement that does not roll, `{_shown(node)}`")
 
     def _updated(self, op: ast.operator, x: Any, y: Any, is_stored: bool = False) -> Any:
         function = OPERATORS[type(op)]
@@ -227,7 +241,8 @@ class Frame(Calls):
         ):
             region = REGION.get()
             if not (region and region.owns(x)):
-                raise Unrollable(_not_ours(x))
+                other = f"it changes a {type(x).__name__} from outside it"
+                raise Unrollable(PLAIN if type(x) is np.ndarray else other)
         elif type(x) is Ragged and not is_stored:
             x.assign(self.binary(function, x, y))
             return x
@@ -243,22 +258,34 @@ class Frame(Calls):
             self.set(target.id, value)
         elif isinstance(target, ast.Subscript):
             self.store(*self.place(target), value)
+        elif isinstance(target, ast.Attribute):
+            self._store_outside(self.value(target.value), target.attr, value, is_attribute=True)
         elif isinstance(target, ast.Tuple | ast.List) and not has(target, ast.Starred):
-            for part, item in zip(target.elts, self.items(value), strict=True):
+            items, stores = self.items(value), [isinstance(x, ast.Subscript) for x in target.elts]
+            if sum(stores) > 1 and any(map(view_of, items)):
+                raise Unrollable("it may swap rows through views; write a[[i, j]] = a[[j, i]]")
+            for part, item in zip(target.elts, items, strict=True):
                 self.assign(part, item)
         else:
             raise Unrollable(f"it stores into a Python object, `{ast.unparse(target):.40}`")
 
     def store(self, x: Any, key: Any, value: Any) -> None:
-        region = REGION.get()
+        region, (x, key) = REGION.get(), in_root(self.numbers, x, key)
         if type(x) is Ragged or (
             isinstance(x, Tensor) and (key_with_slices(key) or type(value) is Ragged)
         ):
             ragged(self.numbers, x).write(key, value)
         elif isinstance(x, Tensor) or (region and region.owns(x) and not holds_symbol(key)):
             x[key] = value
+        elif type(x) is np.ndarray:
+            raise Unrollable(PLAIN)
         else:
-            raise Unrollable(_not_ours(x))
+            self._store_outside(x, key, value, is_attribute=False)
+
+    def _store_outside(self, owner: Any, key: Any, value: Any, is_attribute: bool) -> None:
+        if any(region.owns(owner) for region in regions()) or collector_of(owner):
+            raise Unrollable(f"it stores into a {type(owner).__name__} that the loop has made")
+        store_at(owner, unmangled(key) if is_attribute else key, value, is_attribute)
 
     def _loop(self, node: Loop) -> tuple[Any, tuple[Block, Block]]:
         """Run it, and give the branch that follows it: on whether it returned, or broke."""
@@ -311,7 +338,7 @@ class Frame(Calls):
             self.roll(node, after_first(sequence, self.numbers))
 
     def _live_at_head(self, node: Loop) -> frozenset[str]:
-        return self.liveness.after[node] | self.liveness.entering[node] | _HIDDEN
+        return self.liveness.after[node] | self.liveness.entering[node] | _always()
 
     def _iterate(self, node: Loop, item: Any) -> None:
         if isinstance(node, ast.For):
@@ -337,9 +364,11 @@ class Frame(Calls):
                 going,
                 step,
                 self.cells,
-                read=assigned & self.liveness.entering[node] & self.cells.keys(),
-                kept=self.liveness.after[node] | _HIDDEN,
+                read=assigned & self.liveness.entering[node] & self.cells.keys()
+                | PLACES.get().keys(),
+                kept=self.liveness.after[node] | _always(),
                 written=written_in(node),
+                runs_to_its_end=bool(sequence) and not leaves(node.body, (ast.Break,)),
                 needed=needed,
             )
             Rolling(plan, self.numbers).run()
@@ -348,12 +377,6 @@ class Frame(Calls):
 
 def after_first(sequence: Indexed, numbers: Numbers) -> Indexed:
     return Indexed(sequence.count - 1, lambda i: sequence.item(numbers.apply(operator.add, i, 1)))
-
-
-def _not_ours(x: object) -> str:
-    if type(x) is np.ndarray:
-        return "it writes to an ndarray; make that with autotape.numpy, or at.adopt the module"
-    return f"it stores into a {type(x).__name__} from outside it"
 
 
 def _sequel(

@@ -133,11 +133,13 @@ class Liveness:
             case ast.Assign() | ast.AnnAssign(value=ast.expr()) if not has(node, ast.NamedExpr):
                 return live - stored_in([node]) | read_in(node)
         # Any part of another compound statement may be skipped, or follow any other.
+        always, self._always = self._always, self._always | live
         live |= read_in(node)
         for inner in () if isinstance(node, _SCOPES) else (node, *ast.iter_child_nodes(node)):
             if inner is node or isinstance(inner, ast.ExceptHandler | ast.match_case):
                 for field in ("body", "orelse", "finalbody"):
                     live |= self._block(getattr(inner, field, []), live, broken, head)
+        self._always = always
         return live
 
     def _loop(self, node: Loop, live: Names, ended: Names) -> Names:

@@ -137,6 +137,13 @@ class Form(NamedTuple):
             return [self.head]
         return [kind for part in self.parts or () for kind in part.kinds]
 
+    @property
+    def is_data(self) -> bool:
+        """Whether its constants are no objects that one iteration has made."""
+        if self.parts is not None:
+            return all(part.is_data for part in self.parts)
+        return self.head is None or self.head is ANYTHING or type(self.head) in (Kind, str)
+
     def leaves(self, x: Any) -> list[Array]:
         """Those of a value that fits it. If that is `Lost`, zeros."""
         if type(x) is Lost:
@@ -156,7 +163,10 @@ class Form(NamedTuple):
 
 
 def typed(leaves: Sequence[Array], kinds: Sequence[Kind]) -> list[Array]:
-    """As operands. A Python integer that is too large raises."""
+    """As operands."""
+    for x, kind in zip(leaves, kinds):
+        if type(x) is int and np.asarray(x, kind.dtype).item() != x:
+            raise Unlike("a Python integer does not fit the type that it is given")
     return [
         ops.cast(snapshot(x), kind.dtype)
         if isinstance(x, Tensor)
@@ -171,4 +181,5 @@ def containers_in(x: Any) -> Iterator[Any]:
         yield x
     if is_a(x, tuple | list | dict):
         for part in x.values() if is_a(x, dict) else x:
-            yield from () if is_array(part) else containers_in(part)
+            if type(part) in (list, tuple, dict) and part is not x:
+                yield from containers_in(part)

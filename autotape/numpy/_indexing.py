@@ -15,7 +15,7 @@ from autotape._core.rich import bare
 from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
 from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Index, is_a
-from autotape._core.views import update, view, was_written, write
+from autotape._core.views import update, view, view_of, was_written, write
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
 from autotape.numpy._swaps import value_to_write
@@ -187,7 +187,11 @@ def get_item(x: Array, key: object) -> Array:
     if not result.shape and type(...) not in map(type, items):
         return result
     read = partial(_slice if is_basic else _gather_again, items)
-    return view(x, read, partial(_write_back, items, is_basic), result, items if is_basic else None)
+    write_back = partial(_write_back, items, is_basic)
+    result = view(x, read, write_back, result, items if is_basic else None)
+    if not is_basic and (step := view_of(result)):
+        step.items = items
+    return result
 
 
 def _gather_again(items: Index, parent: Array) -> Array:

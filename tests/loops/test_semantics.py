@@ -12,6 +12,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.stats import qmc
 
 import autotape as at
 import autotape.numpy as anp
@@ -25,9 +26,13 @@ each_backend = pytest.mark.parametrize("backend", BACKENDS)
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+class Box:
+    value = 0.0
+
+
 def function_of(body, **names):
     lines = "".join(f"    {line}\n" for line in body.strip("\n").splitlines())
-    return run_cell(f"def f(x):\n{lines}", np=anp, math=math, at=at, **names)["f"]
+    return run_cell(f"def f(x):\n{lines}", np=anp, math=math, at=at, Box=Box, **names)["f"]
 
 
 def same_as_eager(f, x=X, backend="numpy"):
@@ -161,6 +166,65 @@ for _ in range(10):
     x = x - 0.1 * at.grad(lambda y: np.sum(np.cosh(y)))(x)
 return x @ x
 """,
+    "attributes and items": """
+box, store = Box(), {"total": 0.0, "pair": [x[0], 1.0]}
+box.value, box.array = 0.5, x.copy()
+for i in range(12):
+    box.value += x[i] * store["pair"][1]
+    box.array *= np.cos(box.value)
+    if x[i] > 0:
+        store["total"] += box.value
+        store["pair"][1] = np.sin(box.value)
+return box.value + store["total"] + store["pair"][1] + np.sum(box.array)
+""",
+    "a count is a Python integer afterwards": """
+n, found = 0, False
+for v in x:
+    if v > 0:
+        n, found = n + 11, True
+assert isinstance(n, int) and found is True and f"{n}" == "66" and found + found == 2
+return x[0] / n + x[1] * 2**-n * 2**n + x[n - 60]
+""",
+    "elements through views": """
+m = np.outer(x, x)
+a, b = m[:, 0], m[3, ::-1]
+for i in range(1, 12):
+    row = m[i]
+    a[i] = b[i - 1] * row[2] + x[1:][i - 1]
+    row[3] += a[i - 1]
+return np.sum(m**2)
+""",
+    "functions of slices": """
+y, total, order = np.round(x) * x[0], 0.0, np.arange(12)[::-1]
+for i in range(1, 12):
+    total += y[:i].max() + x[np.argmin(x[i:])] + np.std(x[:i]) + np.linalg.norm(0 * x[:i])
+    total += np.dot(x[:i] > 0, x[:i] > 0.5) * np.sum(x[order[:i]] * np.arange(i))
+return total
+""",
+    "a list of pairs to go over": """
+total = 0.0
+for i, (dose, time) in enumerate([(1.0 + k, 0.5 * k) for k in range(12)]):
+    total += dose * np.exp(-time * x[i])
+return total
+""",
+    "the second of two derivatives repeats the loop": """
+def inner(x):
+    y, k = x[0], 0
+    for i in range(12):
+        y = y * x[1] * 2
+        if x[i] > 0:
+            k += 1
+    return y / k
+return np.sum(at.grad(inner)(x) * x)
+""",
+    "a generator returns": """
+def values():
+    for i in range(12):
+        if x[i] < 0:
+            return
+    yield x[0]
+return sum(values()) + x[1]
+""",
     "slices past the end": """
 total = 0.0
 for i in range(12):
@@ -179,24 +243,20 @@ def test_it_rolls(case, backend):
     assert [str(x) for x in reports if not x.rolled] == []
 
 
-class Box:
-    value = 0.0
-
-
 UNROLLED = {
-    "stores into a Python object": """
+    "stores into the attribute": """
 box = Box()
 for v in x:
     box.value = box.value + v
 return box.value
 """,
-    "stores into a list": """
+    "computed item of a list": """
 y = [0.0] * 12
 for i in range(12):
     y[i] = x[i] * y[i - 1] + 1
 return y[-1]
 """,
-    "stores into a dict": "y = {}\nfor i in range(12):\n    y[i] = x[i]\nreturn y[3]",
+    "computed item of a dict": "y = {}\nfor i in range(12):\n    y[i] = x[i]\nreturn y[3]",
     "unlike items": """
 y = [1.0, x[0]] * 6
 t = 0
@@ -229,6 +289,56 @@ return np.sum(a) * x[0]
 """,
     "Python's objects": "t = 0\nfor v in iter(x):\n    t += v\nreturn t",
     "nothing in it is traced": "t = 1\nfor i in range(40):\n    t = t * 10\nreturn x[t % 7]",
+    "may have an effect": """
+q, t = qmc.Halton(1, scramble=False), 0.0
+for v in x:
+    t += v * q.random(1)[0, 0]
+return t
+""",
+    "may write to an ndarray": """
+counts, t = numpy.zeros(2), 0.0
+for v in x:
+    numpy.add.at(counts, 0, 1.0)
+    t += v
+return t * counts[0]
+""",
+    "a list collects an array that has other names": """
+m, rows = np.outer(x, x), []
+for row in m:
+    rows.append(row)
+m *= 2
+return rows[5][0]
+""",
+    "another name for an ndarray": """
+table, t = numpy.ones((12, 2)), 0.0
+for i, row in enumerate(table):
+    t += x[i] * row[0]
+row[0] = 5
+return t * table[-1, 0]
+""",
+    "not at its end": """
+nested, t = [[x[0]]], 0.0
+for v in x:
+    nested[0].append(v)
+    t += np.sum(np.array(nested))
+return t
+""",
+    "`try:`": """
+n = 0
+for i in range(20):
+    try:
+        unused = x[i]
+    except IndexError:
+        break
+    n += 1
+return x[0] * n
+""",
+    "has other names too": """
+for v in x:
+    a = b = [v, v]
+a[0] = 5
+return b[0] * b[1]
+""",
     "what follows a loop": """
 a, b = x.copy(), x * 2
 first = a
@@ -242,7 +352,7 @@ return first @ first
 
 @pytest.mark.parametrize("reason", UNROLLED)
 def test_it_says_why_it_does_not_roll(reason):
-    (report,) = same_as_eager(function_of(UNROLLED[reason], Box=Box))
+    (report,) = same_as_eager(function_of(UNROLLED[reason], qmc=qmc, numpy=np))
     assert not report.rolled
     assert reason in report.reason
 
@@ -343,23 +453,48 @@ for i in range(12):
 return t
 """
     )
-    with pytest.warns(at.AutotapeWarning, match=r"more than 62 bits at <cell \d+>:4"):
-        assert_close(at.function(f, backend=backend)(X), f(X))
+    compiled = at.function(f, backend=backend)
+    for _ in range(2):
+        assert_close(compiled(X), f(X))
 
 
-def test_a_handler_in_the_body_runs():
-    f = function_of(
-        """
-t = 0.0
-for i in range(14):
-    try:
-        t += x[i]
-    except IndexError:
-        t += 100
-return t
-"""
-    )
+def test_a_count_is_returned_as_an_integer_and_needs_no_guard():
+    f = function_of("n = 0\nwhile x[0] < 100:\n    x, n = 2 * x, n + 1\nreturn x / n, n")
+    assert "guard" not in str(at.graph.trace(f, X))
+    assert at.function(f)(X)[1].__class__ is type(f(X)[1]) is int
     assert_close(at.function(f)(X), f(X))
+
+
+def test_a_tape_can_be_asked_about_what_a_loop_leaves_behind():
+    f = function_of("""
+with at.GradientTape() as tape:
+    tape.watch(x)
+    h, loss = x[0], 0.0
+    for v in x:
+        h = np.tanh(h + v)
+        loss = loss + h * h
+return tape.gradient(loss, h)
+""")
+    assert_close(at.function(f)(X), f(at.tensor(X)).numpy())
+
+
+@pytest.mark.parametrize("budget", [0, 1e9])
+def test_large_arrays_that_trade_places_and_are_saved(budget):
+    f = function_of("""
+a, b = np.outer(x, x), np.outer(x, np.cos(x))
+c = a * b
+for i in range(10):
+    a, b, c = b, np.sin(np.roll(a, 1) * b), a
+    for _ in range(i % 3):
+        b, c = 0.5 * (c + b[::-1]), b
+    if x[i] > 0:
+        a = np.tanh(a @ b)
+return np.sum(a * b + c)
+""")
+    assert all(report.rolled for report in at.graph.loops(f, X))
+    compiled = at.function(at.value_and_grad(f), backend="native", loop_memory=budget)
+    for point in (X, -X, X):
+        assert_close(compiled(point), at.value_and_grad(f)(point))
 
 
 def test_the_graph_does_not_grow_with_the_loop_nor_depend_on_its_path():

@@ -122,7 +122,7 @@ class _Scope:
                 self.readers[buffer].append(value)
 
     def read(self, value: Value) -> Source:
-        if value not in self.sources:
+        if value not in self.sources and value.data is not None:
             self.sources[value] = constant(value.data)
         return self.sources[value]
 

@@ -67,6 +67,7 @@ class Splitter:
             return parts
         slots[at][-1:] = first
         renamed.update({y: equal[y] for y in old.outputs if y in equal})
+        renamed.update({x: renamed[y] for x, y in renamed.items() if y in renamed})
         position.update({y: at for part in first for y in part.outputs})
         return parts[count:]
 

@@ -17,6 +17,7 @@ from autotape._compiler.unwinding.stacks import pop, push
 from autotape._core import Spec
 from autotape._core.shapes import size_in_bytes
 from autotape._core.types import Flags
+from autotape._ops import primitives as ops
 
 _SMALL = 64  # elements; such an operand gets a buffer of its own, which may live in registers
 
@@ -116,9 +117,9 @@ def _trades(
     """The parts of the state that can take over the memory of their next value, and that memory."""
     found: dict[int, Buffer] = {}
     for k, new in enumerate(values):
-        if own[k] and isinstance(new, Strided) and new.is_whole and new.buffer.data is None:
-            if new.buffer not in found.values() and not _is_at(new, state[k]):
-                found[k] = new.buffer
+        if own[k] and isinstance(new, Strided) and new.is_whole and not _is_at(new, state[k]):
+            is_free = new.buffer.data is None and new.buffer not in found.values()
+            found |= {k: new.buffer} if is_free else {}
     while True:  # older memory is free only if it gets other memory in return
         free = {state[k].buffer for k in found}
         if not (stuck := [k for k, b in found.items() if b in older and b not in free]):
@@ -138,6 +139,15 @@ def _trade(emitter: Emitter, state: Sequence[Strided], trades: dict[int, Buffer]
             pending = {j: new if buffer is own else buffer for j, buffer in pending.items()}
 
 
+def _entered(emitter: Emitter, body: Graph, k: int, start: Source) -> Any:
+    """The memory for one part of the state. A product would copy a right factor each time."""
+    name = body.inputs[k + 1]
+    if body.outputs[k] is not name:
+        return emitter.claim(k + 1, start) or emitter.copy(start)
+    is_factor = any(node.op is ops.matmul and node.inputs[1] is name for node in body.nodes)
+    return emitter.dense(start) if is_factor or start.size <= _SMALL else emitter.stored(start)
+
+
 @lowers(loop, any_dtype=True)
 def _loop(emitter: Emitter, node: Node, count: Source, *start: Source) -> Sequence[Source]:
     body, schedule = node.params["body"], emitter.schedule
@@ -148,10 +158,8 @@ def _loop(emitter: Emitter, node: Node, count: Source, *start: Source) -> Sequen
         for k, (y, differs) in enumerate(zip(body.outputs, varies), 1)
     ]
     state: list[Any] = [
-        None if own[k] else emitter.claim(k + 1, x) or emitter.copy(x) if varies[k]
-        else (emitter.dense if x.size <= _SMALL else emitter.stored)(x)
-        for k, x in enumerate(start)
-    ]  # fmt: skip
+        None if own[k] else _entered(emitter, body, k, x) for k, x in enumerate(start)
+    ]
     top, after, end = schedule.mark(), Step(), Step()
     state = [y or emitter.copy(x) for x, y in zip(start, state)]
     i, frees = emitter.copy(constant(np.intp(0))), _can_free(body)
