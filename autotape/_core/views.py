@@ -17,7 +17,7 @@ from autotape._core.context import Context, Recorder, current, using
 from autotape._core.errors import WriteError, warn
 from autotape._core.execute import execute
 from autotape._core.following import is_followed, links_of
-from autotape._core.foreign import Foreign
+from autotape._core.foreign import Foreign, owner_of
 from autotape._core.links import TapeTensor
 from autotape._core.op import Op
 from autotape._core.orders import UNKNOWN, blank, order_of, set_order, two_wide
@@ -313,6 +313,7 @@ def _refuse_spoiled(parent: Array) -> NoReturn:
 def _spoil_others(group: list[weakref.ref[Tensor]], written: Tensor, context: Context) -> None:
     """Each root that may be an alias of `written` becomes a view that cannot be read."""
     others = [x for ref in group if (x := ref()) is not None and x is not written]
+    others = [x for x in others if (owner := owner_of(x)) is None or owner.open]
     for other in others:
         if lock := history_of(other).lock:
             raise WriteError(lock)

@@ -14,6 +14,7 @@ from autotape._core.tensor import data_of
 from autotape._core.types import Array
 from autotape._core.views import pending
 from autotape._ops import primitives as ops
+from autotape._rolling.counts import for_python
 from autotape._rolling.numbers import Numbers
 from autotape._rolling.regions import REGION, Region, from_a_loop, rebuilt, regions
 from autotape._rolling.values import Form, Kind, Unrollable
@@ -55,14 +56,12 @@ class Lists:
             if cell := self.tails.get(f"tail {key}"):
                 cell.cell_contents = (*cell.cell_contents, *added)[len(added) :]
 
-    def stacked(self, region: Region, count: Any) -> tuple[list[Array], list[Array]]:
+    def stacked(self, region: Region, count: int | None) -> tuple[list[Array], list[Array]]:
         """In the body: for each array in the items, a stack with this iteration's; and those."""
         self._forms: list[tuple[list[Any], Form, int]] = []
         stacks, arrays = [], list[Array]()
         for key, added in self.added.items():
-            if type(count) is not int:
-                raise Unrollable("a list is appended to a number of times that is not known")
-            if not added:
+            if count is None or not added:
                 continue
             form = Form.of(added[0])
             if not form.is_data or any(Form.of(item) != form for item in added[1:]):
@@ -83,7 +82,7 @@ class Lists:
             columns, near = [], {*range(count)[:edge], *range(count)[-edge:]}
             for kind, stack in zip(form.kinds, stacks):
                 rows = rows_of(ops.reshape(stack, shape=(count * each, *stack.shape[2:])), kind)
-                columns.append(rows)
+                columns.append(for_python(rows) if kind.is_number and not REGION.get() else rows)
                 edges += [[rows[i * each + j] for i in near] for j in range(each * kind.is_mutable)]
             if form.parts is None and columns:
                 extend(target, columns[0])

@@ -16,7 +16,8 @@ from autotape._compiler.control_ops import (
     pick,
     split,
 )
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.graph import Builder, Graph, Node, Value, constant
+from autotape._compiler.guards import communicates
 from autotape._compiler.staging import Staged, assembled
 from autotape._core import Spec, Tensor
 from autotape._core.hooks import hooks
@@ -76,6 +77,8 @@ class Rolling:
         self.limit = max(int(most), 0) if most < ENDLESS else None
         self.surely_runs = fewest > 0 and plan.going is True
         self.fewest = fewest if plan.runs_to_its_end else int(self.surely_runs)
+        is_known = type(plan.count) is int and plan.runs_to_its_end
+        self.length: Any = plan.count if is_known else None
         self.written = written_arrays(plan.cells, plan.written)
         starts = {name: content(plan.cells[name]) for name in sorted(plan.read)}
         self.forms = {
@@ -86,15 +89,15 @@ class Rolling:
         self.lost: dict[str, Lost] = {}
 
     def run(self) -> None:
-        discovering(self._trace, self.written)
-        staged = assembled([self.trace], [self.outputs])
-        state = [self.plan.going, *self.starts, *self.written]
-        state = typed(state[:1], [Kind.of(True)]) + state[1:]
         count = ENDLESS if self.plan.count is None else typed([self.plan.count], [Kind.of(0)])[0]
+        staged, state = self._staged()
         is_outermost = REGION.get() is None
         if is_outermost and not any(map(_is_traced, [*state, *staged.state, *staged.constants])):
             raise Unrollable("nothing in it is traced, so Python computes it once")
-        staged = self._in_order(staged, len(state))
+        if self.length is None and any(self.lists.added.values()):
+            self.length = self.limit = self.fewest = _length(count, staged, state)
+            count, self.surely_runs = np.intp(self.length), True
+            staged, state = self._staged()
         known = _plain_results(count, staged, state) if is_outermost else {}
         for start in self.sharing.consumed:
             touch(start)
@@ -105,11 +108,14 @@ class Rolling:
         results = iterate(count, staged, state, self.limit)
         self._deliver([known.get(i, x) for i, x in enumerate(results)][1:])
 
-    def _in_order(self, staged: Staged, size: int) -> Staged:
-        """The arrays that are written got their arguments before the variables that were new."""
+    def _staged(self) -> tuple[Staged, list[Array]]:
+        discovering(self._trace, self.written)
+        staged = assembled([self.trace], [self.outputs])
+        state = [*typed([self.plan.going], [Kind.of(True)]), *self.starts, *self.written]
+        # The arrays that are written got their arguments before the variables that were new.
         (graph,), early, lent = staged.graphs, 2 + self.early, len(self.written)
-        a, b, c, rest = split(graph.inputs, early, lent, size + 1 - early - lent)
-        return staged._replace(graphs=[Graph(a + c + b + rest, graph.nodes, graph.outputs)])
+        a, b, c, rest = split(graph.inputs, early, lent, len(state) + 1 - early - lent)
+        return staged._replace(graphs=[Graph(a + c + b + rest, graph.nodes, graph.outputs)]), state
 
     def _trace(self) -> None:
         plan, region = self.plan, Region(self.lists)
@@ -142,7 +148,7 @@ class Rolling:
                 values = typed([x.end for x in slots], self.kinds)
                 for kind in self.kinds[len(arguments) :]:
                     trace.argument(kind)
-                stacks, items = self.lists.stacked(region, plan.count if goes_on is True else None)
+                stacks, items = self.lists.stacked(region, self.length)
                 self.sharing = Sharing([trace], self.written)
                 self.sharing.of_loop(slots, items, self.fewest, region.outer is None)
                 goes_on = going if goes_on is True else typed([goes_on], [Kind.of(True)])[0]
@@ -227,12 +233,27 @@ class Rolling:
             fill(self.cells[name], rebuilt(form, remaining))
         for name, unknown in self.left.items():
             fill(self.cells[name], unknown)
-        edges = self.lists.deliver(iter(stacks), self.plan.count, self.sharing.delay)
+        edges = self.lists.deliver(iter(stacks), self.length, self.sharing.delay)
         self.sharing.apply([[x] for x in leaves] + edges)
 
 
 def _is_traced(x: object) -> bool:
     return isinstance(x, Tensor)
+
+
+def _length(count: Array, staged: Staged, state: list[Array]) -> int:
+    """How many iterations there are, behind a guard if that depends on traced values."""
+    if REGION.get() or staged.variables or communicates(staged.graphs[0].nodes):
+        raise Unrollable("a list is appended to a number of times that is not known")
+    (body,), builder, size = staged.graphs, Builder(), len(state)
+    following = builder.add(ops.add, body.inputs[0], constant(np.intp(1)))
+    inputs = [*body.inputs[: size + 1], Value(*COUNTER), *body.inputs[size + 1 :]]
+    counting = Graph(inputs, body.nodes + builder.nodes, [*body.outputs, following])
+    staged, state = staged._replace(graphs=[counting]), [*state, np.intp(0)]
+    known = _plain_results(count, staged, state)
+    if not (length := int(known[size] if size in known else iterate(count, staged, state)[size])):
+        raise Unrollable("it does not run")
+    return length
 
 
 def _plain_results(count: Array, staged: Staged, state: list[Array]) -> dict[int, Any]:

@@ -114,7 +114,9 @@ class Numbers:
         if not (isinstance(x, Tensor) or isinstance(y, Tensor)):
             return function(x, y)
         if not (is_number(x) and is_number(y)):
-            are_flags = all(not shape_of(z) and dtype_of(z).kind == "b" for z in (x, y) if is_array(z))
+            are_flags = all(
+                not shape_of(z) and dtype_of(z).kind == "b" for z in (x, y) if is_array(z)
+            )
             if are_flags and function in (operator.add, operator.sub):  # one may be Python's
                 raise Unrollable("two truth values are added")
             return self._noted(function(x, y), function, x, y)

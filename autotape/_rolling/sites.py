@@ -1,18 +1,21 @@
 """Where a loop that Python is about to run offers itself for rolling."""
 
 import ast
+import builtins
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from autotape._compiler.control_ops import BUDGET
 from autotape._compiler.origins import ORIGIN
-from autotape._compiler.tracing import NODE_LIMIT, TooLong, Trace
+from autotape._compiler.tracing import NODE_LIMIT, TooLong, Trace, weakened
+from autotape._core import Tensor
 from autotape._core.context import current
+from autotape._core.types import Func
 from autotape._devices.split_tracing import splits_here
 from autotape._rolling.counts import Count, for_graph, for_python
 from autotape._rolling.numbers import Numbers
@@ -22,8 +25,9 @@ from autotape._rolling.reports import RECORD, LoopReport, Record, note
 from autotape._rolling.sequences import DEFERRED, Deferred, Indexed, indexed
 from autotape._rolling.sources import offering_loops
 from autotape._rolling.statements import BROKE, RESULT, RETURNED, Frame, after_first, is_short
-from autotape._rolling.syntax import Definition, Loop, Names, leaves, liveness_of, stored_in
-from autotape._rolling.values import Lost, Unlike, Unrollable, content, fill
+from autotape._rolling.syntax import TOTAL, Liveness, Loop, Names, leaves, stored_in
+from autotape._rolling.values import Lost, Unlike, Unrollable, content, fill, is_number
+from autotape.numpy._conversion import operand
 from autotape.numpy._switches import original_of
 
 _FAILURES = 6  # of one loop in one trace, after which it is left to Python
@@ -35,8 +39,8 @@ _SAMPLE = 32  # iterations, which tell whether the rest will fit in a trace
 class Site:
     """A loop in the source."""
 
-    def __init__(self, node: Loop, function: Definition, file: str) -> None:
-        self.node, self.function, self.file = node, function, file
+    def __init__(self, node: Loop, liveness: Liveness, file: str) -> None:
+        self.node, self.liveness, self.file = node, liveness, file
 
     def begin(self, variables: FunctionType) -> "Attempt":
         return Attempt(self, variables)
@@ -66,6 +70,7 @@ class Attempt:
     def __init__(self, site: Site, variables: FunctionType) -> None:
         self.site, self.variables, self.trace = site, variables, _innermost_trace()
         self.frame: Frame | None = None  # once it has rolled
+        self.own: dict[str, CellType] = {}  # a comprehension's variables
         self.report: LoopReport | None = None
         self.tries = 2 if self.trace else 0
 
@@ -102,6 +107,26 @@ class Attempt:
             raise TooLong(f"The loop at {self.report}. ")
         yield from remaining
 
+    def _collected(self) -> list[Any]:
+        """The list that will get a comprehension's items, but for those that Python computes."""
+        self.own = {name: CellType() for name in stored_in([self.site.node])}
+        self.own[TOTAL] = CellType(items := list[Any]())
+        return items
+
+    def listed(self, comprehension: Func) -> list[Any]:
+        items = self._collected()
+        first = comprehension(self)
+        return first + items if self.frame else first
+
+    def summed(self, generator: Func, add: Func) -> Any:
+        self.trace = self.trace if add is builtins.sum else None
+        items = self._collected()
+        first = add(generator(self))
+        if not items or type(items[0]) is not Tensor or items[0].dtype.kind not in "fc":
+            return sum(items, first) if items else first
+        total = np.sum(operand(items), axis=0)
+        return first + (weakened(total) if is_number(items[0]) else total)
+
     def goes_on(self) -> bool:
         return not (self.tries and self._rolls(None, Numbers()))
 
@@ -113,8 +138,9 @@ class Attempt:
         if not self.tries or record.failures[site] >= _FAILURES or is_repeated:
             self.tries = 0
             return False
-        code, liveness = self.variables.__code__, liveness_of(site.function)
+        code, liveness = self.variables.__code__, site.liveness
         cells: dict[str, Any] = dict(zip(code.co_freevars, self.variables.__closure__ or ()))
+        cells |= self.own
         needed = liveness.after[site.node] & stored_in([site.node]) - liveness.declared | {RESULT}
         places: dict[str, Any] = {}
         before: dict[str, Any] = {}
@@ -142,7 +168,7 @@ class Attempt:
         self, cells: dict[str, Any], sequence: Indexed | None, numbers: Numbers, needed: Names
     ) -> None:
         """It ends with a frame, unless it has found a further place that the loop stores into."""
-        site, liveness = self.site, liveness_of(self.site.function)
+        site, liveness = self.site, self.site.liveness
         if "raise" in np.geterr().values():
             raise Unrollable("NumPy is set to raise floating-point errors")
         if len(PLACES.get()) > _MOST_PLACES:

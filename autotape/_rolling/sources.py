@@ -5,6 +5,7 @@ import __future__
 import ast
 import copy
 import linecache
+import re
 import threading
 import warnings
 from collections import Counter
@@ -14,13 +15,13 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from autotape._rolling.syntax import Definition, Loop, has, within
+from autotape._rolling.offering import Offering
+from autotape._rolling.syntax import Definition, Liveness, Loop
 
-_REFLECTION = frozenset({"locals", "vars", "eval", "exec"})
-_ITERATORS = frozenset({"enumerate", "zip", "reversed", "product", "ndindex"})
+_LOOP_WORDS = re.compile(r"^\s*(for|while)\b|\bfor\b.+\bin\b")
 _FUTURE_ANNOTATIONS = __future__.annotations.compiler_flag
 
-MakeSite = Callable[[Loop, Definition, str], object]
+MakeSite = Callable[[Loop, Liveness, str], object]
 
 
 class Source(NamedTuple):
@@ -83,71 +84,6 @@ def _source_in(text: str, code: CodeType, file: str) -> Source | None:
         return None
 
 
-class _Offering(ast.NodeTransformer):
-    """`for x in items` becomes `for x in attempt.over(items)`, which is empty if it rolls."""
-
-    def __init__(self, originals: Mapping[ast.AST, Any], make: Callable[..., object]) -> None:
-        self.originals, self.make = originals, make
-        self.sites: dict[str, object] = {}  # by the constant that holds their place
-        self.function: Definition | None = None
-
-    def _inside(self, node: ast.AST, function: Definition | None) -> ast.AST:
-        outer, self.function = self.function, function
-        self.generic_visit(node)
-        self.function = outer
-        return node
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        reflects = any(isinstance(x, ast.Name) and x.id in _REFLECTION for x in within(node.body))
-        return self._inside(node, None if reflects else self.originals[node])
-
-    def visit_ClassDef(self, node: ast.AST) -> ast.AST:
-        return self._inside(node, None)
-
-    visit_AsyncFunctionDef = visit_ClassDef
-
-    def visit_For(self, node: Any) -> Any:
-        names = sorted({x.id for x in ast.walk(node) if isinstance(x, ast.Name)})
-        original = self.originals[node]
-        self.generic_visit(node)
-        if self.function is None:
-            return node
-        key = f"autotape loop {len(self.sites)}"
-        self.sites[key] = self.make(original, self.function)
-
-        def parsed(text: str) -> Any:
-            (new,) = ast.parse(text).body
-            for x in ast.walk(new):
-                ast.copy_location(x, original.iter if is_for else original.test)
-                if isinstance(x, ast.Name) and x.id == "_attempt_":
-                    x.id = key
-            return new
-
-        def described(items: Any) -> Any:
-            function = getattr(items, "func", None)
-            if getattr(function, "id", getattr(function, "attr", None)) not in _ITERATORS:
-                return items
-            call = parsed("_attempt_.call()").value
-            call.args, call.keywords = [function, *map(described, items.args)], items.keywords
-            return call
-
-        if is_for := isinstance(node, ast.For):
-            items, node.iter = described(node.iter), parsed("_attempt_.over()").value
-            node.iter.args = [items]
-        else:
-            test, node.test = node.test, parsed("_attempt_.goes_on() and 0").value
-            node.test.values[1] = test
-        if node.orelse:
-            orelse, node.orelse = node.orelse, [parsed("if not _attempt_.broke(): pass")]
-            node.orelse[0].body = orelse
-        if has(original, ast.Return):
-            node.orelse.insert(0, parsed("if _attempt_.returned(): return _attempt_.value()"))
-        # The lambda makes cells of the variables, through which they can be read and set.
-        return [parsed(f"_attempt_ = {key!r}.begin(lambda: [{', '.join(names)}])"), node]
-
-    visit_While = visit_For
-
-
 def _with_sites(code: CodeType, sites: Mapping[str, object]) -> CodeType:
     constants = [
         _with_sites(x, sites) if type(x) is CodeType else sites.get(x, x) if type(x) is str else x
@@ -160,7 +96,7 @@ def _with_sites(code: CodeType, sites: Mapping[str, object]) -> CodeType:
 def _converted(source: Source, code: CodeType, make: MakeSite) -> CodeType | None:
     statement, file = copy.deepcopy(source.statement), code.co_filename
     originals = dict(zip(ast.walk(statement), ast.walk(source.statement)))
-    offering = _Offering(originals, lambda loop, function: make(loop, function, file))
+    offering = Offering(originals, lambda loop, liveness: make(loop, liveness, file))
     module = _compiled([offering.visit(statement)], file, code.co_flags & _FUTURE_ANNOTATIONS)
     by_place = {(x.co_qualname, x.co_firstlineno): x for x in _codes(code)}
     new = _with_sites(module, offering.sites)
@@ -174,7 +110,7 @@ def _may_loop(code: CodeType, scope: dict[str, Any]) -> bool:
     """A look at the text, so that most functions are never parsed."""
     last = max(line or 0 for x in _codes(code) for *_, line in x.co_lines())
     lines = linecache.getlines(code.co_filename, scope)[code.co_firstlineno - 1 : last]
-    return code.co_name[0] != "<" and any(x.lstrip().startswith(("for", "while")) for x in lines)
+    return code.co_name[0] != "<" and any(map(_LOOP_WORDS.search, lines))
 
 
 _lock = threading.Lock()

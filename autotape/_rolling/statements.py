@@ -8,7 +8,7 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from types import CellType
 from typing import Any
 
@@ -32,9 +32,11 @@ from autotape._rolling.regions import REGION, Raises, fork, own, regions
 from autotape._rolling.reports import note
 from autotape._rolling.sequences import Indexed, indexed
 from autotape._rolling.syntax import (
+    TOTAL,
     Definition,
     Liveness,
     Loop,
+    as_loops,
     body_of,
     has,
     leaves,
@@ -47,8 +49,8 @@ from autotape._rolling.values import ANYTHING, UNSET, Unlike, Unrollable, conten
 from autotape.numpy._switches import original_of
 
 # No Python variable can have these names.
-BROKE, RETURNED, RESULT, _TOTAL = "<broke>", "<returned>", "<result>", "<total>"
-_HIDDEN = frozenset({BROKE, RETURNED, RESULT, _TOTAL})
+BROKE, RETURNED, RESULT = "<broke>", "<returned>", "<result>"
+_HIDDEN = frozenset({BROKE, RETURNED, RESULT, TOTAL})
 SHORT = 8  # iterations; so few fuse better if they are unrolled
 _LONGEST_UNROLLED = 64  # inside a loop that rolls
 _DEEPEST = 24  # calls
@@ -104,9 +106,9 @@ class Frame(Calls):
         return frame.on_Name(ast.Name(RESULT))
 
     def comprehension(self, node: Any, sums: bool = False) -> Any:
-        body, liveness = _as_loops(node, sums)
+        body, liveness = as_loops(node, sums)
         cells = {name: CellType() for name in stored_in(body)}
-        cells[_TOTAL] = CellType(0 if sums else own({} if isinstance(node, ast.DictComp) else []))
+        cells[TOTAL] = CellType(0 if sums else own({} if isinstance(node, ast.DictComp) else []))
         if has(node, ast.NamedExpr):
             raise Unrollable("a comprehension assigns a variable")
         frame = Frame(
@@ -393,22 +395,3 @@ def _sequel(
 
 def _returning(node: Loop) -> ast.stmt:
     return ast.copy_location(ast.Return(ast.Name(RESULT, ast.Load())), node)
-
-
-@lru_cache(maxsize=1024)
-def _as_loops(node: Any, sums: bool) -> tuple[list[ast.stmt], Liveness]:
-    """A comprehension as the statements that it stands for."""
-    total, stored = ast.Name(_TOTAL, ast.Load()), ast.Name(_TOTAL, ast.Store())
-    inner: Any
-    if sums:
-        inner = ast.Assign([stored], ast.BinOp(total, ast.Add(), node.elt))
-    elif isinstance(node, ast.DictComp):
-        inner = ast.Assign([ast.Subscript(total, node.key, ast.Store())], node.value)
-    else:
-        inner = ast.Expr(ast.Call(ast.Attribute(total, "append", ast.Load()), [node.elt], []))
-    for part in reversed(node.generators):
-        for test in reversed(part.ifs):
-            inner = ast.If(test, [ast.copy_location(inner, node)], [])
-        inner = ast.For(part.target, part.iter, [ast.copy_location(inner, node)], [])
-    body = [ast.copy_location(x, node) for x in (inner, ast.Return(total))]
-    return body, Liveness(body)

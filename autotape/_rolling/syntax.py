@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 Loop: TypeAlias = ast.For | ast.While
 Names: TypeAlias = frozenset[str]
 
+TOTAL = "<total>"  # what a comprehension gives; no variable can have this name
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
@@ -165,3 +166,22 @@ def body_of(node: Definition) -> list[ast.stmt]:
 @lru_cache(maxsize=1024)
 def liveness_of(node: Definition) -> Liveness:
     return Liveness(body_of(node))
+
+
+@lru_cache(maxsize=1024)
+def as_loops(node: Any, sums: bool) -> tuple[list[ast.stmt], Liveness]:
+    """A comprehension as the statements that it stands for."""
+    total, stored = ast.Name(TOTAL, ast.Load()), ast.Name(TOTAL, ast.Store())
+    inner: Any
+    if sums:
+        inner = ast.Assign([stored], ast.BinOp(total, ast.Add(), node.elt))
+    elif isinstance(node, ast.DictComp):
+        inner = ast.Assign([ast.Subscript(total, node.key, ast.Store())], node.value)
+    else:
+        inner = ast.Expr(ast.Call(ast.Attribute(total, "append", ast.Load()), [node.elt], []))
+    for part in reversed(node.generators):
+        for test in reversed(part.ifs):
+            inner = ast.If(test, [ast.copy_location(inner, node)], [])
+        inner = ast.For(part.target, part.iter, [ast.copy_location(inner, node)], [])
+    body = [ast.copy_location(x, node) for x in (inner, ast.Return(total))]
+    return body, Liveness(body)

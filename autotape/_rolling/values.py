@@ -165,8 +165,11 @@ class Form(NamedTuple):
 def typed(leaves: Sequence[Array], kinds: Sequence[Kind]) -> list[Array]:
     """As operands."""
     for x, kind in zip(leaves, kinds):
-        if type(x) is int and np.asarray(x, kind.dtype).item() != x:
-            raise Unlike("a Python integer does not fit the type that it is given")
+        if type(x) in (int, float) and x and x == x:
+            with np.errstate(all="ignore"):
+                new = np.asarray(x, kind.dtype).item()
+            if new != x and (type(x) is int or not 0.5 < abs(new / x) < 2):
+                raise Unlike("a Python number does not fit the type that it is given")
     return [
         ops.cast(snapshot(x), kind.dtype)
         if isinstance(x, Tensor)

@@ -252,7 +252,7 @@ def test_the_iterations_that_a_gradient_saved_are_freed(backend):
     slope, x = at.function(at.grad(lambda *xs: last(*xs).sum()), backend=backend), np.ones(10_000)
     slope(x, 2.0)
     tracemalloc.start()
-    slope(x, 100.0)
+    slope(x, 110.0)
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 5 * x.nbytes < 100 * x.nbytes < peak

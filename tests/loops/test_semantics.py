@@ -146,7 +146,7 @@ for i in range(10):
     y = np.sin(y)
     path.append(y)
 path[3] *= 2
-return sum(p[i] for i, p in enumerate(path)) + np.sum(np.array(path[2:]))
+return path[1][1] + path[3][0] + path[-1][2] + np.sum(np.array(path[2:]))
 """,
     "a list of pairs, in two loops": """
 pairs = []
@@ -216,6 +216,32 @@ def inner(x):
             k += 1
     return y / k
 return np.sum(at.grad(inner)(x) * x)
+""",
+    "comprehensions": """
+squares = [x[i] * x[i - 1] for i in range(12)]
+rows = np.array([[a * b for a, b in zip(squares, x)] for _ in x])
+return sum(np.sin(row) * (1 / (i + 1)) for i, row in enumerate(rows)) @ x + squares[3]
+""",
+    "a while that collects": """
+t, y, path, times = 0.0, x, [], [0.0]
+while t < 1.25:
+    t, y = t + 0.1, np.sin(y)
+    path.append(y)
+    times.append(t)
+while np.sum(y**2) > 0.01:
+    y = y / 2
+    path.append(y)
+return np.sum(np.array(path)) * len(path) * times[-2]
+""",
+    "branches that hand on a large array": """
+m, a, b = np.outer(x, x), x[0], x[1]
+for i in range(12):
+    if i % 3 == 0:
+        if i % 2 == 0:
+            a, b = b, m[-i, i // 2]
+            m[i] = np.sin(x * b)
+    b = b * 0.9 + 0.1 * a
+return np.sum(np.sin(m)) + a + b
 """,
     "a generator returns": """
 def values():

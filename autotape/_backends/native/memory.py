@@ -44,22 +44,11 @@ def plan_memory(calls: Sequence[Launch], cycles: Sequence[tuple[Step, Step]]) ->
         homes.update(dict.fromkeys(path, buffer))
         return buffer
 
-    made_from: dict[Buffer, tuple[int, Buffer]] = {}
     for i, (original, copy) in copies:
-        if original.moves or copy.moves:
-            continue
         source = home_of(original)
-        if lives[copy][0] < i:
-            # A loop's state is given its next value. If that began as a copy of the state, which
-            # nothing read afterwards, the updates may as well happen in place.
-            start, state = made_from.get(source, (0, None))
-            same_loop = all((start in span) == (i in span) for span in spans)
-            if state is copy and same_loop and not any(start < use < i for use in uses[copy]):
-                merge(source, home_of(copy))
-        elif lives[source][1] == i and source.data is None and not source.is_external:
+        is_last_use = lives[source][1] == i and source.data is None and not source.is_external
+        if is_last_use and lives[copy][0] == i and not (original.moves or copy.moves):
             merge(source, copy) if copy.is_external else merge(copy, source)
-        else:
-            made_from[copy] = i, original
     needless = {i for i, pair in copies if home_of(pair[0]) is home_of(pair[1])}
     homes = {buffer: home_of(buffer) for buffer in list(homes)}
     own = {

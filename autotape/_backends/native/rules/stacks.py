@@ -72,7 +72,8 @@ class _Transfer(NamedTuple):
         fields = _fields(code, code.load(code.operand(0), INDEX), self.sizes)
         for i, (field, size) in enumerate(zip(fields, self.sizes)):
             if i not in (self.housed or ()):
-                code.copy(*(code.operand(i + 1), field)[:: -1 if self.is_push else 1], size)
+                pair = code.operand(i + 1), field
+                code.copy(pair[self.is_push], pair[not self.is_push], size)
             elif not self.is_push:
                 code.point(code.cells[i + 1], field)
 
