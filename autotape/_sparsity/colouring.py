@@ -23,20 +23,23 @@ class Colouring(NamedTuple):
     places: NDArray  # of each stored entry, in the results of all passes laid end to end
 
 
-def _longest_first(pattern: Pattern) -> Iterator[tuple[int, list[int]]]:
-    """Each row with its columns. Those of about the usual length keep their order, for grids."""
+def _excess(pattern: Pattern) -> NDArray:
+    """Long rows come first. Those of about the usual length keep their order, which suits grids."""
     lengths = np.diff(pattern.indptr)
-    usual = 2 * pattern.nnz / max(np.count_nonzero(lengths), 1)
-    order = np.argsort(-np.where(lengths > usual, lengths, 0), stable=True)
+    return np.where(lengths * np.count_nonzero(lengths) > 2 * pattern.nnz, lengths, 0)
+
+
+def _in_turn(pattern: Pattern, priorities: NDArray) -> Iterator[tuple[int, list[int]]]:
+    """Each row that has entries, with their columns."""
+    order = np.argsort(-priorities, stable=True)
     columns, starts = pattern.indices.tolist(), pattern.indptr.tolist()
-    for i in order[lengths[order] > 0].tolist():
+    for i in order[np.diff(pattern.indptr)[order] > 0].tolist():
         yield i, columns[starts[i] : starts[i + 1]]
 
 
-def _colour_rows(pattern: Pattern) -> NDArray:
-    """Rows of one colour share no column."""
+def _first_fit(pattern: Pattern, priorities: NDArray) -> NDArray:
     colours, seen = [-1] * pattern.shape[0], [0] * pattern.shape[1]
-    for i, line in _longest_first(pattern):
+    for i, line in _in_turn(pattern, priorities):
         taken = 0
         for j in line:
             taken |= seen[j]
@@ -47,12 +50,18 @@ def _colour_rows(pattern: Pattern) -> NDArray:
     return np.array(colours, np.int32)
 
 
+def _colour_rows(pattern: Pattern) -> NDArray:
+    """Rows of one colour share no column. A second round, last colour first, never needs more."""
+    colours = _first_fit(pattern, _excess(pattern))
+    return colours if _count(colours) == _longest(pattern.indices) else _first_fit(pattern, colours)
+
+
 def _colour_symmetric(pattern: Pattern) -> NDArray:
     """Each entry, or its mirror image, is alone in its row in the pass of the lower colour."""
     size = pattern.shape[0]
     colours, seen = [-1] * size, [0] * size
     read = [-1] * size  # the colours that each row is read in: all, until it has its own
-    for i, line in _longest_first(pattern):
+    for i, line in _in_turn(pattern, _excess(pattern)):
         taken = seen[i]
         for j in line:
             taken |= seen[j] & read[j]

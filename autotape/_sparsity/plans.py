@@ -1,6 +1,5 @@
 """Keeping a coloured pattern from call to call, and noticing when it no longer holds."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -41,9 +40,10 @@ class Plan:
         if isinstance(values, Tensor):
             rows, columns = self.pattern.tocoo().coords
             return Sparse((values, rows, columns), self.pattern.shape, sparse.csr_array)
-        matrix = copy.copy(self.pattern)  # SciPy's constructor would check it all again
-        matrix.data, matrix.indices = values, matrix.indices.copy()
-        matrix.indptr = matrix.indptr.copy()
+        # SciPy's constructor would check it all again, which can take as long as the passes.
+        matrix, pattern = object.__new__(sparse.csr_array), self.pattern
+        own = {"data": values, "indices": pattern.indices.copy(), "indptr": pattern.indptr.copy()}
+        matrix.__dict__ = vars(pattern) | own
         return matrix
 
 
@@ -105,8 +105,7 @@ class Detected(Derivative):
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         shapes = [getattr(x, "shape", None) for x in args]
-        plan = next((plan for known, plan in self._plans if known == shapes), None)
-        if plan and not (current().active and _is_staged()):
+        if (plan := self._last_for(shapes)) and not (current().active and _is_staged()):
             values, path = self._run(plan, args, kwargs)
             if path and path == plan.path:
                 is_sure = not path[0].has_dense_op
@@ -116,6 +115,12 @@ class Detected(Derivative):
         others = [pair for pair in self._plans if pair[1].origin != plan.origin]
         self._plans = [(shapes, plan), *others[: _KEPT - 1]]
         return plan.matrix(values)
+
+    def _last_for(self, shapes: object) -> Plan | None:
+        for known, plan in self._plans:
+            if known == shapes:
+                return plan
+        return None
 
     def _afresh(self, args: Any, kwargs: Any) -> tuple[Plan, Array]:
         survey = Survey(self._call(args, kwargs))
