@@ -11,7 +11,7 @@ NEWEST_PYTHON ?= $(ENVS)/python-3.15/bin/python
 INTERPRETER_TESTS := tests/adoption tests/autodiff tests/backends/test_native.py tests/core \
 	tests/runtime tests/scipy/test_extensions.py $(wildcard tests/test_*.py)
 
-.PHONY: demo test test-slow test-libraries deep test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
+.PHONY: demo test test-slow test-libraries deep faults test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
 
 demo: .venv/native.installed
 	$(BIN)/python -m autotape demo
@@ -27,6 +27,9 @@ test-libraries: .venv/libraries.installed
 
 deep: .venv/dev.installed
 	AUTOTAPE_TEST_DEPTH=100 $(BIN)/python $(PYTEST) tests/ops/test_samples.py tests/graph/test_random_programs.py
+
+faults: .venv/dev.installed
+	$(BIN)/python scripts/break_rules.py
 
 test-versions: test-oldest test-newest
 
