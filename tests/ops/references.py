@@ -36,6 +36,40 @@ PARTLY = {
 }
 WHY = {name: why for names, why in PARTLY.items() for name in names.split()}
 
+DEEP_RUN = """
+## What is drawn
+
+Hypothesis draws the structure of an example: shapes, axes, options, memory orders, precision, and
+one twist, which is none, an empty axis, a long axis or mixed magnitudes. Values come from a seed.
+In the quick suite each example has a structure of its own, and each row that takes complex values
+also meets its oracle on the most complex of twelve draws.
+
+`make deep` checks a hundred times as many inputs. Compiling costs far more than running, so it
+gives each structure several sets of fresh values, tangents and cotangents.
+
+| Check, for each row | Quick inputs | Deep inputs | Inputs for one structure |
+|---|---|---|---|
+| The value, the adjoint identity and `vmap` | 10 | 1,000 | 20 |
+| Derivatives against JAX or differences | 2 | 200 | 10 |
+| The `numpy` backend | 2 | 200 | 20 |
+| The `native` backend | 2 | 200 | 25 |
+| The `xla` backend | 1, in `make test-slow` | 100 | 34 |
+
+An input counts once, and not at all if differences straddle a kink there. The inputs of a structure
+go through `vmap` as one batch. Only the first is also used for the shape rules, for a VJP under a
+JVP in the first check, and for `vmap` over some of the arguments.
+
+A deep run compares 1,500 random programs across the modes. For each of six choices of passes it
+compiles 50 more for `numpy`, 25 for `native` and 10 for `xla`, and runs each on 20 sets of three
+inputs where the quick suite has one.
+
+## Faults made on purpose
+
+`make faults` breaks twenty rules in a copy of the source, one at a time: five signs, five
+transposes, five dropped terms and five missing conjugates. It fails unless the quick suite catches
+each, or if the text of a rule in `scripts/break_rules.py` is no longer in the source.
+"""
+
 
 def has_slope(node):
     has_rule = node.op.vjp or node.op.jvp or node.op is cut
@@ -136,7 +170,7 @@ def page():
     ]
     for (reference, why), names in sorted(groups.items(), key=lambda item: -len(item[1])):
         lines.append(f"| {reference} | {why} | {len(names)} | {', '.join(names)} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + DEEP_RUN
 
 
 if __name__ == "__main__":
