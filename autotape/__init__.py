@@ -21,6 +21,7 @@ from autotape._autodiff.transforms import (
 from autotape._compiler import display as _display  # noqa: F401 (how tapes and graphs are shown)
 from autotape._compiler.control import cond, scan, while_loop
 from autotape._core import AutotapeError, AutotapeWarning, Tensor, Variable
+from autotape._core.hooks import hooks as _hooks
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.links import TapeTensor
 from autotape.numpy._conversion import stop_gradient, tensor
@@ -51,6 +52,9 @@ _HOMES = {
     "sparse_jacobian": "_sparsity.derivatives",
     "variables": "_models",
 }
+_hooks.compiled = lambda graph: _importlib.import_module(
+    "autotape._backends.numpy_backend"
+).compile_traced(graph)
 # What other libraries call things.
 _OTHER_NAMES = {
     "array": "at.tensor",

@@ -40,7 +40,7 @@ def run_page(path):
         if re.search(r"^>>> ", code, re.MULTILINE):
             run_doctest(code, namespace, path, line)
         else:
-            file, code = f"<{Path(path).name}:{line}>", "\n" * line + code
+            file, code = f"{line}:{path}", "\n" * line + code  # its loops can then be rolled
             linecache.cache[file] = len(code), None, code.splitlines(keepends=True), file
             exec(compile(code, file, "exec"), namespace)
 

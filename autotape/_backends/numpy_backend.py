@@ -18,7 +18,6 @@ from autotape._compiler.graph import Graph, Node, Value
 from autotape._compiler.passes import everywhere, remove_markers
 from autotape._compiler.unwinding import unwound
 from autotape._compiler.unwinding.trimming import is_control, overwritten
-from autotape._core.hooks import hooks
 from autotape._core.shapes import size_in_bytes
 from autotape._core.types import Flags, Func
 from autotape._ops import primitives as ops
@@ -35,7 +34,9 @@ def compile_graph(graph: Graph) -> Runner:
     return _Generator(unwound(graph)).build()
 
 
-hooks.compiled = lambda graph: compile_graph(everywhere(remove_markers, graph))
+def compile_traced(graph: Graph) -> Runner:
+    """For a graph that no pass has seen."""
+    return compile_graph(everywhere(remove_markers, graph))
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

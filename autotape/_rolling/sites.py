@@ -16,7 +16,6 @@ from autotape._compiler.tracing import NODE_LIMIT, TooLong, Trace, weakened
 from autotape._core import Tensor
 from autotape._core.context import current
 from autotape._core.types import Func
-from autotape._devices.split_tracing import splits_here
 from autotape._rolling.counts import Count, for_graph, for_python
 from autotape._rolling.numbers import Numbers
 from autotape._rolling.places import PLACES, Found
@@ -60,7 +59,7 @@ def _settings(values: Mapping[Any, object]) -> Iterator[None]:
 def _innermost_trace() -> Trace | None:
     context = current()
     traces = [scope for scope in context.active if isinstance(scope, Trace) and scope.open]
-    is_fit = traces and RECORD.get() and not context.placements and not splits_here()
+    is_fit = traces and RECORD.get() and not context.placements
     return traces[-1] if is_fit else None
 
 

@@ -20,6 +20,7 @@ from autotape._compiler.graph import walk
 from autotape._core import ArgumentError, StateError
 from tests.loops.cells import run_cell
 from tests.oracle import BACKENDS, assert_close
+from tests.processes import python
 
 X = np.cos(np.arange(12.0))
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -702,6 +703,13 @@ def test_source_that_has_changed_is_not_used(imported, tmp_path):
     (tmp_path / "looping.py").write_text(SOURCE.replace("* 2", "* 3"), "utf-8")
     assert_close(at.function(model)(X), model(X))
     assert "source has changed" in at.graph.loops(model, X)[0].reason
+
+
+def test_a_loop_under_vmap_runs_before_any_compiler_is_imported():
+    loop = "at.vmap(lambda x: at.while_loop(lambda y: y < 9, lambda y: 2 * y, x))(np.ones(2))"
+    assert (
+        python("-c", f"import autotape as at, numpy as np; print({loop})").stdout == "[16. 16.]\n"
+    )
 
 
 def test_a_function_with_no_source_is_unrolled():

@@ -67,6 +67,39 @@ def while_loop(d):
     return f, d.array((2,), 0.1, 5), d.array((), 1.2, 2)
 
 
+@row("require", oracle="differences")
+def require(d):
+    from autotape._compiler import guards
+
+    def f(xp, x):
+        if xp is AUTOTAPE:
+            guards.require(at.tensor(x) > 0, message="it is positive")
+        return xp.sin(x)
+
+    return f, d.array(None, 0.5, 2)
+
+
+@row("with_length", oracle="differences")
+def with_length(d):
+    """Three steps, in a scan whose length is known only when it runs, as older files have it."""
+    from autotape._compiler.control_ops import lengths, scan
+    from autotape._compiler.dimensions import Dim
+
+    def f(xp, x):
+        if xp is not AUTOTAPE:
+            return [np.sin(np.sin(np.sin(x)))]
+
+        def step(carry, _):
+            return [carry[0] + 1, at.cond(carry[0] < 3, np.sin, lambda y: y, carry[1])], []
+
+        length = Dim(None, [])
+        return lengths._with_length(
+            np.intp(3), length, lambda: scan(step, [np.intp(0), x], [], length)[0][1:]
+        )
+
+    return f, d.array((2,))
+
+
 @row
 def call(d):
     return lambda xp, x, y: compiled(xp, lambda x, y: (xp.sin(x) * y, y))(x, y), *d.arrays(

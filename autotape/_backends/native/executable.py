@@ -100,7 +100,8 @@ class Executable:
         try:
             row = self._drive(self._address, space.address, id(arrays), len(arrays), 0)
         finally:
-            space.reset_stacks(self._keeps_stacks)
+            if self._calls_python:
+                space.reset_stacks(self._keeps_stacks)
             self._idle.append(space)
         if not 0 <= row < self._end:
             kind, message = list(FAILURES.items())[

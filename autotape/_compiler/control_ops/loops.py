@@ -34,6 +34,7 @@ from autotape._core.shapes import spec_of
 from autotape._core.types import Array, Arrays, Data, Flags, Result, Rule, Tangents
 from autotape._ops.families import STEEP, general
 from autotape._ops.parameters import COUNT, SIZE, between, each, takes
+from autotape._ops.structure import identity
 
 COUNTER = Spec((), np.dtype(np.intp))
 ENDLESS = np.intp(np.iinfo(np.intp).max)  # the count of a `while`
@@ -245,7 +246,8 @@ def _loop_batch(
         longest, any_goes = np.max(count, initial=0), np.any(start[0] & (count > 0))
         return repeat(longest, apart, [any_goes, *start], passes=(0, *passes), **bounds)[1:]
 
-    return mapping.finish(settled(attempt))
+    results = zip(settled(attempt), state)  # none may be an operand itself
+    return mapping.finish([identity(y) if y is x else y for y, x in results])
 
 
 loop: Op = general(

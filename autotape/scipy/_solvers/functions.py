@@ -167,7 +167,7 @@ def _is_differentiated_in_a_call() -> bool:
     """Whether the rules will run in the trace of a compiled call, which has values to branch on."""
     context = current()
     interpreters = [scope for scope in context.active if isinstance(scope, Interpreter)]
-    return bool(context.recorders) and list(map(type, interpreters)) == [GuardedTrace]
+    return bool(context.recorders) and [isinstance(x, GuardedTrace) for x in interpreters] == [True]
 
 
 def _example(x: Array) -> Any:

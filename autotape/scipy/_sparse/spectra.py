@@ -11,12 +11,14 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from autotape._core import NoRuleError, ShapeError, Spec
+from autotape._core.orders import UNKNOWN
 from autotape._core.types import Array, Arrays, Data, Tangents
 from autotape._ops import primitives as ops
 from autotape._ops.families import general
 from autotape._ops.parameters import FLAG, SIZE, takes
 from autotape.numpy._conversion import array, stop_gradient
 from autotape.numpy._extending import extends
+from autotape.numpy._result_orders import in_order
 from autotape.scipy._solvers.functions import as_pairs, one_by_one, settings_among
 from autotape.scipy._sparse.matrix import as_sparse
 from autotape.scipy._sparse.ops import product, solve
@@ -194,4 +196,4 @@ def eigsh(
     vectors = eigenvectors(*inputs)
     if mode == "buckling":  # where it is `A` that measures them
         vectors = vectors / np.sqrt(_inner(vectors, A @ vectors))
-    return eigenvalues(*inputs), vectors
+    return eigenvalues(*inputs), in_order(vectors, UNKNOWN)
