@@ -22,10 +22,11 @@ REPEATS = min(DEPTH, 20)  # a deep run gives each compiled program this many set
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 
 # A program works on three 4 by 4 matrices. Each statement takes two of them, and replaces or
-# writes to the first, which may be a view of another.
+# writes to the first, which may be a view of another. Factors are bounded: in nested loops, a
+# product of two states would overflow, or magnify rounding past any tolerance.
 EXPRESSIONS = [
     lambda a, b: a + b,
-    lambda a, b: a * b * 1.0,
+    lambda a, b: a * np.tanh(b) * 1.0,
     lambda a, b: a - -b + 0.0,
     lambda a, b: a / (1 + b * b),
     lambda a, b: np.tanh(b) + np.tanh(b),
@@ -40,7 +41,7 @@ EXPRESSIONS = [
     lambda a, b: b.T,
     lambda a, b: b[::-1, None][:, 0],
     lambda a, b: b.copy(),
-    lambda a, b: at.grad(lambda z: np.sum(np.sin(z * b) * z.T))(a),
+    lambda a, b: at.grad(lambda z: np.sum(np.sin(z * np.tanh(b)) * z.T))(np.tanh(a)),
 ]
 
 
@@ -54,7 +55,7 @@ def stencil(a, b):
 
 def scale_a_view(a, b):
     column = a[:, 1]
-    column *= b[0, 0]
+    column *= np.tanh(b[0, 0])
 
 
 def scatter(a, b):
