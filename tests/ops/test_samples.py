@@ -17,6 +17,7 @@ from hypothesis.errors import InvalidArgument
 
 import autotape as at
 from autotape._core.op import OPS
+from autotape._function.function import VARIANT_LIMIT
 from tests.oracle import (
     DEPTH,
     NOISE,
@@ -231,8 +232,12 @@ def check_derivatives(case, by_jax):
 
 
 def against_eager(backend, row, cases):
-    compiled = at.function(cases[0].weighted, backend=backend)
+    traces = []
     for case in cases:
+        if len(traces) % VARIANT_LIMIT == 0:  # each input may take a path of its own
+            compiled = at.function(
+                lambda *xs: traces.append(1) or cases[0].weighted(*xs), backend=backend
+            )
         assert_close(compiled(case.args, case.ws), case.everything(*case.args), case.rtol)
     return cases
 
