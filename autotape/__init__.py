@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from autotape import _array_api, numpy, random, scipy  # noqa: F401 (it adds a method of tensors)
+from autotape import _array_api, _fusing, numpy, random, scipy  # noqa: F401 (two only plug in)
 from autotape._autodiff.accumulator import ForwardAccumulator
 from autotape._autodiff.batching import vmap
 from autotape._autodiff.custom import custom_gradient, custom_jvp, recompute_grad

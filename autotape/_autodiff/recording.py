@@ -7,12 +7,14 @@ alive, and a branch that nobody can ask about is freed as soon as its last tenso
 """
 
 import math
+import os
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from autotape._autodiff.activations import RECOMPUTED_ABOVE, Recomputed
 from autotape._autodiff.hazards import hazards_after
 from autotape._core import Op, StateError, Tensor, Variable
 from autotape._core.context import Recorder, Scope, current, set_context
@@ -28,6 +30,7 @@ from autotape._core.types import Arrays, Data, NDArray, Params, Result, Values
 from autotape._core.views import note_watched, view_of
 
 ASSIGNMENT = "an assignment to a Variable"
+_FUSING = os.environ.get("AUTOTAPE_FUSE")
 _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `reach`
 
 RECORDINGS: set["weakref.ref[Recording]"] = set()  # all that exist, for the saved_bytes counter
@@ -40,50 +43,35 @@ class Reach(Link):
     from a source stopped being differentiable, which `explain` can then name.
     """
 
-    __slots__ = ("reach",)
+    __slots__ = ("hazards", "needs_mask", "reach", "wanted")
     reach: int
-    wanted = 0
-    needs_mask = False
-    hazards = 0
+    wanted: int  # a bit for each input that depends on a source
+    needs_mask: bool  # an element of it may have an infinite slope; see `masks.py`
+    hazards: int  # of the ops that its elements have come through; see `hazards.py`
 
 
-class Exposed(Reach):
-    """A source that stands for a value with hazards behind it, and so wants a mask."""
-
-    __slots__ = ("hazards",)
-    needs_mask = True
-
-    def __init__(self, hazards: int) -> None:
-        self.hazards = hazards
+def _reached(reach: int, hazards: int = 0) -> Reach:
+    """With `hazards`, a source that stands for a value which has them behind it."""
+    link = Reach()
+    link.reach, link.wanted, link.needs_mask, link.hazards = reach, 0, bool(hazards), hazards
+    return link
 
 
 class Step(Reach):
     """How a value was computed, with what the op's VJP will need."""
 
-    __slots__ = (
-        "hazards",
-        "inputs",
-        "needs_mask",
-        "nodes",
-        "op",
-        "out",
-        "params",
-        "siblings",
-        "wanted",
-    )
+    __slots__ = ("inputs", "nodes", "op", "out", "params", "recipe", "siblings")
     op: Op
     params: Params
-    nodes: Sequence[Any]  # a `TapeTensor` for each input, or `None` for a constant
-    wanted: int  # a bit for each input that depends on a source
+    nodes: tuple[Any, ...]  # a `TapeTensor` for each input, or `None` for a constant
     inputs: Values  # the saved data of each input, or else its node
     out: Result  # the saved data of the output or outputs
-    siblings: Sequence[TapeTensor]  # the nodes of all the outputs, if there are several
-    needs_mask: bool  # an element of it may have an infinite slope; see `masks.py`
-    hazards: int  # of the ops that its elements have come through; see `hazards.py`
+    recipe: Recomputed | None  # what later steps save in place of its data
+    siblings: tuple[TapeTensor, ...]  # the nodes of all the outputs, if there are several
 
     def release(self) -> None:
         self.nodes = self.inputs = self.siblings = ()
-        self.params, self.out, self.wanted = NO_PARAMS, None, 0
+        self.params, self.out, self.recipe, self.wanted = NO_PARAMS, None, None, 0
 
 
 class Recording(Recorder):
@@ -94,6 +82,8 @@ class Recording(Recorder):
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))
         self.persistent = persistent
         self.watch_variables = watch_variables
+        self.may_fuse = _FUSING != "0"
+        self.recomputes = False  # some saved values are `Recomputed`
         self.spent = False  # it has given its gradient, and freed what it saved
         self.source_bits = 0
         self.cuts: dict[tuple[str, int], int] = {}  # (op name, source bits) -> its own bit
@@ -135,9 +125,7 @@ class Recording(Recorder):
     def _reach_link(self, node: TapeTensor, hazards: int = 0) -> Reach:
         link = find(node, self)
         if link is None:
-            link = Exposed(hazards) if hazards else Reach()
-            link.reach = 0
-            attach(node, link, self)
+            attach(node, link := _reached(0, hazards), self)
         return link
 
     def follows(self, link: Reach) -> bool:
@@ -146,6 +134,7 @@ class Recording(Recorder):
     def watch(self, tensor: Tensor) -> None:
         if isinstance(tensor, Variable):
             self.variables[tensor] = None
+            self.meet_variable()
         if refreshed(tensor).dtype.kind not in "fc":
             return
         owner, entered = owner_of(tensor), current().entered
@@ -188,7 +177,12 @@ class Recording(Recorder):
             return node
         return node_if_any(read(tensor))
 
+    def meet_variable(self) -> None:
+        """Training must round alike at every step, or it would not resume bit for bit."""
+        self.may_fuse = _FUSING == "1"
+
     def read(self, tensor: Tensor) -> Tensor:
+        self.meet_variable()
         is_new = tensor not in self.variables
         if is_new and self.watch_variables and tensor.trainable and self.open and not self.spent:
             self.watch(tensor)
@@ -226,17 +220,17 @@ class Recording(Recorder):
                 if link.recorder is not self or link.next is not None:
                     self.companions.update(current().entered)
                     link = find(node, self)
-                if link is not None:
-                    reach |= link.reach
-                    if link.reach & self.source_bits:
+                if (behind := link) is not None:
+                    reach |= behind.reach
+                    if behind.reach & self.source_bits:
                         wanted |= bit
-                        needs_mask = needs_mask or link.needs_mask
-                        hazards |= link.hazards
+                        needs_mask = needs_mask or behind.needs_mask
+                        hazards |= behind.hazards
             bit <<= 1
         if not reach or self.spent:
             return
         is_single = type(result) is Tensor
-        cuts = not (op.vjp or op.jvp) or (is_single and result.dtype.kind not in "fc")
+        cuts = not (op.vjp or op.jvp) or (is_single and data_of(result).dtype.kind not in "fc")
         if cuts or not wanted:
             self._note(outputs_of(result), self._cut(op.name, reach) if cuts else reach)
             return
@@ -263,18 +257,32 @@ class Recording(Recorder):
             hazards = hazards_after(op, hazards, values, params, result)
             if op.takes_masks and op.hazards:
                 step.params = {**params, "hazards": hazards}
-        step.hazards = hazards
+        step.hazards, step.recipe = hazards, None
         if is_single:
             step.out, step.siblings = data_of(result) if saves_out else None, ()
             self.link_new(node_of(result), step)
+            if self.recomputes or op.activation:
+                self._drop_activations(step, data_of(result))
         else:
             self._link_siblings(step, result, saves_out)
 
+    def _drop_activations(self, step: Step, data: Data) -> None:
+        if step.op.activation:
+            if self.plain and data.nbytes > RECOMPUTED_ABOVE and len(current().active) == 1:
+                step.recipe, self.recomputes = Recomputed(step.op, step.inputs), True
+                step.out = None if step.out is None else step.recipe
+            return
+        recipes = [getattr(find(node, self), "recipe", None) for node in step.nodes]
+        step.inputs = tuple(
+            [
+                x if x is node else recipe or x
+                for x, node, recipe in zip(step.inputs, step.nodes, recipes)
+            ]
+        )
+
     def _note(self, outputs: Sequence[Tensor], reach: int) -> None:
         for output in outputs:
-            link = Reach()
-            link.reach = reach
-            attach_to_new(node_of(output), link, self)
+            attach_to_new(node_of(output), _reached(reach), self)
 
     def _link_siblings(self, step: Step, outputs: Sequence[Tensor], saves_out: bool) -> None:
         """Give each output a copy of the step: a chain of links belongs to one value."""
@@ -289,7 +297,7 @@ class Recording(Recorder):
                 self._note([output], self._cut(step.op.name, step.reach))
                 continue
             own = Step()
-            for name in (*Step.__slots__, "reach"):
+            for name in (*Step.__slots__, *Reach.__slots__):
                 setattr(own, name, getattr(step, name))
             self.link_new(node, own)
 

@@ -16,20 +16,24 @@ from heapq import heappop, heappush
 import numpy as np
 
 from autotape._autodiff import totals
+from autotape._autodiff.activations import Recomputed, restored
 from autotape._autodiff.hazards import in_rule
 from autotape._autodiff.masks import masked_seed, pull_back_masked, with_mask
-from autotape._autodiff.recording import Exposed, Recording, Step
+from autotape._autodiff.recording import Recording, Step
 from autotape._autodiff.safeguards import Safeguards
 from autotape._autodiff.totals import UNFINISHED, Total, dense, finished, fitted
 from autotape._autodiff.transposing import is_plain, vjp_from_jvp
-from autotape._core import Op, Tensor
+from autotape._core import Op, Tensor, recycling
 from autotape._core.context import BoundRule, current, using
 from autotape._core.foreign import Foreign
+from autotape._core.hooks import hooks
 from autotape._core.links import Nodes, TapeTensor, find
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, Arrays, Cotangent, Data, Params, Result
+from autotape._kernels.elementwise import LARGE
 from autotape._ops.cotangents import Masked
 from autotape._ops.elementwise import unmasked
+from autotape._ops.large import pull_back_large
 from autotape._ops.reductions import fit
 from autotape.numpy._conversion import constant
 
@@ -38,12 +42,18 @@ _NOT_DENSE = UNFINISHED | {Total}
 
 
 def sweep(
-    tape: Recording, seeds: Seeds, sources: Nodes, sparse: bool = False, is_tame: bool = False
+    tape: Recording,
+    seeds: Seeds,
+    sources: Nodes,
+    sparse: bool = False,
+    is_tame: bool = False,
+    stand_ins: dict[int, Data] | None = None,
 ) -> list[Cotangent]:
     """The cotangent of each source, or `None`. A tape that is not persistent is spent by this.
 
     The results are raw arrays, which may share memory, if nothing else is recording. In a rule,
-    the seeds may be infinite unless `is_tame`.
+    the seeds may be infinite unless `is_tame`. With `stand_ins` for the saved data, by its id, the
+    tape is left as it was.
     """
     context = current()
     if not tape.persistent:
@@ -56,18 +66,26 @@ def sweep(
         and all(is_plain(seed) for _, seed in seeds)
         and not any(other.open and other is not tape for other in tape.companions)
     )
-    is_nested, token = in_rule.get(), in_rule.set(True)
+    is_nested, recycles = in_rule.get() and stand_ins is None, recycling.start()
+    token = in_rule.set(True)
     try:
         with using(context), np.errstate(all="ignore"):
             seeds = [(node, data_of(seed) if raw else _as_tensor(seed)) for node, seed in seeds]
+            may_fuse = raw and tape.large_elements and tape.may_fuse and not (sparse or is_nested)
+            if may_fuse and (fused := hooks.fused_sweep(tape, seeds, sources)) is not None:
+                return fused
             safeguards = Safeguards(tape, is_nested and not is_tame)
-            run: BoundRule = _Sweep(tape, sources, raw, sparse, is_nested, safeguards).run
+            run: BoundRule = _Sweep(
+                tape, sources, raw, sparse, is_nested, safeguards, stand_ins
+            ).run
             for monitor in context.monitors:
                 run = monitor.sweep(run)
             found = run(seeds)
     finally:
         in_rule.reset(token)
-        if not tape.persistent:
+        if recycles:
+            recycling.stop()
+        if not tape.persistent and stand_ins is None:
             tape.finish()
     return [None if node is None else found.get(node.id) for node in sources]
 
@@ -81,9 +99,11 @@ class _Sweep:
         sparse: bool,
         is_nested: bool,
         safeguards: Safeguards,
+        stand_ins: dict[int, Data] | None,
     ) -> None:
         self.tape, self.raw, self.sparse, self.is_nested = tape, raw, sparse, is_nested
-        self.safeguards = safeguards
+        self.safeguards, self.stand_ins = safeguards, stand_ins or {}
+        self.is_last = not tape.persistent and stand_ins is None
         self.monitors = current().monitors
         self.source_ids: set[int] = set()
         self.exposed: set[int] = set()
@@ -92,7 +112,7 @@ class _Sweep:
             if node and (link := find(node, tape)):
                 self.source_ids.add(node.id)
                 self.needed |= link.reach & tape.source_bits
-                if type(link) is Exposed:
+                if link.needs_mask and type(link) is not Step:
                     self.exposed.add(node.id)
                 has_steps |= type(link) is Step
         self.oldest = min(self.source_ids, default=0)  # nothing older can lead to a source
@@ -106,8 +126,8 @@ class _Sweep:
     def run(self, seeds: Seeds) -> dict[int, Cotangent]:
         tape, raw, sums, nodes, heap = self.tape, self.raw, self.sums, self.nodes, self.heap
         for target, seed in seeds:
-            if target is not None and (link := find(target, tape)):
-                if not link.needs_mask:
+            if (step := find(target, tape)) is not None:
+                if not step.needs_mask:
                     seed = unmasked(seed)
                 elif not self.is_nested:
                     seed = masked_seed(seed)
@@ -117,9 +137,7 @@ class _Sweep:
             node = nodes.pop(key, None)
             if node is None:  # it went with another result of its op
                 continue
-            step = node._link
-            if step.recorder is not tape:
-                step = find(node, tape)
+            step = find(node, tape)
             if key in self.source_ids:
                 self._keep(key)
             wanted = step.wanted and (self._still_wanted(step) if self.prunes else step.wanted)
@@ -128,7 +146,7 @@ class _Sweep:
                 continue
             op, parents = step.op, step.nodes
             terms = self._pull_back(step, node, sums.pop(key), wanted)
-            if not tape.persistent:
+            if self.is_last:
                 step.release()
             i = -1
             for term in terms:  # `zip` would cost as much as a scalar's rule
@@ -161,25 +179,44 @@ class _Sweep:
         if type(g) is Total:
             g = g.finished()
         if siblings:
-            gs = [g if sibling.id == node.id else self._take(sibling) for sibling in siblings]
+            gs = [g if x.id == node.id else self._take(x) for x in siblings]
             g = tuple(gs if op.takes_masks else map(unmasked, gs))
             if op.takes_masks and op.hazards:
                 params = safeguards.entering_graph(step)
         is_guarded = (step.hazards or safeguards.is_alert) and op.elementwise
-        if self.raw:
-            terms = pull_back(op, wanted, out, inputs, params, g)
-            return safeguards.applied(step, out, inputs, g, terms) if is_guarded else terms
-        inputs = tuple(map(_restore, inputs, step.nodes))
+        if not self.raw:
+            return self._pull_back_seen(step, node, g, wanted, params, is_guarded)
+        if self.tape.recomputes:
+            out, inputs = restored(out, self.is_last), [restored(x, self.is_last) for x in inputs]
+        terms = pull_back(op, wanted, out, inputs, params, g)
+        return safeguards.applied(step, out, inputs, g, terms) if is_guarded else terms
+
+    def _pull_back_seen(
+        self, step: Step, node: TapeTensor, g: Cotangent, wanted: int, params: Params, guarded: bool
+    ) -> Sequence[Cotangent]:
+        """The same on tensors, for the other scopes to see."""
+        op, out, siblings, safeguards = step.op, step.out, step.siblings, self.safeguards
+        inputs = tuple(map(self._restore, step.inputs, step.nodes))
         if out is not None and siblings:
             out = tuple(map(wrap, out, [node if x.id == node.id else x for x in siblings]))
         elif out is not None:
-            out = wrap(out, node)
+            out = self._restore(out, node)
         rule: BoundRule = partial(pull_back, op, wanted, out, inputs, params)
-        if is_guarded:
+        if guarded:
             rule = partial(lambda vjp, g: safeguards.applied(step, out, inputs, g, vjp(g)), rule)
         for monitor in self.monitors:
             rule = monitor.backward(op, node, rule)
         return rule(g)
+
+    def _restore(self, saved: Data, node: TapeTensor | None) -> Array:
+        """A saved value as other recorders know it."""
+        if type(saved) is Recomputed and self.stand_ins:
+            data = data_of(saved.op(*[self._restore(x, None) for x in saved.operands]))
+        else:
+            data = self.stand_ins.get(id(saved)) or restored(saved, self.is_last)
+        return (
+            wrap(data, node) if data is not node and (node or isinstance(data, Foreign)) else data
+        )
 
     def _masked_as_needed(self, op: Op, term: Cotangent, parent: TapeTensor) -> Cotangent:
         if type(term) not in UNFINISHED or not find(parent, self.tape).needs_mask:
@@ -196,7 +233,7 @@ class _Sweep:
 
     def _keep(self, key: int) -> None:
         g = self.sums[key]
-        if type(g) is Total and not self.tape.persistent and g.is_surely_finite():
+        if type(g) is Total and self.is_last and g.is_surely_finite():
             self.tape.finite.add(key)
         rows = g.sparse() if self.sparse and type(g) is Total else None
         self.found[key] = (finished if key in self.exposed else dense)(g) if rows is None else rows
@@ -225,13 +262,10 @@ def pull_back(
         return pull_back_masked(op, wanted, partial(pull_back, op, wanted, out, inputs, params), g)
     if op.vjp is None:
         return vjp_from_jvp(sweep, op, g, wanted, out, inputs, params)
+    if type(g) is np.ndarray and g.size >= LARGE and op.ufunc and op.elementwise:
+        return pull_back_large(op, g, wanted, out, inputs, params)
     return op.vjp(g, wanted, out, inputs, params)
 
 
 def _as_tensor(seed: Cotangent) -> Cotangent:
     return seed if isinstance(seed, Tensor | Masked) else constant(np.asarray(seed))
-
-
-def _restore(data: Data, node: TapeTensor | None) -> Array:
-    """A saved value as other recorders know it."""
-    return wrap(data, node) if data is not node and (node or isinstance(data, Foreign)) else data

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from autotape._autodiff import explanations, view_sources
+from autotape._autodiff.activations import restored
 from autotape._autodiff.batching import standard_basis, vmap
 from autotape._autodiff.hazards import audit
 from autotape._autodiff.recording import Recording, Step
@@ -47,7 +48,8 @@ def _entry(node: TapeTensor, step: Step) -> OpTapeEntry:
 
     def backward_function(*gradients: Nest) -> list[Any]:
         g = tuple(checked_seed(*pair) for pair in zip(gradients, outputs, strict=True))
-        terms = list(pull_back(op, wanted, out, inputs, params, g if has_several else g[0]))
+        saved = restored(out), tuple(map(restored, inputs))
+        terms = list(pull_back(op, wanted, *saved, params, g if has_several else g[0]))
         return [
             None if term is None else _result(dense(add(None, fitted(term, x), x)))
             for term, x in zip(terms + [None] * len(parents), parents)

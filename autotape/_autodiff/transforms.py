@@ -22,7 +22,7 @@ from autotape._autodiff.recording import Recording
 from autotape._autodiff.sweep import sweep
 from autotape._autodiff.tape import checked_seed, reject_complex
 from autotape._autodiff.wrappers import transform, whole
-from autotape._core import ArgumentError, ShapeError, Tensor, nests
+from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
 from autotape._core.adoption import ADOPTION
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
@@ -128,6 +128,8 @@ class Pullback:
         self.leaves, self.in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, name) for x in self.leaves]
         self.tape = tape = Recording(persistent)
+        if Variable in map(type, self.leaves):
+            tape.meet_variable()
         if persistent:
             weakref.finalize(self, tape.discard)
         try:

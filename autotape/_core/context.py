@@ -7,8 +7,9 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, cast
 
+from autotape._core import recycling
 from autotape._core.adoption import ADOPTION
 from autotape._core.errors import EscapeError, StateError
 from autotape._core.links import Follower, Link, Nodes, TapeTensor
@@ -20,12 +21,11 @@ Compute: TypeAlias = Callable[[Op, Values, Params], Result]
 BoundRule: TypeAlias = Callable[[Result], Result]  # a rule that lacks only the derivative
 
 
-class Scope:
+class Scope(Follower):
     """Anything on the stack. Its subclasses are the ways to take part in an op."""
 
-    open = False
     transforms = False  # it differentiates, batches or traces the code inside it
-    _contexts: weakref.WeakSet[Context] | None = None  # those that hold it, if it is no recorder
+    _contexts = cast("weakref.WeakSet[Context] | None", None)  # those that hold a non-recorder
     # Whether code inside it asked for the memory order of foreign data, and whether it did
     # something by which an order could show in its results.
     used_order = showed_order = False
@@ -119,19 +119,29 @@ class Monitor(Scope):
         return rule
 
 
-class Recorder(Scope, Follower):
+class Recorder(Scope):
     """A scope that sees each op after it ran, and links notes to the results."""
 
     transforms = True
+    may_fuse = False  # native code may take over, and change the last bits of large results
+    large_elements = 0  # of the large operands that it has seen, if so
 
     def __init__(self) -> None:
         self.plain = True  # all it saw was NumPy data that no other thread follows
         self._linked: list[weakref.ref[TapeTensor]] = []
         self._sweep_at = 1024
+        self._recycles = False
 
     def __enter__(self) -> Self:
         has_recorded.set(True)
-        return super().__enter__()
+        super().__enter__()
+        self._recycles = recycling.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._recycles:
+            recycling.stop()
+        super().__exit__(kind, error, traceback)
 
     def record(
         self, op: Op, operands: Arrays, values: Values, nodes: Nodes, params: Params, result: Result
@@ -150,6 +160,10 @@ class Recorder(Scope, Follower):
             self._sweep_at = sys.maxsize  # other threads may go on appending meanwhile
             linked[:count] = filter(operator.call, linked[:count])
             self._sweep_at = 1024 + 2 * len(linked)
+
+    def count(self) -> int:
+        """The number of linked nodes, and perhaps of some that have died."""
+        return len(self._linked)
 
     def linked_nodes(self) -> list[TapeTensor]:
         return list(filter(None, map(operator.call, self._linked)))

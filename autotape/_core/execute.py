@@ -22,7 +22,7 @@ from autotape._core.types import Array, Arrays, Data, Func, Kernel, Params, Resu
 
 NO_PARAMS: Params = MappingProxyType({})
 RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
-_TUNED_FROM = 512  # elements
+_LARGE = 1 << 13  # elements; fewer may do with three axes, which often broadcast to far more
 _ndarray = np.ndarray
 
 
@@ -42,13 +42,16 @@ def execute(
     linked = shared = is_large = has_order = False
     for x in operands:
         if type(x) is Tensor:
-            if x._view is not None:
-                x._view.refresh(x)
-            if x._order is not None:
+            tensor = x
+            if tensor._view is not None:
+                tensor._view.refresh(tensor)
+            if tensor._order is not None:
                 has_order = True
-            data, node = x._data, x._node
+            data, node = tensor._data, tensor._node
             if type(data) is _ndarray:
-                is_large = is_large or data.size >= _TUNED_FROM
+                is_large = is_large or (
+                    (size := data.size) >= 512 and (size >= _LARGE or data.ndim > 2)
+                )
             elif type(data) not in RAW_TYPES and isinstance(data, Foreign):
                 routine = False
             if node is not None and (link := node._link) is not None:
@@ -61,7 +64,7 @@ def execute(
             if type(x) is complex:  # its operators take np.float64 for a float, and return no dtype
                 kernel = kernel or op.ufunc
             elif type(x) is _ndarray:
-                is_large = is_large or x.size >= _TUNED_FROM
+                is_large = is_large or x.size >= _LARGE
             values.append(x)
             nodes.append(None)
         else:
@@ -71,12 +74,12 @@ def execute(
     recorders: Sequence[Recorder] = context.recorders if linked else ()
     try:
         if not routine:
-            has_device = context.placements or any(home_of(x) is not None for x in values)
+            has_device = context.placements or any([home_of(x) is not None for x in values])  # noqa: C419
             if has_device and (moved := hooks.transfers.gather(context, op, operands)):
                 return execute(op, moved, params)
             data, recorders = _interpret(context, op, operands, values, params, kernel)
-        elif is_large and op.tuned:
-            data = (kernel or op.tuned(*values) or op.kernel)(*values)
+        elif is_large and not kernel:
+            data = _compute_large(recorders, op, values, params)
         elif params:
             data = (kernel or op.kernel)(*values, **params)
         else:
@@ -105,6 +108,16 @@ def execute(
 
 
 Tensor._execute = staticmethod(execute)
+
+
+def _compute_large(recorders: Sequence[Recorder], op: Op, values: Values, params: Params) -> Result:
+    data = None
+    if len(recorders) == 1 and recorders[0].may_fuse:
+        recorders[0].large_elements += max([getattr(x, "size", 0) for x in values])
+        data = hooks.fused_op(op, values, params)
+    if data is None:
+        data = ((op.tuned and op.tuned(*values)) or op.kernel)(*values, **params)
+    return data
 
 
 def _handle(data: Data) -> Tensor:

@@ -7,7 +7,7 @@ from autotape._core.context import Context
 from autotape._core.foreign import home_of
 from autotape._core.op import Op
 from autotape._core.tensor import Tensor
-from autotape._core.types import Array, Arrays, Home, Rule
+from autotape._core.types import Array, Arrays, Data, Home, Params, Rule, Values
 
 # NumPy or SciPy function, ufunc or (ufunc, method name) -> its implementation on tensors.
 FUNCTIONS: dict[Hashable, Rule] = {}
@@ -29,6 +29,9 @@ class Hooks:
     text: Callable[[Any], str]  # how a graph prints
     svg: Callable[[Any], str | None]  # how a graph or a tape looks in a notebook
     compiled: Callable[[Any], Rule]  # a graph as the `numpy` backend runs it
+    # Native code for large eager work, or `None`: of `(op, values, params)`, and as `sweep`
+    fused_op: Callable[[Op, Values, Params], Data]
+    fused_sweep: Callable[..., list[Array] | None]
     transfers: Transfers  # set before there can be a device
 
 

@@ -25,7 +25,8 @@ def is_library_file(file: str) -> bool:
     loaded = filter(None, map(sys.modules.get, _PACKAGES))
     if file.startswith(tuple(folder + os.sep for x in loaded for folder in x.__path__)):
         return True
-    return file.startswith(("<frozen", _STANDARD)) and not is_installed(file)
+    # A traceback names a compiled module by its path in the source tree.
+    return file.startswith(("<frozen", _STANDARD, "autotape/")) and not is_installed(file)
 
 
 def is_library_module(module: ModuleType | None) -> bool:

@@ -23,7 +23,7 @@ class TapeTensor:
     """The id, shape and dtype of a recorded value, without its data."""
 
     __slots__ = ("__weakref__", "_line", "_link", "dtype", "id", "shape")
-    _line: str  # of the user's code that made the value; set only under a monitor
+    _line: str | None  # of the user's code that made the value; set only under a monitor
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.id = _next_id()  # ids grow with time, so they order ops topologically
@@ -54,7 +54,7 @@ def unlinked(node: TapeTensor) -> TapeTensor:
 
 
 class Follower:
-    """Whatever links notes to values: a recorder, or a mark that one has missed something."""
+    """Whatever may link notes to values: a scope, or a mark that one has missed something."""
 
     open = False
     discarded = False  # nobody can ask it anything again, so its links may go
@@ -78,7 +78,7 @@ class Link:
 
 def find(node: TapeTensor | None, recorder: Follower) -> Any:
     """The link of `recorder` on `node`, or `None`."""
-    link = node._link if node else None
+    link = None if node is None else node._link
     while link is not None and link.recorder is not recorder:
         link = link.next
     return link

@@ -64,6 +64,7 @@ class Op:
     marker: bool = False  # returns its first operands; matters only to derivatives or layout
     allocates: bool = False  # its result never shares memory with an operand
     reorders: bool = False  # its result may be out of C order although its operands are in it
+    activation: bool = False  # cheap to compute again from what its rule saves anyway
     jumps: bool = False  # its floating-point result is not continuous
     compares: bool = False  # so a Python integer need not fit the other operand's dtype
     keeps_nan: bool = False  # each element of the result that depends on a NaN is NaN

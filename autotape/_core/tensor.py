@@ -15,12 +15,8 @@ from autotape._core.links import TapeTensor
 from autotape._core.types import Array, Data, DType, NDArray, Order
 
 
-class Tensor:
-    """An array whose operations tapes, accumulators, `vmap` and traces can follow.
-
-    Make one with `at.tensor`. It has the operators, methods, indexing and view behaviour of an
-    ndarray, and NumPy's functions accept it.
-    """
+class Handle:
+    """The fields of a tensor. A compiled class is closed, and `Tensor` gets methods later."""
 
     __slots__ = ("__weakref__", "_data", "_history", "_node", "_order", "_view")
     _data: Data  # never changes while anything but this handle refers to it
@@ -28,6 +24,16 @@ class Tensor:
     _order: Order | None  # its memory order in NumPy, if the data does not show it
     _view: Any  # a `views.View`, if it is one
     _history: Any  # a `views.History`, once it has views or has been written
+
+
+class Tensor(Handle):
+    """An array whose operations tapes, accumulators, `vmap` and traces can follow.
+
+    Make one with `at.tensor`. It has the operators, methods, indexing and view behaviour of an
+    ndarray, and NumPy's functions accept it.
+    """
+
+    __slots__ = ()
     _execute: ClassVar[Callable[..., Any]]  # an op asks its operands to run it, as a ufunc does
     _apparent_class: ClassVar[Callable[[Tensor], type]]
 
@@ -108,12 +114,9 @@ class Tensor:
         def __getattr__(self, name: str) -> Any: ...
 
 
-_new = object.__new__
-
-
 def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
     """A new handle on `data`, which the caller gives up the right to change."""
-    tensor = _new(Tensor)
+    tensor = Handle.__new__(Tensor)
     tensor._data = data
     tensor._node = node
     tensor._view = tensor._history = tensor._order = None
@@ -122,7 +125,7 @@ def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
 
 def data_of(x: Array) -> Data:
     """What a tensor holds, past all scopes and with no refresh; anything else as it is."""
-    return x._data if isinstance(x, Tensor) else x
+    return x._data if isinstance(x, Handle) else x
 
 
 def set_data(tensor: Tensor, data: Data) -> None:
@@ -131,7 +134,7 @@ def set_data(tensor: Tensor, data: Data) -> None:
 
 
 def node_if_any(x: Array) -> TapeTensor | None:
-    return x._node if isinstance(x, Tensor) else None
+    return x._node if isinstance(x, Handle) else None
 
 
 def node_of(tensor: Tensor) -> TapeTensor:

@@ -122,7 +122,8 @@ class Pending(View):
 
 def pending(parent: Tensor, read: Read, indices: range, like: Data) -> list[Tensor]:
     """`read(i)` for each index. Until then, `like` stands for the data."""
-    (history := History()).context = current()
+    history = History()
+    history.context = current()
     tensors = [wrap(like) for _ in indices]
     for i, tensor in zip(indices, tensors):
         tensor._view = Pending(parent, read, i, history)

@@ -41,18 +41,10 @@ def numpy_symbol(name: str) -> int | None:
         return None
 
 
-class ThreadRoutines(NamedTuple):
-    available: int  # the address of `int available(void)`, which counts them
-    start: int  # `start(n, task, first, stride)` has thread i run `task(first + i * stride)`
-
-
-@cache
-def thread_routines() -> ThreadRoutines | None:
-    """The way to the threads of NumPy's BLAS, if that is an OpenBLAS with threads of its own."""
+def thread_counter() -> int | None:
+    """The address of `int count(void)`, if NumPy's BLAS is an OpenBLAS."""
     names = "scipy_openblas_get_num_threads64_ openblas_get_num_threads64_ openblas_get_num_threads"
-    count = next(filter(None, map(numpy_symbol, names.split())), None)
-    start = numpy_symbol("gotoblas_pthread")
-    return ThreadRoutines(count, start) if count and start else None
+    return next(filter(None, map(numpy_symbol, names.split())), None)
 
 
 def exported(capsule: object) -> tuple[str, int]:

@@ -109,7 +109,7 @@ sin = elementwise(np.sin, x=lambda g, x: g * cos(x))
 cos = elementwise(np.cos, x=lambda g, x: -(g * sin(x)))
 
 
-tanh = elementwise(np.tanh, x=lambda g, out, x: g * tanh_slope(x, out))
+tanh = elementwise(np.tanh, x=lambda g, out, x: g * tanh_slope(x, out), activation=True)
 sech_squared = elementwise(
     "sech_squared", kernels.sech_squared, x=lambda g, out, x: g * out * tanh(x) * -2
 )
@@ -278,6 +278,7 @@ maximum = elementwise(
     x=lambda g, x, y: gated(g, share(x, y)),
     y=lambda g, x, y: gated(g, share(y, x)),
     flat=lambda i, wanted, out, *xs: logical_not(less(xs[i], xs[1 - i])),
+    activation=True,
 )
 minimum = elementwise(
     np.minimum,

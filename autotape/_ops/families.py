@@ -20,7 +20,6 @@ from autotape._core.hooks import FUNCTIONS
 from autotape._core.op import Takes, declare
 from autotape._core.shapes import broadcast_shapes, dtype_of
 from autotape._core.types import Array, Arrays, DType, Kernel, Params, Result, Rule, Saves, Tangents
-from autotape._ops.large import sparing_passes
 from autotape._ops.linear import over_leading_axes
 from autotape._ops.parameters import takes
 
@@ -115,8 +114,7 @@ def elementwise(
     derived: dict[str, Any] = {"infer": partial(_infer_elementwise, kernel), "jumps": not given}
     if given:
         rules = Rules(name, given)
-        vjp = sparing_passes(rules.each, rules.saves, ufunc) if ufunc else rules.each
-        derived.update(vjp=vjp, jvp=rules.total, saves=rules.saves)
+        derived.update(vjp=rules.each, jvp=rules.total, saves=rules.saves)
     operands = operands or takes(*[0] * (ufunc.nin if ufunc else len(given) or 1))
     derived.update(batch=over_leading_axes, elementwise=True, ufunc=ufunc, allocates=bool(ufunc))
     op = declare(name, kernel, operands, **derived | fields)

@@ -15,9 +15,18 @@ FUNCTIONS = {
     "tanh": (np.tanh, mpmath.tanh),
     "sin": (np.sin, mpmath.sin),
     "cos": (np.cos, mpmath.cos),
+    "tan": (np.tan, mpmath.tan),
+    "sinh": (np.sinh, mpmath.sinh),
+    "cosh": (np.cosh, mpmath.cosh),
+    "arcsin": (np.arcsin, mpmath.asin),
+    "arccos": (np.arccos, mpmath.acos),
+    "arctan": (np.arctan, mpmath.atan),
+    "arcsinh": (np.arcsinh, mpmath.asinh),
+    "arctanh": (np.arctanh, mpmath.atanh),
     "erf": (scipy.special.erf, mpmath.erf),
     "expit": (scipy.special.expit, lambda x: 1 / (1 + mpmath.exp(-x))),
 }
+GROWING = {"exp", "expm1", "tanh", "sinh", "cosh", "erf", "expit"}
 
 
 def points(dtype, count):
@@ -40,12 +49,13 @@ def test_within_four_ulp(name, dtype, count):
     function, exact = FUNCTIONS[name]
     x = points(dtype, count)
     x = x[x > {"log": 0, "log1p": -1}.get(name, -np.inf)]
+    x = x[abs(x) < 1] if name in ("arcsin", "arccos", "arctanh") else x
     got = at.function(function, backend="native")(x)
     with np.errstate(all="ignore"), mpmath.workprec(120):
         if dtype == "float32":
             want = function(x.astype("float64"))
         else:
-            bounded = x if name in ("log", "log1p", "sin", "cos") else np.clip(x, -1e4, 1e4)
+            bounded = np.clip(x, -1e4, 1e4) if name in GROWING else x
             want = np.array([float(exact(mpmath.mpf(value))) for value in bounded])
         rounded = want.astype(dtype)
     finite = np.isfinite(rounded)
@@ -64,3 +74,27 @@ def test_special_values(name, dtype):
     got = at.function(function, backend="native")(x)
     np.testing.assert_allclose(got, want, 4 * np.finfo(dtype).eps, strict=True)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("function", [np.power, np.hypot, np.arctan2])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_two_arguments(function, dtype):
+    rng, specials = np.random.default_rng(0), [0.0, -0.0, np.inf, -np.inf, np.nan, -1, 1, 2, 0.5]
+    x, y = points(dtype, 4000), rng.permutation(points(dtype, 4000))
+    near_one = np.exp(rng.uniform(-0.7, 0.7, 20_000))
+    x = np.concatenate([x, abs(x), near_one, np.repeat(specials, 9)], dtype=dtype)
+    moderate = rng.uniform(-4, 4, len(y)), rng.uniform(-200, 200, 20_000)
+    y = np.concatenate([y, *moderate, np.tile(specials, 9)], dtype=dtype)
+    got = at.function(function, backend="native")(x, y)
+    with np.errstate(all="ignore"):
+        want = function(x.astype(np.longdouble), y.astype(np.longdouble)).astype(dtype)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    np.testing.assert_array_max_ulp(got[finite], want[finite], 4)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def test_whole_powers_are_exact():
+    exponents = np.arange(23.0)
+    got = at.function(np.power, backend="native")(np.full(23, 10.0), exponents)
+    assert got.tolist() == [float(10**k) for k in range(23)]

@@ -9,6 +9,7 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 from autotape._backends.native.complex_values import OnPairs, as_real
 from autotape._backends.native.executable import Executable
 from autotape._backends.native.expanding import expand
+from autotape._backends.native.kernels import is_vectorised
 from autotape._backends.native.lowering import lower
 from autotape._backends.native.rules.stacks import STACKS
 from autotape._backends.numpy_backend import Report, Runner
@@ -24,6 +25,14 @@ def compile_graph(graph: Graph) -> Runner:
     keeps_stacks = all(node.params["limit"] is not None for node in walk(real) if node.op is loop)
     executable = Executable(*lower(expand(unwound(real, STACKS)), compile_graph), keeps_stacks)
     return executable.run if real is graph else OnPairs(graph, executable).run
+
+
+def for_eager_use(graph: Graph, only_vectors: bool) -> Runner | None:
+    """For a graph with no loops. With `only_vectors`, `None` unless it would beat NumPy's loops."""
+    schedule, inputs, outputs = lower(expand(graph), compile_graph)
+    if only_vectors and not all(map(is_vectorised, schedule.steps)):
+        return None
+    return Executable(schedule, inputs, outputs, False, keeps_workspace=False).run
 
 
 def timed(graph: Graph, run: Runner, report: Report) -> Runner:

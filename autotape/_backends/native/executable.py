@@ -29,6 +29,7 @@ from autotape._core.op import outputs_of
 from autotape._core.types import Arrays
 
 _ROW_BYTES = 8 * ROW_WIDTH
+_SMALL_WORKSPACE = 1 << 16
 
 
 class Executable:
@@ -38,6 +39,7 @@ class Executable:
         inputs: Sequence[Strided],
         outputs: Sequence[Strided],
         keeps_stacks: bool,
+        keeps_workspace: bool = True,
     ) -> None:
         self._keeps_stacks = keeps_stacks
         self._inputs = [(x.shape, x.dtype) for x in inputs]
@@ -53,7 +55,8 @@ class Executable:
         kernels = [call.kernel for call in self._calls.values() if call.kernel is not None]
         self._compiled = compile_kernels(kernels)
         self._calls_python = len(kernels) < len(self._calls) or bool(schedule.cycles)
-        self._idle: deque[Workspace] = deque()
+        is_kept = keeps_workspace or plan.size <= _SMALL_WORKSPACE
+        self._idle: deque[Workspace] = deque(maxlen=None if is_kept else 0)
         self._drive = driver().drive
 
         places = [self._place(*x) for call in self._calls.values() for x in call.operands]

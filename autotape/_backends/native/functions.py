@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from autotape._backends.native import stepwise, vector_math
+from autotape._backends.native import composed_math, stepwise, vector_math
 from autotape._backends.native.ir import Val
 from autotape._backends.native.jit import resolves
 from autotape._backends.native.special import from_scipy
@@ -28,6 +28,7 @@ class Function(NamedTuple):
     kinds: str = "fiub"  # of that dtype
     cost: int = 1
     libm: str | None = None  # the function of the C library that it may call
+    is_by_lane: bool = False  # it calls one for each element
 
     def supports(self, dtype: DType) -> bool:
         """A C library may have a function only in its headers, as Windows has `hypotf`."""
@@ -93,14 +94,17 @@ def _as_bool(x: Val) -> Val:
     return x.compare("ne", 0)
 
 
-def _from_libm(ufunc: np.ufunc) -> Function:
-    symbol = ufunc.__name__.replace("arc", "a").replace("power", "pow")
-    return Function(partial(by_lane, symbol), "f", 2 * COSTLY, symbol)
-
-
 def _transcendental(ufunc: np.ufunc) -> Function:
-    vector = getattr(vector_math, name := ufunc.__name__)
-    return Function(lambda x: vector(x) if x.lanes > 1 else by_lane(name, x), "f", COSTLY, name)
+    """Our own code for vectors where we have it, and else the C library's."""
+    symbol = (name := ufunc.__name__).replace("arc", "a").replace("power", "pow")
+    vector = getattr(vector_math, name, None) or getattr(composed_math, name, None)
+
+    def emit(*xs: Val) -> Val:
+        return vector(*xs) if vector and xs[0].lanes > 1 else by_lane(symbol, *xs)
+
+    return Function(
+        emit, "f", COSTLY * (1 if hasattr(vector_math, name) else 2), symbol, not vector
+    )
 
 
 FUNCTIONS: dict[Key, Function] = {
@@ -158,18 +162,17 @@ FUNCTIONS[ops.real] = FUNCTIONS[np.conjugate] = Function(lambda x: x)
 _ufunc: np.ufunc
 for _ufunc in (np.floor, np.ceil, np.trunc, np.rint):
     FUNCTIONS[_ufunc] = _rounding(_ufunc.__name__)
-for _ufunc in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos):
-    FUNCTIONS[_ufunc] = _transcendental(_ufunc)
 for _ufunc, _relation in {
     np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le", np.greater: "gt",
     np.greater_equal: "ge",
 }.items():  # fmt: skip
     FUNCTIONS[_ufunc] = Function(partial(lambda relation, x, y: x.compare(relation, y), _relation))
 for _ufunc in (
+    np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos,
     np.power, np.tan, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan, np.arctan2, np.arcsinh,
     np.arccosh, np.arctanh, np.hypot, np.cbrt, np.exp2, np.log2, np.log10, np.nextafter,
 ):  # fmt: skip
-    FUNCTIONS[_ufunc] = _from_libm(_ufunc)
+    FUNCTIONS[_ufunc] = _transcendental(_ufunc)
 
 
 def function_for(op: Op) -> Key | None:
@@ -178,10 +181,10 @@ def function_for(op: Op) -> Key | None:
         from scipy import special  # it is slow to import, and so comes late
 
         erf, erfc, expit = map(inspect.unwrap, (special.erf, special.erfc, special.expit))
-        FUNCTIONS.update({erf: _transcendental(erf), erfc: _from_libm(erfc)})
+        FUNCTIONS.update({erf: _transcendental(erf), erfc: _transcendental(erfc)})
         FUNCTIONS[expit] = FUNCTIONS[vector_math.expit]
         if op.ufunc not in FUNCTIONS and (emit := from_scipy(op.ufunc)):
-            FUNCTIONS[op.ufunc] = Function(emit, "f", 2 * COSTLY)
+            FUNCTIONS[op.ufunc] = Function(emit, "f", 2 * COSTLY, is_by_lane=True)
     return key if (key := op.ufunc or op) in FUNCTIONS else None
 
 

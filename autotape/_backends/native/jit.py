@@ -1,5 +1,6 @@
 """Machine code for the host's processor, compiled once for each distinct kernel."""
 
+import ctypes
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -67,6 +68,18 @@ def _open_process() -> None:
 def resolves(symbol: str) -> bool:
     _open_process()
     return llvm.address_of_symbol(symbol) is not None
+
+
+def pointer_to(address: int | None) -> str:
+    return f"inttoptr (i64 {address} to ptr)"
+
+
+def python_api(names: str) -> dict[str, str]:
+    """A pointer, in IR, to each of these functions of Python's C API."""
+    functions = {name: getattr(ctypes.pythonapi, name) for name in names.split()}
+    return {
+        name: pointer_to(ctypes.cast(f, ctypes.c_void_p).value) for name, f in functions.items()
+    }
 
 
 def _optimise(module: Any, machine: Any) -> None:

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from autotape._backends.native.driver import MAX_THREADS
-from autotape._backends.native.functions import name_of
+from autotape._backends.native.functions import FUNCTIONS, name_of
 from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loop_nests import Nest, Output, resolve
@@ -14,11 +13,11 @@ from autotape._backends.native.loops import LoopKernel, reduced_from
 from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
 from autotape._backends.native.schedule import Direct, Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, constant, fresh
+from autotape._backends.native.threads import PARTS
 
-# About a tenth of a millisecond of work. On a busy machine, waking a thread can take far longer.
-_PARALLEL_FROM = 12_000_000  # bytes times instructions
-_PARALLEL_PRODUCTS_FROM = 1 << 22  # multiplications
-_PARTS = MAX_THREADS  # fixed, so that sums round alike on any number of threads
+# Some tens of microseconds of work, which is what waking a thread takes.
+_PARALLEL_FROM = 4_000_000  # bytes times instructions
+_PARALLEL_PRODUCTS_FROM = 1 << 21  # multiplications
 
 
 @dataclass(eq=False)
@@ -50,6 +49,15 @@ def describe(call: Launch) -> tuple[str, int] | None:
     return f"loop {step.shape}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}", size
 
 
+def is_vectorised(step: Step) -> bool:
+    """Whether it calls neither Python nor, for each element, the C library."""
+    if not isinstance(step, Loop):
+        return isinstance(step, Product | Direct)
+    nests, _ = resolve(step, step.writes)
+    used = {x.function for nest in nests for x in nest.expressions}
+    return not any(FUNCTIONS[key].is_by_lane for key in used if key in FUNCTIONS)
+
+
 def plan_calls(steps: Sequence[Step]) -> list[Launch]:
     stored = {buffer for step in steps for buffer in step.reads if buffer not in step.writes}
     writers = Counter(buffer for step in steps for buffer in step.writes)
@@ -65,7 +73,7 @@ def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Launch]:
         a, b, c = step.operands
         stack, sizes = c.shape[:-2], (c.shape[-2], c.shape[-1], a.shape[-1])
         is_shared = math.prod(stack) * math.prod(sizes) >= _PARALLEL_PRODUCTS_FROM
-        parts = _PARTS if is_shared and math.prod(sizes) <= SMALL_PRODUCT else 1
+        parts = PARTS if is_shared and math.prod(sizes) <= SMALL_PRODUCT else 1
         kernel = ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
         yield Launch(step, kernel, [(x.buffer, x.offset) for x in step.operands])
     elif isinstance(step, Direct):
@@ -99,8 +107,8 @@ def _loop_calls(loop: Loop, stored: Collection[Buffer]) -> Iterator[Launch]:
         i for i, x in reductions if x.target and (len(nests) > 1 or not x.target.strides[0])
     }
     buffers = {i: operands[x.target.operand][0] for i, x in reductions if x.target}
-    copies_are_small = all(4 * _PARTS * buffers[i].size <= size for i in crossing)
-    parts = _PARTS if copies_are_small and _is_worth_sharing(loop) else 1
+    copies_are_small = all(4 * PARTS * buffers[i].size <= size for i in crossing)
+    parts = PARTS if copies_are_small and _is_worth_sharing(loop) else 1
     private, after, primed = [], [], set()
     for i, output in reductions:
         assert output.target is not None

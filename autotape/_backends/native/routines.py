@@ -12,17 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotape._backends.native.driver import (
-    FIRST_FAILURE,
-    ROW_WIDTH,
-    STACK_END,
-    STACK_TOP,
-    driver,
-    pointer_to,
-)
+from autotape._backends.native.driver import FIRST_FAILURE, ROW_WIDTH, STACK_END, STACK_TOP, driver
 from autotape._backends.native.emitter import is_native
 from autotape._backends.native.ir import BYTE, INDEX, Code, Val
-from autotape._backends.native.jit import Kernel
+from autotape._backends.native.jit import Kernel, pointer_to
 from autotape._backends.native.kernels import Launch
 from autotape._backends.native.memory import Plan
 from autotape._backends.native.schedule import Direct, Loop, Product, Step

@@ -16,23 +16,23 @@ import numpy as np
 from autotape._backends.native.ir import Val
 from autotape._core.types import DType
 
-_LN2 = Fraction(Decimal("0.693147180559945309417232121458176568075500134360255254120680"))
-_HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472"))
-_DOUBLE = np.dtype(np.float64)
+LN2 = Fraction(Decimal("0.693147180559945309417232121458176568075500134360255254120680"))
+HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472"))
+DOUBLE = np.dtype(np.float64)
 
 
 @cache
-def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
+def pieces(number: Fraction, bits: int, count: int) -> list[float]:
     """Floats that sum to `number`. All but the last are short, so their multiples are exact."""
-    pieces = []
+    found = []
     for _ in range(count - 1):
         unit = Fraction(2) ** (math.frexp(number)[1] - bits)
-        pieces.append(float(round(number / unit) * unit))
-        number -= Fraction(pieces[-1])
-    return [*pieces, float(number)]
+        found.append(float(round(number / unit) * unit))
+        number -= Fraction(found[-1])
+    return [*found, float(number)]
 
 
-def _is_double(x: Val) -> bool:
+def is_double(x: Val) -> bool:
     return x.dtype.itemsize == 8
 
 
@@ -45,7 +45,7 @@ def _shifter(x: Val) -> float:
     return 1.5 * 2.0 ** np.finfo(x.dtype).nmant
 
 
-def _series(x: Val, coefficients: Sequence[float]) -> Val:
+def series(x: Val, coefficients: Sequence[float]) -> Val:
     """Even and odd terms are summed apart, which halves the chain of dependent instructions."""
 
     def horner(x: Val, terms: Sequence[float]) -> Val:
@@ -79,10 +79,10 @@ def _reduced_expm1(x: Val) -> tuple[Val, Val]:
     """`(n + shifter, q)` such that `exp(x) = 2**n * (1 + q)`."""
     shifted = x.fma(1 / math.log(2), _shifter(x))
     n, r = shifted - _shifter(x), x
-    for piece in _pieces(_LN2, 40 if _is_double(x) else 15, 2):
+    for piece in pieces(LN2, 40 if is_double(x) else 15, 2):
         r = n.fma(-piece, r)
-    terms = [1 / math.factorial(k) for k in range(2, 14 if _is_double(x) else 8)]
-    return shifted, (r * r).fma(_series(r, terms), r)
+    terms = [1 / math.factorial(k) for k in range(2, 14 if is_double(x) else 8)]
+    return shifted, (r * r).fma(series(r, terms), r)
 
 
 def _scaled(y: Val, shifted: Val) -> Val:
@@ -95,7 +95,7 @@ def _scaled(y: Val, shifted: Val) -> Val:
 def exp(x: Val) -> Val:
     if x.lanes == 1:  # the C library's tables make its chain of instructions shorter
         return by_lane("exp", x)
-    limit = 750 if _is_double(x) else 105
+    limit = 750 if is_double(x) else 105
     shifted, q = _reduced_expm1(_clamp(x, -limit, limit))
     return _scaled(q + 1, shifted)
 
@@ -106,7 +106,7 @@ def _moderate_expm1(shifted: Val, q: Val) -> Val:
 
 
 def expm1(x: Val) -> Val:
-    shifted, q = _reduced_expm1(_clamp(x, -40, 750 if _is_double(x) else 105))
+    shifted, q = _reduced_expm1(_clamp(x, -40, 750 if is_double(x) else 105))
     result = (x > 40).select(_scaled(q + 1, shifted), _moderate_expm1(shifted, q))
     return result.intrinsic("copysign", x)
 
@@ -129,9 +129,8 @@ def expit(x: Val) -> Val:
     return (x < 0).select(decay, 1) / (decay + 1)
 
 
-def log(x: Val) -> Val:
-    if x.lanes == 1:
-        return by_lane("log", x)
+def log_parts(x: Val) -> tuple[Val, Val]:
+    """`(k, f)` such that `x = 2**k * (1 + f)`, with `1 + f` between sqrt(1/2) and sqrt(2)."""
     info = np.finfo(x.dtype)
     is_subnormal = x < info.tiny
     normal = is_subnormal.select(x * 2.0**info.nmant, x)
@@ -139,19 +138,26 @@ def log(x: Val) -> Val:
         int(np.array(y, x.dtype).view(f"u{x.dtype.itemsize}"))
         for y in (1, 0.5**0.5, 2.0**info.nmant)
     )
-    # x = 2**k * m, with m between sqrt(1/2) and sqrt(2).
     moved = _bits(normal) + (one - root_half)
     m = ((moved & (1 << info.nmant) - 1) + root_half).convert("bitcast", x.dtype)
     k = (moved.binary("lshr", info.nmant) | magic).convert("bitcast", x.dtype)
     bias = 2.0**info.nmant + info.maxexp - 1
-    k = k - is_subnormal.select(x.like(bias + info.nmant), bias)
-    # log(m) = 2 atanh(s) = f - s * (f - rest)
-    f = m - 1
-    s = f / (f + 2)
+    return k - is_subnormal.select(x.like(bias + info.nmant), bias), m - 1
+
+
+def log_tail(s: Val) -> Val:
+    """`2 * atanh(s) / s - 2`, for the `s = f / (f + 2)` whose `2 * atanh(s)` is `log(1 + f)`."""
     z = s * s
-    rest = z * _series(z, [2 / n for n in range(3, 23 if _is_double(x) else 11, 2)])
-    high, low = _pieces(_LN2, 40 if _is_double(x) else 15, 2)
-    result = k.fma(high, f - s.fma(f - rest, k * -low))
+    return z * series(z, [2 / n for n in range(3, 25 if is_double(s) else 11, 2)])
+
+
+def log(x: Val) -> Val:
+    if x.lanes == 1:
+        return by_lane("log", x)
+    k, f = log_parts(x)
+    s = f / (f + 2)
+    high, low = pieces(LN2, 40 if is_double(x) else 15, 2)
+    result = k.fma(high, f - s.fma(f - log_tail(s), k * -low))
     special = x.compare("eq", 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
 
@@ -165,7 +171,7 @@ def log1p(x: Val) -> Val:
 
 
 def libm_symbol(name: str, dtype: DType) -> str:
-    return name if dtype == _DOUBLE else f"{name}f"
+    return name if dtype == DOUBLE else f"{name}f"
 
 
 def by_lane(name: str, *operands: Val) -> Val:
@@ -176,18 +182,18 @@ def by_lane(name: str, *operands: Val) -> Val:
 
 
 def _sine(x: Val, name: str, quarter_turns: int) -> Val:
-    wide = x.cast(_DOUBLE)
+    wide = x.cast(DOUBLE)
     shifted = wide.fma(2 / math.pi, _shifter(wide))
     n = shifted - _shifter(wide)
-    for piece in _pieces(_HALF_PI, 33, 4 if _is_double(x) else 2):
+    for piece in pieces(HALF_PI, 33, 4 if is_double(x) else 2):
         wide = n.fma(-piece, wide)
-    r, count = wide.cast(x.dtype), 9 if _is_double(x) else 5
+    r, count = wide.cast(x.dtype), 9 if is_double(x) else 5
     z = r * r
     odd = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, count)]
     even = [(-1) ** k / math.factorial(2 * k) for k in range(1, count + 1)]
     quadrant = _bits(shifted).cast(_bits(x).dtype) + quarter_turns
     is_cosine = (quadrant & 1).compare("ne", 0)
-    size = is_cosine.select(z.fma(_series(z, even), 1), (r * z).fma(_series(z, odd), r))
+    size = is_cosine.select(z.fma(series(z, even), 1), (r * z).fma(series(z, odd), r))
     result = (quadrant & 2).compare("ne", 0).select(-size, size)
     if not quarter_turns:
         result = x.compare("eq", 0).select(x, result)
@@ -220,9 +226,9 @@ def erf(x: Val) -> Val:
     size = x.intrinsic("fabs")
     size = (size > 6).select(6, size)
     square, root = size * size, 2 / math.sqrt(math.pi)
-    count = 18 if _is_double(x) else 11
+    count = 18 if is_double(x) else 11
     terms = [root * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(1, count)]
-    near = size.fma(square.fma(_series(square, terms), root - 1), size)
-    tail = _series((size - 2.5) / (size + 2.5), _scaled_erfc(15 if _is_double(x) else 7))
+    near = size.fma(square.fma(series(square, terms), root - 1), size)
+    tail = series((size - 2.5) / (size + 2.5), _scaled_erfc(15 if is_double(x) else 7))
     far = (-exp(-square)).fma(tail, 1)
     return (size < 1).select(near, far).intrinsic("copysign", x)

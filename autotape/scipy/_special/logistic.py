@@ -13,7 +13,7 @@ from autotape.numpy._dispatch import implements
 from autotape.scipy._special.families import composed, derivatives, series, special
 
 # 1 - expit(x) would cancel to nothing in the tail.
-expit = special(sp.expit, x=lambda g, out, x: g * out * expit(-x))
+expit = special(sp.expit, x=lambda g, out, x: g * out * expit(-x), activation=True)
 log_expit = special(sp.log_expit, x=lambda g, x: g * expit(-x))
 logit = special(sp.logit, x=lambda g, x: g / (x * (1 - x)))
 exp10 = special(sp.exp10, x=lambda g, out: g * out * math.log(10))

@@ -1,0 +1,28 @@
+"""A large activation is not saved beside its operands, but computed again when a rule needs it.
+
+Its own rule needs the operands to be accurate in the tails, and the next layer's needs the result.
+"""
+
+from autotape._core import Op
+from autotape._core.types import Data, Values
+
+RECOMPUTED_ABOVE = 1 << 20  # bytes
+
+
+class Recomputed:
+    """Takes the place of `op(*operands)` among a tape's saved values."""
+
+    __slots__ = ("data", "op", "operands")
+
+    def __init__(self, op: Op, operands: Values) -> None:
+        self.op, self.operands = op, operands
+        self.data: Data = None
+
+
+def restored(saved: Data, is_last_sweep: bool = False) -> Data:
+    """In a tape's last sweep, the data stays for as long as the steps that have still to use it."""
+    if type(saved) is not Recomputed:
+        return saved
+    data = saved.op.kernel(*saved.operands) if saved.data is None else saved.data
+    saved.data = data if is_last_sweep else None
+    return data

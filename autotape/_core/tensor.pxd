@@ -1,0 +1,17 @@
+cimport cython
+
+from autotape._core.links cimport TapeTensor
+
+
+cdef class Handle:
+    cdef object __weakref__
+    cdef public object _data, _history, _order, _view
+    cdef public TapeTensor _node
+
+
+@cython.locals(tensor=Handle)
+cpdef Handle wrap(data, TapeTensor node=*)
+cpdef TapeTensor node_of(Handle tensor)
+cpdef Handle twin(Handle tensor)
+cpdef data_of(x)
+cpdef TapeTensor node_if_any(x)

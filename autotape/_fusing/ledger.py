@@ -1,0 +1,85 @@
+"""When eager work is worth compiling. It goes by counts and not by a clock, so runs repeat exactly.
+
+Work and costs are rough nanoseconds. Nothing here is locked: a race at worst compiles twice.
+"""
+
+import importlib.util
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from autotape._core import Op
+from autotape._core.types import Data
+from autotape._ops import primitives as ops
+
+# Gives the results, or `None` for values that NumPy should deal with, as it warns of them.
+Fused = Callable[[Sequence[Data]], list[Data] | None]
+
+_CHEAP = {
+    ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative, ops.square, ops.absolute,
+    ops.maximum, ops.minimum, ops.where, ops.astype, ops.sqrt,
+}  # fmt: skip
+_MOST_ENTRIES = 512
+
+
+def work_of(op: Op, size: int) -> int:
+    return size * 6 if op.elementwise and op.allocates and op not in _CHEAP else size
+
+
+@dataclass(slots=True)
+class _Entry:
+    uses: int = 0
+    work: int = 0
+    due: float = 0  # the number of uses from which to try it
+    fused: Fused | None = None
+
+
+@dataclass
+class Ledger:
+    least_work: float = 1e8  # a script that does less never loads the compiler
+    least_uses: int = 6
+    least_share: float = 1 / 8  # of the cost of compiling it, that each must have worked
+    allowance: float = 1e9  # by which all compiling may exceed all work
+    work: int = 0
+    spent: int = 0
+
+    def __post_init__(self) -> None:
+        self.entries: dict[Hashable, _Entry] = {}
+
+    def run(
+        self,
+        key: Hashable,
+        work: int,
+        cost: int,
+        build: Callable[[], Fused | None],
+        arrays: Sequence[Data],
+    ) -> list[Data] | None:
+        """The results of what `build` makes for this key, or `None` if NumPy is to do the work."""
+        if (entry := self.entries.get(key)) is None:
+            if len(self.entries) >= _MOST_ENTRIES:
+                self.entries = dict(list(self.entries.items())[_MOST_ENTRIES // 2 :])
+            entry = self.entries[key] = _Entry(due=self.least_uses)
+        entry.uses += 1
+        entry.work += work
+        self.work += work
+        if entry.uses < entry.due:
+            return None
+        if entry.fused is None:
+            is_affordable = self.spent + cost <= self.work + self.allowance
+            if (
+                self.work < self.least_work
+                or entry.work < self.least_share * cost
+                or not is_affordable
+            ):
+                return None
+            self.spent += cost
+            entry.fused = build() if importlib.util.find_spec("llvmlite") else None
+            if entry.fused is None:
+                entry.due = math.inf
+                return None
+        if (results := entry.fused(arrays)) is None:
+            entry.due = 2 * entry.uses  # such values tend to come again
+        return results
+
+
+LEDGER = Ledger()

@@ -1,0 +1,75 @@
+"""One op of a forward pass as a native loop, with the vectors and threads that NumPy's lacks."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from autotape._compiler.pipeline import optimise
+from autotape._core import Op
+from autotape._core.orders import as_ufunc, order_by
+from autotape._core.shapes import shape_of
+from autotape._core.types import Arrays, Data, Params, Values
+from autotape._fusing.ledger import LEDGER, Fused, work_of
+from autotape._fusing.packing import is_argument, kind_of, traced
+from autotape._ops import primitives as ops
+
+_OTHERS = {ops.reduce_sum, ops.reduce_max, ops.reduce_min, ops.cumsum, ops.matmul}
+_LEAST_WORK = 60_000  # below it, the call costs as much as it gains
+_COST = 15_000_000
+_SHORT_ROW = 64  # NumPy starts its loop again for each row
+
+
+def _work(op: Op, values: Values) -> int:
+    arrays = [x for x in values if type(x) is np.ndarray]
+    first = arrays[0]
+    if op is ops.matmul:
+        return 2 * first.size if first.ndim > 2 and first.flags.c_contiguous else 0
+    if not op.elementwise:
+        return 2 * first.size * first.flags.c_contiguous
+    if all(x.shape == first.shape and x.strides == first.strides for x in arrays[1:]):
+        return work_of(op, first.size)
+    try:
+        whole = np.broadcast(*arrays)
+    except ValueError:  # which the kernel will raise too
+        return 0
+    return work_of(op, whole.size) + whole.size * (whole.shape[-1] < _SHORT_ROW)
+
+
+def fused_op(op: Op, values: Values, params: Params) -> Data:
+    """The op's result, or `None` if its kernel is to compute it."""
+    if op.compares or not ((op.elementwise and op.allocates) or op in _OTHERS):
+        return None
+    if (work := _work(op, values)) < _LEAST_WORK or np.geterr()["under"] != "ignore":
+        return None
+    key, build = (op, *map(kind_of, values), *params.items()), partial(_build, op, values, params)
+    results = LEDGER.run(key, work, _COST, build, [x for x in values if is_argument(x)])
+    return results and results[0]
+
+
+def _build(op: Op, values: Values, params: Params) -> Fused | None:
+    from autotape._backends.native import for_eager_use
+
+    if any(np.result_type(x).char not in "fd?" for x in values if type(x) is not int):
+        return None
+    order = order_by(as_ufunc, values, {}) if op.elementwise else ()
+    axes = tuple(sorted(range(len(order)), key=lambda i: -(order[i] or len(order) + 1)))
+    back = ops.inverse_permutation(axes)
+
+    def with_peak(arguments: Arrays) -> Arrays:
+        given = iter(arguments)
+        y = op(*[next(given) if is_argument(x) else x for x in values], **params)
+        y = ops.transpose(y, axes=axes) if axes else y  # the result is laid out as NumPy's would be
+        everywhere = tuple(range(len(shape_of(y))))
+        return y, ops.reduce_max(ops.absolute(y), axis=everywhere, keepdims=False)
+
+    graph, pack = traced(with_peak, [x for x in values if is_argument(x)])
+    if graph.outputs[0].dtype.kind != "f" or not (run := for_eager_use(optimise(graph), True)):
+        return None
+
+    def fused(arrays: Sequence[Data]) -> list[Data] | None:
+        y, peak = run(*pack(arrays))
+        return [y.transpose(back) if back else y] if peak < math.inf else None
+
+    return fused

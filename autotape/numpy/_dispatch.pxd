@@ -1,0 +1,1 @@
+from autotape._core.execute cimport execute

@@ -1,0 +1,49 @@
+"""Compiles the modules that every op passes through, where there is a C compiler.
+
+They are those with a `.pxd` file, which tells Cython the layout of their classes.
+`AUTOTAPE_COMPILE=0` leaves them as Python.
+"""
+
+import os
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
+
+
+class AllOrNone(build_ext):
+    """A compiled module relies on the layouts of the others' classes."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "unix":
+            self.compiler.compiler_so += ["-O1", "-g0"]  # more gains nothing on this code
+        self.parallel = True
+        try:
+            super().build_extensions()
+        except (BaseError, CCompilerError) as error:
+            self.warn(f"autotape stays pure Python, as it could not be compiled: {error}")
+            for extension in self.extensions:
+                Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+            self.extensions.clear()
+
+
+def extensions() -> list[Extension]:
+    if os.environ.get("AUTOTAPE_COMPILE") == "0":
+        return []
+    import numpy
+    from Cython.Build import cythonize
+
+    package = Path("autotape")
+    sources = [path.with_suffix(".py") for path in package.rglob("*.pxd")]
+    modules = [
+        Extension(".".join(x.with_suffix("").parts), [str(x)], include_dirs=[numpy.get_include()])
+        for x in sorted([*sources, *package.rglob("*.pyx")])
+    ]
+    # The annotations are for mypy. Were they enforced, the two builds could behave differently.
+    directives = {"annotation_typing": False, "auto_pickle": False, "language_level": 3}
+    return cythonize(modules, build_dir="build", compiler_directives=directives, quiet=True)
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": AllOrNone})
