@@ -66,7 +66,7 @@ def _must_stay(x: Tensor) -> bool:
     node = node_if_any(x)
     if node is not None and (is_followed(node) or is_followed_elsewhere(node)):
         return True
-    return is_foreign(x) and data_of(x).stays
+    return is_foreign(x) and bool(data_of(x).stays)
 
 
 def deliver(values: list[Any], arguments: Sequence[object]) -> list[Any]:
@@ -74,14 +74,19 @@ def deliver(values: list[Any], arguments: Sequence[object]) -> list[Any]:
 
     The list is emptied, so that arrays which nothing else refers to need not be copied.
     """
-    handles = list(map(_handle, values))
+    handles = [_handle(x) for x in values]
     values.clear()
-    if any(isinstance(x, Tensor) for x in arguments) or any(
-        isinstance(x, Tensor) and _must_stay(x) for x in handles
-    ):
+    if _has_tensor(arguments) or True in [_must_stay(x) for x in handles if isinstance(x, Tensor)]:
         seen: set[TapeTensor] = set()
         return [_adopted(x, seen) if isinstance(x, Tensor) else x for x in handles]
     return [_released(x) if isinstance(x, Tensor) else x for x in handles]
+
+
+def _has_tensor(values: Sequence[object]) -> bool:
+    for x in values:  # noqa: SIM110 (a generator is slower)
+        if isinstance(x, Tensor):
+            return True
+    return False
 
 
 def _handle(x: object) -> Nest:

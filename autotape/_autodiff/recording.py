@@ -31,6 +31,7 @@ from autotape._core.views import note_watched, view_of
 
 ASSIGNMENT = "an assignment to a Variable"
 _FUSING = os.environ.get("AUTOTAPE_FUSE")
+_REAL_OR_COMPLEX = frozenset(type(np.dtype(code)) for code in np.typecodes["AllFloat"])
 _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `reach`
 
 RECORDINGS: set["weakref.ref[Recording]"] = set()  # all that exist, for the saved_bytes counter
@@ -64,7 +65,7 @@ class Step(Reach):
     op: Op
     params: Params
     nodes: tuple[Any, ...]  # a `TapeTensor` for each input, or `None` for a constant
-    inputs: Values  # the saved data of each input, or else its node
+    inputs: tuple[Data, ...]  # the saved data of each input, or else its node
     out: Result  # the saved data of the output or outputs
     recipe: Recomputed | None  # what later steps save in place of its data
     siblings: tuple[TapeTensor, ...]  # the nodes of all the outputs, if there are several
@@ -222,7 +223,7 @@ class Recording(Recorder):
                     link = find(node, self)
                 if (behind := link) is not None:
                     reach |= behind.reach
-                    if behind.reach & self.source_bits:
+                    if type(behind) is Step or behind.reach & self.source_bits:
                         wanted |= bit
                         needs_mask = needs_mask or behind.needs_mask
                         hazards |= behind.hazards
@@ -230,7 +231,9 @@ class Recording(Recorder):
         if not reach or self.spent:
             return
         is_single = type(result) is Tensor
-        cuts = not (op.vjp or op.jvp) or (is_single and data_of(result).dtype.kind not in "fc")
+        cuts = not (op.vjp or op.jvp) or (
+            is_single and type(data_of(result).dtype) not in _REAL_OR_COMPLEX
+        )
         if cuts or not wanted:
             self._note(outputs_of(result), self._cut(op.name, reach) if cuts else reach)
             return
@@ -238,21 +241,12 @@ class Recording(Recorder):
         step = Step()
         step.reach, step.op, step.params, step.wanted = reach, op, params, wanted
         step.inputs = step.nodes = tuple(nodes)
-        saved_inputs, saves_out = op.saves(wanted)
-        slope_varies = saves_out
-        if saved_inputs:
-            inputs: list[Data] = list(nodes)
-            for i, value in enumerate(values):
-                if saved_inputs >> i & 1:
-                    is_callers = value is operands[i] and type(value) is np.ndarray
-                    inputs[i] = private_copy(value) if is_callers else value
-                    if type(value) not in (int, float) or not 0 < abs(value) < math.inf:
-                        slope_varies = True
-            step.inputs = tuple(inputs)
+        saved, saves_out = op.saves(wanted)
+        slope_varies = (saved and _save_inputs(step, saved, operands, values)) or saves_out
         if op.elementwise:
             step.needs_mask = needs_mask or slope_varies
         else:
-            step.needs_mask = op.takes_masks or (needs_mask and op.passes_masks)
+            step.needs_mask = op.takes_masks or (needs_mask and (op.rearranges or op.routes))
         if hazards or op.hazards:
             hazards = hazards_after(op, hazards, values, params, result)
             if op.takes_masks and op.hazards:
@@ -312,6 +306,23 @@ class Recording(Recorder):
         self.finish()
         self.discarded = True
         self._watched, self.variables = {}, {}
+
+
+def _save_inputs(step: Step, saved: int, operands: Arrays, values: Values) -> bool:
+    """Keep the data of the inputs with a bit in `saved`, and say whether any is no plain factor."""
+    inputs, slope_varies = list(step.nodes), False
+    for i in range(len(values)):
+        if saved & 1:
+            value = values[i]
+            is_callers = value is operands[i] and type(value) is np.ndarray
+            inputs[i] = private_copy(value) if is_callers else value
+            if (type(value) is not int and type(value) is not float) or not 0 < abs(
+                value
+            ) < math.inf:
+                slope_varies = True
+        saved >>= 1
+    step.inputs = tuple(inputs)
+    return slope_varies
 
 
 def private_copy(array: NDArray) -> NDArray:

@@ -1,7 +1,6 @@
 """What a sweep does to the terms of an elementwise rule near infinities; see `hazards.py`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -63,7 +62,7 @@ def _value(term: Cotangent) -> Array:
 
 
 def _changed(term: Cotangent, value: Array) -> Cotangent:
-    return replace(term, value=value) if type(term) is Masked else value
+    return Masked(value, term.mask, term.is_zeroed, term.is_soft) if type(term) is Masked else value
 
 
 def _past_turn(term: Array, witness: Array) -> Array:

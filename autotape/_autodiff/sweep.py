@@ -38,7 +38,7 @@ from autotape._ops.reductions import fit
 from autotape.numpy._conversion import constant
 
 Seeds = Sequence[tuple[TapeTensor | None, Cotangent]]
-_NOT_DENSE = UNFINISHED | {Total}
+_ndarray = np.ndarray
 
 
 def sweep(
@@ -90,6 +90,18 @@ def sweep(
     return [None if node is None else found.get(node.id) for node in sources]
 
 
+class _Waiting:
+    """A value that waits for its turn, and its cotangent so far."""
+
+    __slots__ = ("node", "total")
+    node: TapeTensor
+    total: Cotangent
+
+    def take(self) -> Cotangent:
+        total, self.total = self.total, None
+        return total
+
+
 class _Sweep:
     def __init__(
         self,
@@ -117,35 +129,32 @@ class _Sweep:
                 has_steps |= type(link) is Step
         self.oldest = min(self.source_ids, default=0)  # nothing older can lead to a source
         self.prunes = has_steps or self.needed != tape.source_bits
-        # For each value that waits for its turn, by id: its cotangent so far, and its node.
-        self.sums: dict[int, Cotangent] = {}
-        self.nodes: dict[int, TapeTensor] = {}
+        self.waiting: dict[int, _Waiting] = {}  # by id
         self.heap: list[int] = []  # their ids, negated
         self.found: dict[int, Cotangent] = {}
 
     def run(self, seeds: Seeds) -> dict[int, Cotangent]:
-        tape, raw, sums, nodes, heap = self.tape, self.raw, self.sums, self.nodes, self.heap
+        tape, waiting, heap = self.tape, self.waiting, self.heap
         for target, seed in seeds:
-            if (step := find(target, tape)) is not None:
-                if not step.needs_mask:
+            if target is not None and (link := find(target, tape)) is not None:
+                if not link.needs_mask:
                     seed = unmasked(seed)
                 elif not self.is_nested:
                     seed = masked_seed(seed)
                 self._add(target, seed)
         while heap:
-            key = -heappop(heap)
-            node = nodes.pop(key, None)
-            if node is None:  # it went with another result of its op
+            if (turn := waiting.pop(-heappop(heap), None)) is None:
+                continue  # it went with another result of its op
+            node = turn.node
+            if node.id in self.source_ids:
+                self._keep(turn)
+            if type(link := find(node, tape)) is not Step or not link.wanted:
                 continue
-            step = find(node, tape)
-            if key in self.source_ids:
-                self._keep(key)
-            wanted = step.wanted and (self._still_wanted(step) if self.prunes else step.wanted)
-            if not wanted:
-                del sums[key]
+            step = link
+            if not (wanted := self._still_wanted(step) if self.prunes else step.wanted):
                 continue
             op, parents = step.op, step.nodes
-            terms = self._pull_back(step, node, sums.pop(key), wanted)
+            terms = self._pull_back(step, node, turn.take(), wanted)
             if self.is_last:
                 step.release()
             i = -1
@@ -154,21 +163,27 @@ class _Sweep:
                 if term is None:
                     continue
                 parent = parents[i]
-                if not raw or type(term) in UNFINISHED:
+                if not self.raw or type(term) in UNFINISHED:
                     self._add(parent, fitted(self._masked_as_needed(op, term, parent), parent))
                     continue
                 if term.shape != parent.shape or term.dtype is not parent.dtype:
                     term = fit(term, parent)
-                key = parent.id
-                if key not in sums:
-                    sums[key], nodes[key] = term, parent
-                    heappush(heap, -key)
-                elif type(sums[key]) in _NOT_DENSE:
+                turn = self._turn_of(parent)
+                if turn.total is None:
+                    turn.total = term
+                elif type(turn.total) is Total or type(turn.total) is Masked:
                     self._add(parent, term)
                 else:
-                    sums[key] = sums.pop(key) + term  # NumPy reuses a large unshared operand
+                    turn.total = turn.take() + term  # NumPy reuses a large unshared operand
             terms, term = (), None  # a sum that nothing else refers to can be updated in place
         return self.found
+
+    def _turn_of(self, node: TapeTensor) -> _Waiting:
+        if (turn := self.waiting.get(node.id)) is None:
+            turn = self.waiting[node.id] = _Waiting()
+            turn.node, turn.total = node, None
+            heappush(self.heap, -node.id)
+        return turn
 
     def _pull_back(
         self, step: Step, node: TapeTensor, g: Cotangent, wanted: int
@@ -183,7 +198,7 @@ class _Sweep:
             g = tuple(gs if op.takes_masks else map(unmasked, gs))
             if op.takes_masks and op.hazards:
                 params = safeguards.entering_graph(step)
-        is_guarded = (step.hazards or safeguards.is_alert) and op.elementwise
+        is_guarded = op.elementwise and bool(step.hazards or safeguards.is_alert)
         if not self.raw:
             return self._pull_back_seen(step, node, g, wanted, params, is_guarded)
         if self.tape.recomputes:
@@ -219,31 +234,29 @@ class _Sweep:
         )
 
     def _masked_as_needed(self, op: Op, term: Cotangent, parent: TapeTensor) -> Cotangent:
-        if type(term) not in UNFINISHED or not find(parent, self.tape).needs_mask:
-            return unmasked(term)
+        if type(term) not in UNFINISHED:
+            return term
+        if not find(parent, self.tape).needs_mask:
+            return unmasked(term) if type(term) is Masked else term
         return with_mask(term) if type(term) is not Masked and op.passes_masks else term
 
     def _add(self, node: TapeTensor, term: Cotangent) -> None:
-        key = node.id
-        if key not in self.sums:
-            self.nodes[key] = node
-            heappush(self.heap, -key)
-        keep_sparse = self.sparse and key in self.source_ids
-        self.sums[key] = totals.add(self.sums.pop(key, None), term, node, keep_sparse)
+        turn, keep_sparse = self._turn_of(node), self.sparse and node.id in self.source_ids
+        turn.total = totals.add(turn.take(), term, node, keep_sparse)
 
-    def _keep(self, key: int) -> None:
-        g = self.sums[key]
+    def _keep(self, turn: _Waiting) -> None:
+        key, g = turn.node.id, turn.total
         if type(g) is Total and self.is_last and g.is_surely_finite():
             self.tape.finite.add(key)
         rows = g.sparse() if self.sparse and type(g) is Total else None
         self.found[key] = (finished if key in self.exposed else dense)(g) if rows is None else rows
 
     def _take(self, sibling: TapeTensor) -> Cotangent:
-        if self.nodes.pop(sibling.id, None) is None:
+        if (turn := self.waiting.pop(sibling.id, None)) is None:
             return None
         if sibling.id in self.source_ids:
-            self._keep(sibling.id)
-        return finished(self.sums.pop(sibling.id))
+            self._keep(turn)
+        return finished(turn.total)
 
     def _still_wanted(self, step: Step) -> int:
         """The inputs that lead to one of this sweep's sources, which may be few of the tape's."""
@@ -262,7 +275,7 @@ def pull_back(
         return pull_back_masked(op, wanted, partial(pull_back, op, wanted, out, inputs, params), g)
     if op.vjp is None:
         return vjp_from_jvp(sweep, op, g, wanted, out, inputs, params)
-    if type(g) is np.ndarray and g.size >= LARGE and op.ufunc and op.elementwise:
+    if type(g) is _ndarray and op.ufunc is not None and op.elementwise and g.size >= LARGE:
         return pull_back_large(op, g, wanted, out, inputs, params)
     return op.vjp(g, wanted, out, inputs, params)
 

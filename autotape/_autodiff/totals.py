@@ -8,7 +8,7 @@ from autotape._autodiff.masks import flags_like, spread_mask
 from autotape._core import Tensor
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.shapes import is_known, same_shape, shape_of
-from autotape._core.types import Array, Cotangent, Shaped
+from autotape._core.types import Array, Arrays, Cotangent, Shaped
 from autotape._core.views import owns_buffer
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
@@ -17,11 +17,8 @@ from autotape._ops.elementwise import unmasked
 UNFINISHED = frozenset({Masked, Scattered, Cleared})
 
 
-def _are_raw(*values: Array) -> bool:
-    for value in values:  # noqa: SIM110 (a generator is slower)
-        if isinstance(value, Tensor):
-            return False
-    return True
+def _are_raw(value: Array, arrays: Arrays) -> bool:
+    return not isinstance(value, Tensor) and Tensor not in map(type, arrays)
 
 
 class Total:
@@ -41,11 +38,12 @@ class Total:
     def add(self, term: Cotangent, keep_sparse: bool = False) -> None:
         if type(term) is not Masked:
             self.is_masked, self.used = False, None
-        elif self.is_masked:
-            self.used = self.used or Total(flags_like(self.like))
-            self.used.add(spread_mask(term))
-            self.is_soft |= term.is_soft
-        term = unmasked(term)
+        else:
+            if self.is_masked:
+                self.used = self.used or Total(flags_like(self.like))
+                self.used.add(spread_mask(term))
+                self.is_soft = self.is_soft or term.is_soft
+            term = unmasked(term)
         if type(term) is not Scattered:
             self.array = term if self.array is None else self.array + term
             return
@@ -59,8 +57,13 @@ class Total:
     def dense(self) -> Array:
         for part in self.parts:
             if self.array is None:
-                self.array = ops.zeros(self.like)
-            is_ours = _are_raw(part.value, *part.arrays) and owns_buffer(self, "array")
+                is_raw = _are_raw(part.value, part.arrays) and is_known(self.like.shape)
+                self.array = (
+                    np.zeros(self.like.shape, self.like.dtype)
+                    if is_raw and self.like.shape
+                    else ops.zeros(self.like)
+                )
+            is_ours = _are_raw(part.value, part.arrays) and owns_buffer(self, "array")
             add = (ops.add_at.in_place if is_ours else None) or ops.add_at
             self.array = add(self.array, part.value, *part.arrays, index=part.index)
         self.parts.clear()
@@ -69,7 +72,7 @@ class Total:
     def is_surely_finite(self) -> bool:
         """Whether a look at the scattered parts, which may be far smaller, shows that."""
         values = [part.value for part in self.parts]
-        if self.array is not None or not _are_raw(*values):
+        if self.array is not None or not _are_raw(None, values):
             return False
         return all(np.isfinite(np.vdot(x, x)) for x in values)
 
@@ -114,7 +117,7 @@ def fitted(term: Cotangent, like: Shaped) -> Cotangent:
     """A rule's result, with the shape and dtype of the input that it belongs to."""
     kind = type(term)
     if kind is Cleared:
-        is_ours = _are_raw(*term.arrays) and owns_buffer(term, "value")
+        is_ours = _are_raw(None, term.arrays) and owns_buffer(term, "value")
         write = (ops.setitem.in_place if is_ours else None) or ops.setitem
         return write(term.value, like.dtype.type(0), *term.arrays, index=term.index)
     if kind is not Masked:

@@ -77,10 +77,12 @@ def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Fun
 
 def _shielded(nest: Nest) -> Nest:
     """An argument that is not differentiated, with handles of its own for its tensors."""
+    if type(nest) is Tensor or type(nest) is np.ndarray:
+        return snapshot(nest) if type(nest) is Tensor else nest
     leaves, structure = nests.flatten_objects(nest)
     if Tensor not in map(type, leaves):
         return nest
-    return structure.unflatten(snapshot(x) if type(x) is Tensor else x for x in leaves)
+    return structure.unflatten([snapshot(x) if type(x) is Tensor else x for x in leaves])
 
 
 def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Structure, Any]:
@@ -102,11 +104,23 @@ def _delivered(results: list[Any], aux: Nest, arguments: object) -> tuple[Nest, 
     """`results`, a list of nests that the caller lets go of, and then `aux`, fit for the user."""
     leaves, structure = nests.flatten(tuple(results))
     results.clear()
+    if aux is None:
+        return *structure.unflatten(deliver(leaves, _leaves_of(arguments))), None
     extras, shape = nests.flatten_objects(aux)
     leaves += extras
-    given = iter(deliver(leaves, nests.flatten_objects(arguments)[0]))
+    given = iter(deliver(leaves, _leaves_of(arguments)))
     own = structure.unflatten(itertools.islice(given, structure.num_leaves))
     return *own, shape.unflatten(given)
+
+
+def _leaves_of(arguments: Nest) -> list[Any]:
+    """Enough of them to tell whether any is a tensor."""
+    last = arguments[-1] if arguments else ()
+    return (
+        last
+        if type(last) is list and Tensor in map(type, last)
+        else nests.flatten_objects(arguments)[0]
+    )
 
 
 def _is_list_of_floats(nest: Nest) -> bool:
@@ -166,7 +180,7 @@ class Pullback:
         suspects = [g for g, x in zip(found, self.sources) if x.id not in self.tape.finite]
         audit(suspects, self.leaves, self.outputs, seeds)
         return self.in_structure.unflatten(
-            ops.zeros(x) if g is None else ops.conj(g) for g, x in zip(found, self.sources)
+            [ops.zeros(x) if g is None else ops.conj(g) for g, x in zip(found, self.sources)]
         )
 
     def value(self) -> Nest:

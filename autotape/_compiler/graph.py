@@ -16,6 +16,8 @@ from autotape._core.shapes import UnknownDimension
 from autotape._core.types import Array, Arrays, Data, DType, Params, Result, Shape, is_a
 from autotape._ops.parameters import of
 
+_ATOMS = frozenset({int, bool, float, str, type(None)})
+
 
 class Value:
     """An input, a constant (it has `data`) or an output of a node."""
@@ -193,7 +195,9 @@ class Builder:
 
 def frozen(params: object) -> Any:
     """Parameters as a hashable key, in which 1, 1.0 and True differ."""
-    if isinstance(params, Mapping):
+    if type(params) in _ATOMS:
+        return type(params), params
+    if type(params) is dict or isinstance(params, Mapping):
         return tuple([(name, frozen(x)) for name, x in params.items()])
     if isinstance(params, tuple | list):
         return tuple(map(frozen, params))

@@ -19,6 +19,7 @@ from autotape._core.types import Arrays, Home, Params, Result, Values
 
 Compute: TypeAlias = Callable[[Op, Values, Params], Result]
 BoundRule: TypeAlias = Callable[[Result], Result]  # a rule that lacks only the derivative
+_weak = weakref.ref
 
 
 class Scope(Follower):
@@ -123,14 +124,14 @@ class Recorder(Scope):
     """A scope that sees each op after it ran, and links notes to the results."""
 
     transforms = True
-    may_fuse = False  # native code may take over, and change the last bits of large results
-    large_elements = 0  # of the large operands that it has seen, if so
 
     def __init__(self) -> None:
         self.plain = True  # all it saw was NumPy data that no other thread follows
         self._linked: list[weakref.ref[TapeTensor]] = []
         self._sweep_at = 1024
         self._recycles = False
+        self.may_fuse = False  # native code may take over, and change the last bits of results
+        self.large_elements = 0  # of the large operands that it has seen, if so
 
     def __enter__(self) -> Self:
         has_recorded.set(True)
@@ -155,7 +156,7 @@ class Recorder(Scope):
 
     def remember(self, node: TapeTensor) -> None:
         linked = self._linked
-        linked.append(weakref.ref(node))
+        linked.append(_weak(node))
         if (count := len(linked)) > self._sweep_at:
             self._sweep_at = sys.maxsize  # other threads may go on appending meanwhile
             linked[:count] = filter(operator.call, linked[:count])
@@ -171,8 +172,8 @@ class Recorder(Scope):
     def release(self) -> None:
         """Free all that this recorder's links hold."""
         linked, self._linked = self._linked, []
-        for node in filter(None, map(operator.call, linked)):
-            link = node._link
+        for ref in linked:
+            link = None if (node := ref()) is None else node._link
             while link is not None:
                 if link.recorder is self:
                     link.release()
@@ -209,7 +210,7 @@ class Context:
         self.placements: Sequence[Placement] = ()
         if not self.routine:
             monitors = [scope for scope in active if isinstance(scope, Monitor)]
-            self.monitors = sorted(monitors, key=lambda monitor: monitor.defers)
+            self.monitors = sorted(monitors, key=operator.attrgetter("defers"))
             self.placements = [scope for scope in active if isinstance(scope, Placement)]
 
     def before(self, scope: Scope) -> Context:

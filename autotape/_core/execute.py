@@ -1,6 +1,5 @@
 """`execute`: the one path that every op on a tensor takes."""
 
-from collections.abc import Sequence
 from functools import partial
 from types import MappingProxyType
 
@@ -18,11 +17,10 @@ from autotape._core.orders import pass_order
 from autotape._core.reading import read
 from autotape._core.shapes import shape_of
 from autotape._core.tensor import Tensor, node_of, wrap
-from autotape._core.types import Array, Arrays, Data, Func, Kernel, Params, Result, Values
+from autotape._core.types import Array, Arrays, Data, Func, Kernel, NDArray, Params, Result, Values
 
 NO_PARAMS: Params = MappingProxyType({})
-RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
-_LARGE = 1 << 13  # elements; fewer may do with three axes, which often broadcast to far more
+RAW_TYPES = _RAW_TYPES = frozenset({np.ndarray, float, int, bool, complex, *np.sctypeDict.values()})
 _ndarray = np.ndarray
 
 
@@ -49,10 +47,8 @@ def execute(
                 has_order = True
             data, node = tensor._data, tensor._node
             if type(data) is _ndarray:
-                is_large = is_large or (
-                    (size := data.size) >= 512 and (size >= _LARGE or data.ndim > 2)
-                )
-            elif type(data) not in RAW_TYPES and isinstance(data, Foreign):
+                is_large = is_large or _is_large(data)
+            elif type(data) not in _RAW_TYPES and isinstance(data, Foreign):
                 routine = False
             if node is not None and (link := node._link) is not None:
                 linked = True
@@ -60,18 +56,18 @@ def execute(
                     shared = True
             values.append(data)
             nodes.append(node)
-        elif type(x) in RAW_TYPES:
+        elif type(x) in _RAW_TYPES:
             if type(x) is complex:  # its operators take np.float64 for a float, and return no dtype
                 kernel = kernel or op.ufunc
             elif type(x) is _ndarray:
-                is_large = is_large or x.size >= _LARGE
+                is_large = is_large or _is_large(x)
             values.append(x)
             nodes.append(None)
         else:
             return execute(op, [_as_read(x) for x in operands], params, kernel)
 
     marks = unseen_by(nodes, context) if shared else ()
-    recorders: Sequence[Recorder] = context.recorders if linked else ()
+    recorders = context.recorders if linked else []
     try:
         if not routine:
             has_device = context.placements or any([home_of(x) is not None for x in values])  # noqa: C419
@@ -80,7 +76,7 @@ def execute(
             data, recorders = _interpret(context, op, operands, values, params, kernel)
         elif is_large and not kernel:
             data = _compute_large(recorders, op, values, params)
-        elif params:
+        elif params is not NO_PARAMS and params:
             data = (kernel or op.kernel)(*values, **params)
         else:
             data = (kernel or op.kernel)(*values)
@@ -110,11 +106,17 @@ def execute(
 Tensor._execute = staticmethod(execute)
 
 
-def _compute_large(recorders: Sequence[Recorder], op: Op, values: Values, params: Params) -> Result:
+def _is_large(x: NDArray) -> bool:
+    """Fewer elements will do with three axes, which often broadcast to far more."""
+    return x.size >= (512 if x.ndim > 2 else 8192)
+
+
+def _compute_large(recorders: list[Recorder], op: Op, values: Values, params: Params) -> Result:
     data = None
     if len(recorders) == 1 and recorders[0].may_fuse:
-        recorders[0].large_elements += max([getattr(x, "size", 0) for x in values])
-        data = hooks.fused_op(op, values, params)
+        size = max([x.size for x in values if type(x) is _ndarray])
+        recorders[0].large_elements += size
+        data = hooks.fused_op(op, values, params, size)
     if data is None:
         data = ((op.tuned and op.tuned(*values)) or op.kernel)(*values, **params)
     return data

@@ -24,3 +24,5 @@ cdef class TapeTensor:
 @cython.locals(link=Link)
 cpdef Link find(TapeTensor node, recorder)
 cpdef attach_to_new(TapeTensor node, Link link, recorder)
+@cython.locals(last=Link)
+cpdef attach(TapeTensor node, Link link, recorder)

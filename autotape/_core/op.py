@@ -1,13 +1,13 @@
 """`Op`: everything that autotape knows about one primitive."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from autotape._core.shapes import Spec
-from autotape._core.tensor import Tensor
+from autotape._core.tensor import Handle, Tensor
 from autotape._core.types import Array, Jvp, Kernel, Params, Result, Rule, Saves, Vjp
 
 ParamTest: TypeAlias = Callable[[Any, Sequence[Spec]], object]  # of a value, given the operands
@@ -26,8 +26,24 @@ def save_nothing(wanted: int) -> Saves:
     return 0, False
 
 
+class Runnable:
+    """The fields of `Op` that running and recording read, laid out for the compiled core."""
+
+    __slots__ = (
+        "activation", "elementwise", "hazards", "jvp", "kernel", "rearranges", "routes", "saves",
+        "takes_masks", "tuned", "ufunc", "vjp",
+    )  # fmt: skip
+    kernel: Kernel
+
+    def __call__(self, *operands: Array, **params: object) -> Result:
+        for operand in operands:
+            if isinstance(operand, Handle):
+                return Tensor._execute(self, operands, params)
+        return self.kernel(*operands, **params)
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Op:
+class Op(Runnable):
     """A primitive. Operands are arrays and are positional; parameters are static keywords.
 
     `vjp(g, wanted, out, inputs, params)` is the plain transpose of `jvp(tangents, out, inputs,
@@ -40,7 +56,7 @@ class Op:
     """
 
     name: str
-    kernel: Kernel  # (*arrays, **params); never changes its arguments
+    kernel: Kernel = field()  # (*arrays, **params); never changes its arguments
     takes: Takes | None  # `None` if it cannot be saved
     _: KW_ONLY
     infer: Rule  # (*specs, **params) -> Spec, or a tuple of them
@@ -90,12 +106,6 @@ class Op:
     def passes_masks(self) -> bool:
         """Whether one can tell which elements of its operands go into which of its result."""
         return self.elementwise or self.rearranges or self.routes
-
-    def __call__(self, *operands: Array, **params: object) -> Result:
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                return operand._execute(self, operands, params)
-        return self.kernel(*operands, **params)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

@@ -13,5 +13,6 @@ cdef class Handle:
 cpdef Handle wrap(data, TapeTensor node=*)
 cpdef TapeTensor node_of(Handle tensor)
 cpdef Handle twin(Handle tensor)
+@cython.locals(tensor=Handle)
 cpdef data_of(x)
 cpdef TapeTensor node_if_any(x)

@@ -25,6 +25,32 @@ class Handle:
     _view: Any  # a `views.View`, if it is one
     _history: Any  # a `views.History`, once it has views or has been written
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._data.shape
+
+    @shape.setter
+    def shape(self, shape: object) -> None:
+        raise AttributeError(
+            "the shape of a tensor cannot be assigned. Write x = x.reshape(shape)."
+        )
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._data.shape)
+
 
 class Tensor(Handle):
     """An array whose operations tapes, accumulators, `vmap` and traces can follow.
@@ -41,26 +67,6 @@ class Tensor(Handle):
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise ArgumentError("make a Tensor with at.tensor(x)")
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each axis."""
-        return self._data.shape
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements."""
-        return self._data.dtype
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._data.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self._data.shape)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -125,7 +131,10 @@ def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
 
 def data_of(x: Array) -> Data:
     """What a tensor holds, past all scopes and with no refresh; anything else as it is."""
-    return x._data if isinstance(x, Handle) else x
+    if not isinstance(x, Handle):
+        return x
+    tensor = x
+    return tensor._data
 
 
 def set_data(tensor: Tensor, data: Data) -> None:

@@ -15,3 +15,5 @@ cdef class View:
 
 cpdef History history_of(Handle tensor)
 cpdef was_written(Handle tensor)
+cdef _references(holder, field)
+cpdef owns_buffer(holder, field=*)

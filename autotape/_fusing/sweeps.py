@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from autotape._autodiff.activations import Recomputed
 from autotape._autodiff.recording import Recording, Step
 from autotape._autodiff.sweep import Seeds, sweep
@@ -51,8 +53,8 @@ class _Description:
         if x is None or type(x) is TapeTensor:
             return None
         if type(x) is Recomputed:
-            return x.op, *map(self._saved, x.operands)
-        if not is_argument(x):
+            return x.op, *[self._saved(y) for y in x.operands]
+        if type(x) is not np.ndarray and not is_argument(x):
             return kind_of(x)
         if id(x) not in self._slots:
             self._slots[id(x)] = len(self.arrays)
@@ -67,13 +69,9 @@ class _Description:
         self.is_plain &= node.dtype.char in "fd"
         if not op.marker:
             self.work += 2 * work_of(op, math.prod(node.shape))
-        return (
-            op,
-            (step.wanted, step.reach, step.needs_mask, step.hazards),
-            frozen(step.params) if step.params else None,
-            *map(self._node, (*step.nodes, node)),
-            *map(self._saved, (*step.inputs, step.out)),
-        )
+        key = [op, step.wanted, step.reach, step.needs_mask, step.hazards, self._saved(step.out)]
+        key += [self._node(x) for x in step.nodes] + [self._saved(x) for x in step.inputs]
+        return *key, self._node(node), frozen(step.params) if step.params else None
 
 
 def fused_sweep(tape: Recording, seeds: Seeds, sources: Nodes) -> list[Cotangent] | None:

@@ -20,7 +20,8 @@ def for_pairs_of_rows(ufunc: np.ufunc, x: Shaped, y: Shaped) -> Callable[..., ND
 
     Repeating the rows of one operand, into what becomes the result, leaves it long runs instead.
     """
-    which = _repeated_operand(shape_of(x), shape_of(y))
+    shapes = shape_of(x), shape_of(y)
+    which = _repeated_operand(*shapes) if len(shapes[0]) > 2 or len(shapes[1]) > 2 else None
     if which is None or x.dtype != y.dtype or x.dtype.kind not in "fc":
         return None
     return partial(_by_repeating, ufunc, which)
@@ -63,7 +64,7 @@ def sech_squared(x: Data) -> Data:
     if x.size < 256 or x.dtype.kind != "f":
         return np.square(1 / np.cosh(x))
     result = np.exp(x)  # NumPy vectorises exp on more processors than it does cosh
-    result += 1 / result
+    result += np.reciprocal(result)
     return np.square(np.divide(2, result, result), result)
 
 

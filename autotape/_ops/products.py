@@ -46,7 +46,7 @@ def _matmul(x: Data, y: Data) -> Data:
     inner = x.shape[-1]
     if inner <= _TINY and min(x.ndim, y.ndim) > 1:
         if inner == 1 == y.shape[-2]:
-            return x * y
+            return np.dot(x, y) if x.ndim == 2 == y.ndim and x.dtype.kind == "f" else x * y
         if _are_many_and_tiny(x, y):
             return _across_the_stack(x, y)
     elif inner > _LONG and x.size == y.size == inner:  # memory sets the pace, not threads

@@ -3,7 +3,7 @@
 Each is a descriptor of its own, since a `__getattr__` would slow every read of an attribute.
 """
 
-from typing import Any, NoReturn
+from typing import Any
 
 from autotape._core import Tensor
 from autotape.numpy._methods import define, method
@@ -45,11 +45,6 @@ def __dir__(self: Tensor) -> list[str]:
     return [name for name in object.__dir__(self) if name not in _CURES]
 
 
-def _no_new_shape(self: Tensor, shape: object) -> NoReturn:
-    raise AttributeError("the shape of a tensor cannot be assigned. Write x = x.reshape(shape).")
-
-
 for _name, _cure in _CURES.items():
     define(_name, _Absent(_name, _cure))
 define("strides", _Absent("strides", _NOT_STRIDED))
-define("shape", vars(Tensor)["shape"].setter(_no_new_shape))

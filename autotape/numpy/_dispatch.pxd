@@ -1,1 +1,3 @@
 from autotape._core.execute cimport execute
+
+cdef object FUNCTIONS, Op, Tensor

@@ -17,7 +17,7 @@ from hypothesis.errors import InvalidArgument
 
 import autotape as at
 from autotape._core.op import OPS
-from autotape._function.function import VARIANT_LIMIT
+from autotape._function.function import RETRACES_BEFORE_WARNING
 from tests.oracle import (
     DEPTH,
     NOISE,
@@ -234,7 +234,7 @@ def check_derivatives(case, by_jax):
 def against_eager(backend, row, cases):
     traces = []
     for case in cases:
-        if len(traces) % VARIANT_LIMIT == 0:  # each input may take a path of its own
+        if len(traces) % RETRACES_BEFORE_WARNING == 0:  # inputs may differ in path or shape
             compiled = at.function(
                 lambda *xs: traces.append(1) or cases[0].weighted(*xs), backend=backend
             )
