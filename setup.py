@@ -24,7 +24,8 @@ class AllOrNone(build_ext):
         except (BaseError, CCompilerError) as error:
             self.warn(f"autotape stays pure Python, as it could not be compiled: {error}")
             for extension in self.extensions:
-                Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+                for place in (self.get_ext_fullpath, self.get_ext_filename):  # built, and in place
+                    Path(place(extension.name)).unlink(missing_ok=True)
             self.extensions.clear()
 
 

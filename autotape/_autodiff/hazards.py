@@ -8,6 +8,7 @@ after the NaN is made, and takes it back. Ops say where with `hazards`, `flat` a
 Data that is at hand is looked at, so that ordinary numbers cost little. Traced data is not.
 """
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -18,6 +19,7 @@ from autotape._core.context import current, using
 from autotape._core.foreign import at_hand, home_of
 from autotape._core.op import outputs_of
 from autotape._core.types import Array, Arrays, Data, Params, Result, Values
+from autotape._kernels.reductions import sum_of_squares
 from autotape._ops import primitives as ops
 from autotape._ops.families import MIXED_OVERFLOW, OVERFLOW
 
@@ -28,11 +30,14 @@ _NUMERIC = (Tensor, np.ndarray, np.generic, float, complex)
 
 
 def may_be(test: Callable[[Data], Data], x: Array) -> bool:
-    return (data := at_hand(x)) is None or bool(np.count_nonzero(test(data)))
+    data = x if type(x) is np.ndarray else at_hand(x)
+    return data is None or bool(np.count_nonzero(test(data)))
 
 
-def is_not_finite(x: Data) -> Data:
-    return ~np.isfinite(x)
+def may_be_infinite(x: Array) -> bool:
+    """Or NaN. Squares that overflow count too, which only makes the caller more careful."""
+    data = x if type(x) is np.ndarray else at_hand(x)
+    return data is None or not abs(sum_of_squares(data)) < math.inf
 
 
 def _has_no_zero(x: Data) -> bool:
@@ -49,7 +54,7 @@ def hazards_after(op: Op, behind: int, values: Values, params: Params, out: Resu
         is_mixed = behind & (OVERFLOW | MIXED_OVERFLOW)
         return behind if op.passes_masks else is_mixed and MIXED_OVERFLOW
     own = op.hazards(*values, **params)
-    if own & OVERFLOW and not any(may_be(np.isinf, y) for y in outputs_of(out)):
+    if own & OVERFLOW and True not in [may_be(np.isinf, y) for y in outputs_of(out)]:
         own &= ~OVERFLOW
     return behind | own
 
@@ -78,11 +83,7 @@ def off_poles(op: Op, inputs: Arrays) -> Array:
 
 def audit(derivatives: Arrays, *givens: Arrays) -> None:
     """Warn of a NaN in `derivatives`, if the inputs and values in `givens` are finite."""
-    suspects = [
-        x
-        for x in derivatives
-        if x is not None and ((data := at_hand(x)) is None or ops.may_hold_nan(data))
-    ]
+    suspects = [x for x in derivatives if x is not None and may_be_infinite(x)]
     if suspects and not in_rule.get():
         given = [x for arrays in givens for x in arrays if isinstance(x, _NUMERIC)]
         if all(home_of(x) is None for x in (*suspects, *given)):  # a device is not waited for

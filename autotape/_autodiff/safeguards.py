@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotape._autodiff.hazards import is_not_finite, may_be, nonzero, off_poles, spared
+from autotape._autodiff.hazards import may_be, may_be_infinite, nonzero, off_poles, spared
 from autotape._autodiff.masks import narrowed
 from autotape._autodiff.recording import Recording, Step
 from autotape._core import Op
@@ -24,7 +24,8 @@ class Safeguards:
         """The parameters for the rule of an op that carries graphs, which are swept unseen."""
         assert step.op.hazards
         params = step.params
-        self.is_alert |= bool(step.op.hazards(**params) & (STEEP | POLE))
+        if step.op.hazards(**params) & (STEEP | POLE):
+            self.is_alert = True
         return params if self.is_alert else {**params, "hazards": params["hazards"] | TAME}
 
     def applied(
@@ -47,8 +48,7 @@ class Safeguards:
                 term = term if mask is None else narrowed(term, mask, False, True)
             results[i] = term
         if op.hazards and not self.is_alert and op.hazards(*xs) & (STEEP | POLE):
-            values = [_value(term) for term in results if term is not None]
-            self.is_alert = any(may_be(is_not_finite, value) for value in values)
+            self.is_alert = True in [may_be_infinite(_value(x)) for x in results if x is not None]
         return results
 
     def _hides_hazard(self, op: Op, step: Step, i: int) -> bool:

@@ -1,6 +1,7 @@
 cimport cython
 
 from autotape._autodiff.recording cimport Reach, Recording, Step
+from autotape._autodiff.safeguards cimport Safeguards
 from autotape._autodiff.totals cimport Total, fitted
 from autotape._core.context cimport Context
 from autotape._core.links cimport TapeTensor, find
@@ -21,7 +22,8 @@ cdef class _Waiting:
 cdef class _Sweep:
     cdef Recording tape
     cdef bint is_last, is_nested, prunes, raw, sparse
-    cdef object monitors, needed, oldest, safeguards
+    cdef Safeguards safeguards
+    cdef object monitors, needed, oldest
     cdef set exposed, source_ids
     cdef dict found, stand_ins, waiting
     cdef list heap

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from autotape._autodiff.hazards import may_be_infinite
 from autotape._autodiff.masks import flags_like, spread_mask
 from autotape._core import Tensor
 from autotape._core.indexed_slices import IndexedSlices
@@ -74,7 +75,7 @@ class Total:
         values = [part.value for part in self.parts]
         if self.array is not None or not _are_raw(None, values):
             return False
-        return all(np.isfinite(np.vdot(x, x)) for x in values)
+        return not any(map(may_be_infinite, values))
 
     def finished(self) -> Cotangent:
         if self.used is None:

@@ -10,6 +10,7 @@ cdef frozenset _RAW_TYPES
 
 
 cdef bint _is_large(x)
+@cython.locals(ndim=Py_ssize_t, size=Py_ssize_t, recorder=Recorder)
 cdef _compute_large(list recorders, Runnable op, list values, params)
 
 

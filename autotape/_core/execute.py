@@ -112,13 +112,17 @@ def _is_large(x: NDArray) -> bool:
 
 
 def _compute_large(recorders: list[Recorder], op: Op, values: Values, params: Params) -> Result:
-    data = None
-    if len(recorders) == 1 and recorders[0].may_fuse:
-        size = max([x.size for x in values if type(x) is _ndarray])
-        recorders[0].large_elements += size
-        data = hooks.fused_op(op, values, params, size)
+    size, ndim, data = 0, 0, None
+    for x in values:
+        if type(x) is _ndarray:
+            size, ndim = max(size, x.size), max(ndim, x.ndim)
+    recorder = recorders[0] if len(recorders) == 1 else None
+    if recorder is not None and recorder.may_fuse:
+        recorder.large_elements += size
+        if not op.is_cheap or size >= 1 << 15 or ndim > 2:
+            data = hooks.fused_op(op, values, params)
     if data is None:
-        data = ((op.tuned and op.tuned(*values)) or op.kernel)(*values, **params)
+        data = ((ndim > 2 and op.tuned and op.tuned(*values)) or op.kernel)(*values, **params)
     return data
 
 

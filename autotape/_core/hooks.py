@@ -30,7 +30,7 @@ class Hooks:
     svg: Callable[[Any], str | None]  # how a graph or a tape looks in a notebook
     compiled: Callable[[Any], Rule]  # a graph as the `numpy` backend runs it
     # Native code for large eager work, or `None`: for one op, and for a sweep
-    fused_op: Callable[[Op, Values, Params, int], Data]
+    fused_op: Callable[[Op, Values, Params], Data]
     fused_sweep: Callable[..., list[Array] | None]
     transfers: Transfers  # set before there can be a device
 

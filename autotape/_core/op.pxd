@@ -2,5 +2,5 @@ from autotape._core.tensor cimport Handle
 
 
 cdef class Runnable:
-    cdef public object activation, elementwise, hazards, jvp, kernel, rearranges, routes, saves
-    cdef public object takes_masks, tuned, ufunc, vjp
+    cdef public object activation, elementwise, hazards, is_cheap, jvp, kernel, rearranges
+    cdef public object routes, saves, takes_masks, tuned, ufunc, vjp

@@ -30,8 +30,8 @@ class Runnable:
     """The fields of `Op` that running and recording read, laid out for the compiled core."""
 
     __slots__ = (
-        "activation", "elementwise", "hazards", "jvp", "kernel", "rearranges", "routes", "saves",
-        "takes_masks", "tuned", "ufunc", "vjp",
+        "activation", "elementwise", "hazards", "is_cheap", "jvp", "kernel", "rearranges", "routes",
+        "saves", "takes_masks", "tuned", "ufunc", "vjp",
     )  # fmt: skip
     kernel: Kernel
 
@@ -80,7 +80,8 @@ class Op(Runnable):
     marker: bool = False  # returns its first operands; matters only to derivatives or layout
     allocates: bool = False  # its result never shares memory with an operand
     reorders: bool = False  # its result may be out of C order although its operands are in it
-    activation: bool = False  # cheap to compute again from what its rule saves anyway
+    is_cheap: bool = False  # an element costs less to compute than to fetch from memory
+    activation: bool = False  # worth computing again from what its rule saves anyway
     jumps: bool = False  # its floating-point result is not continuous
     compares: bool = False  # so a Python integer need not fit the other operand's dtype
     keeps_nan: bool = False  # each element of the result that depends on a NaN is NaN

@@ -10,20 +10,15 @@ from dataclasses import dataclass
 
 from autotape._core import Op
 from autotape._core.types import Data
-from autotape._ops import primitives as ops
 
 # Gives the results, or `None` for values that NumPy should deal with, as it warns of them.
 Fused = Callable[[Sequence[Data]], list[Data] | None]
 
-_CHEAP = {
-    ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative, ops.square, ops.absolute,
-    ops.maximum, ops.minimum, ops.where, ops.astype, ops.sqrt,
-}  # fmt: skip
 _MOST_ENTRIES = 512
 
 
 def work_of(op: Op, size: int) -> int:
-    return size * 6 if op.elementwise and op.allocates and op not in _CHEAP else size
+    return size * 6 if op.elementwise and op.allocates and not op.is_cheap else size
 
 
 @dataclass(slots=True)

@@ -37,11 +37,9 @@ def _work(op: Op, values: Values) -> int:
     return work_of(op, whole.size) + whole.size * (whole.shape[-1] < _SHORT_ROW)
 
 
-def fused_op(op: Op, values: Values, params: Params, size: int) -> Data:
-    """The op's result, or `None` if its kernel is to compute it. No operand exceeds `size`."""
+def fused_op(op: Op, values: Values, params: Params) -> Data:
+    """The op's result, or `None` if its kernel is to compute it."""
     if op.compares or not ((op.elementwise and op.allocates) or op in _OTHERS):
-        return None
-    if 2 * work_of(op, size) < _LEAST_WORK and getattr(values[0], "ndim", 0) < 3:
         return None
     if (work := _work(op, values)) < _LEAST_WORK or np.geterr()["under"] != "ignore":
         return None

@@ -51,10 +51,21 @@ def _flat_total(x: Data, axis: Axes) -> Data:
 
 
 def total(x: Data, axis: Axes, keepdims: Any) -> Data:
-    is_dense = axis and _has_many_rows(x) and x.dtype.char in "fd" and x.flags.c_contiguous
+    is_dense = (
+        x.size > 2048
+        and axis
+        and _has_many_rows(x)
+        and x.dtype.char in "fd"
+        and x.flags.c_contiguous
+    )
     if is_dense and _needs_no_pairing(x.shape, axis):
         return _flat_total(x, axis).reshape(reduced_shape(x.shape, axis, keepdims))
-    return np.add.reduce(x, axis, keepdims=keepdims)
+    return np.add.reduce(x, axis, None, None, keepdims)
+
+
+def sum_of_squares(x: Data) -> Data:
+    """Finite only if all the elements are, and several times as quick as a test of each."""
+    return np.vdot(x, x) if type(x) is np.ndarray else x
 
 
 def extreme(ufunc: np.ufunc, x: Data, axis: Axes, keepdims: bool) -> Data:

@@ -15,12 +15,6 @@ _UNEXPLAINED = (
 )
 
 
-def may_hold_nan(x: Data) -> bool:
-    """Never false for an array with a NaN, and several times as quick as `isnan`."""
-    total = np.vdot(x, x) if x.ndim else x
-    return bool(total != total)
-
-
 def _audit(*arrays: Data, count: int, batched: int) -> Data:
     def anywhere(flags: Data) -> Data:
         return np.any(flags, axis=tuple(range(batched, np.ndim(flags))))

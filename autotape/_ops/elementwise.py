@@ -38,7 +38,7 @@ from autotape._ops.parameters import TEXT, keeps_shape, takes
 from autotape._ops.structure import cast
 
 _NUMBERS = int | float | np.integer | np.floating
-_PLAIN = {"keeps_nan": True, "keeps_weak": True}
+_PLAIN = {"is_cheap": True, "keeps_nan": True, "keeps_weak": True}
 
 
 def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule, **traits: Rule) -> Op:
@@ -123,7 +123,7 @@ tanh_slope = elementwise(
 )
 
 equal, not_equal, less, less_equal, greater, greater_equal = (
-    elementwise(ufunc, compares=True)
+    elementwise(ufunc, compares=True, is_cheap=True)
     for ufunc in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 )
 logical_and, logical_or = elementwise(np.logical_and), elementwise(np.logical_or)
@@ -145,6 +145,7 @@ where = elementwise(
     ),
     flat=lambda i, wanted, out, condition, x, y: condition if i == 1 else logical_not(condition),
     allocates=True,
+    is_cheap=True,
     keeps_nan=True,
 )
 
@@ -263,7 +264,11 @@ def sign(x: Array) -> Array:
 
 
 absolute = elementwise(
-    np.absolute, x=lambda g, x: g * kinked(conj(sign(x)), x), turns=lambda x: x, keeps_weak=True
+    np.absolute,
+    x=lambda g, x: g * kinked(conj(sign(x)), x),
+    turns=lambda x: x,
+    is_cheap=True,
+    keeps_weak=True,
 )
 
 
@@ -278,6 +283,7 @@ maximum = elementwise(
     x=lambda g, x, y: gated(g, share(x, y)),
     y=lambda g, x, y: gated(g, share(y, x)),
     flat=lambda i, wanted, out, *xs: logical_not(less(xs[i], xs[1 - i])),
+    is_cheap=True,
     activation=True,
 )
 minimum = elementwise(
@@ -285,4 +291,5 @@ minimum = elementwise(
     x=lambda g, x, y: gated(g, share(y, x)),
     y=lambda g, x, y: gated(g, share(x, y)),
     flat=lambda i, wanted, out, *xs: logical_not(greater(xs[i], xs[1 - i])),
+    is_cheap=True,
 )

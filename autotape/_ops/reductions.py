@@ -1,11 +1,12 @@
 """Reductions. `axis` is a sorted tuple of non-negative axes, or one such axis for `arg*`."""
 
+import math
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from autotape._core import Op, ShapeError, Spec
+from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.shapes import is_known, reduced_shape, same_shape, stretched_axes
 from autotape._core.types import Array, Axes, Flags, Shape, Shaped, Tangents
 from autotape._kernels import reductions as kernels
@@ -63,12 +64,14 @@ def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, A
 
 
 def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
-    if type(x) is np.ndarray and x.ndim > 1 and x.size >= max(LARGE, 32 * out.size):
+    if type(x) is np.ndarray and not isinstance(g, Tensor) and math.isfinite(np.vdot(out, g).real):
         is_chosen = x == keep_dims(out, x.shape, axis, keepdims)
-        if np.count_nonzero(is_chosen) == out.size and not np.isnan(out).any():  # there is no tie
+        if np.count_nonzero(is_chosen) == out.size:  # there is no tie
+            g = keep_dims(g, x.shape, axis, keepdims)
+            if x.ndim < 2 or x.size < max(LARGE, 32 * out.size):
+                return (Masked(g * is_chosen, is_chosen, True),)
             places = np.unravel_index(np.flatnonzero(is_chosen), x.shape)
-            shares = expand(keep_dims(g, x.shape, axis, keepdims), x.shape)[places]
-            return (Scattered(shares, places, ()),)
+            return (Scattered(expand(g, x.shape)[places], places, ()),)
     is_chosen, count = _weights(out, x, axis, keepdims)
     shares = cast(is_chosen, x.dtype) * keep_dims(g / count, x.shape, axis, keepdims)
     return (Masked(shares, is_chosen | isnan(shares), True),)
@@ -132,7 +135,9 @@ def fit(value: Array, like: Shaped) -> Array:
         value = real(value)
     plan = _known_fitting if is_known(value.shape + target) else _fitting
     axis, keepdims, shape, expands = plan(value.shape, target)
-    if axis:
+    if axis and type(value) is np.ndarray and value.itemsize > 2:
+        value = kernels.total(value, axis, keepdims)
+    elif axis:
         value = reduce_sum(_widened(value), axis=axis, keepdims=keepdims)
     if shape is not None:
         value = reshape(value, shape=shape)

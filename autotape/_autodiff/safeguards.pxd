@@ -1,0 +1,15 @@
+cimport cython
+
+from autotape._autodiff.recording cimport Recording, Step
+
+
+@cython.final
+cdef class Safeguards:
+    cdef Recording tape
+    cdef public bint is_alert
+
+    @cython.locals(has_nan=bint, i=Py_ssize_t, results=list)
+    cpdef applied(self, Step step, out, xs, g, terms)
+
+
+cdef _value(term)
