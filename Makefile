@@ -9,34 +9,48 @@ NEWEST_PYTHON ?= $(ENVS)/python-3.15/bin/python
 
 # What reads frames, bytecode, reference counts or object layouts, or uses threads or pickles.
 INTERPRETER_TESTS := tests/adoption tests/autodiff tests/backends/test_native.py tests/core \
-	tests/runtime tests/scipy/test_extensions.py $(wildcard tests/test_*.py)
+	tests/loops/test_semantics.py tests/runtime tests/scipy/test_extensions.py $(wildcard tests/test_*.py)
 
-.PHONY: demo test test-slow test-libraries deep faults test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
+# Installing leaves the core as Python, and one rule compiles it in place whenever it has changed.
+INSTALL := -m pip install --quiet --editable
+PURE := AUTOTAPE_COMPILE=0
+COMPILE := setup.py --quiet build_ext --inplace
+
+.PHONY: core demo test test-pure test-slow test-libraries deep faults test-versions test-oldest test-newest test-interpreter lint notebooks wheel bench
 
 demo: .venv/native.installed
 	$(BIN)/python -m autotape demo
 
-test: .venv/dev.installed
+core: .venv/dev.installed
+	$(BIN)/python $(COMPILE)
+
+test: core
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-test-slow: .venv/dev.installed
+test-slow: core
 	$(BIN)/python $(PYTEST) -m slow
 
-test-libraries: .venv/libraries.installed
+test-pure: .venv/dev.installed
+	find autotape -name "*.so" -delete
+	$(BIN)/python $(PYTEST) -m "not slow" $(TESTS)
+
+test-libraries: core .venv/libraries.installed
 	$(BIN)/python $(PYTEST) tests/libraries
 
-deep: .venv/dev.installed
+deep: core
 	AUTOTAPE_TEST_DEPTH=100 $(BIN)/python $(PYTEST) tests/ops/test_samples.py tests/graph/test_random_programs.py
 
-faults: .venv/dev.installed
+faults: core
 	$(BIN)/python scripts/break_rules.py
 
 test-versions: test-oldest test-newest
 
 test-oldest test-newest: test-%: $(ENVS)/%/installed
+	$(ENVS)/$*/bin/python $(COMPILE)
 	$(ENVS)/$*/bin/python $(PYTEST)
 
 test-interpreter: $(ENVS)/newest/installed
+	$(ENVS)/newest/bin/python $(COMPILE)
 	$(ENVS)/newest/bin/python $(PYTEST) $(INTERPRETER_TESTS)
 
 lint: .venv/dev.installed
@@ -51,14 +65,14 @@ notebooks: .venv/notebooks.installed
 wheel: .venv/dev.installed
 	$(BIN)/python scripts/check_wheel.py
 
-bench: .venv/bench.installed
+bench: core .venv/bench.installed
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(PURE) $(BIN)/python $(INSTALL) ".[$*]"
 	touch $@
 
 $(ENVS)/python-%/bin/python:
@@ -68,10 +82,10 @@ $(ENVS)/python-%/bin/python:
 $(ENVS)/oldest/installed: pyproject.toml | $(OLDEST_PYTHON)
 	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python scripts/list_floors.py > $(@D)/floors.txt
-	$(@D)/bin/python -m pip install --quiet --editable ".[dev]" --constraint $(@D)/floors.txt
+	$(PURE) $(@D)/bin/python $(INSTALL) ".[dev]" --constraint $(@D)/floors.txt
 	touch $@
 
 $(ENVS)/newest/installed: pyproject.toml | $(NEWEST_PYTHON)
 	$(NEWEST_PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(PURE) $(@D)/bin/python $(INSTALL) ".[dev]"
 	touch $@

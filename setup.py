@@ -42,7 +42,7 @@ def extensions() -> list[Extension]:
         for x in sorted([*sources, *package.rglob("*.pyx")])
     ]
     # The annotations are for mypy. Were they enforced, the two builds could behave differently.
-    directives = {"annotation_typing": False, "auto_pickle": False, "language_level": 3}
+    directives = {"annotation_typing": False, "language_level": 3}
     return cythonize(modules, build_dir="build", compiler_directives=directives, quiet=True)
 
 

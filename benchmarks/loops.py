@@ -3,6 +3,7 @@
 loops.py [peer] [growth] [budget] [names of models]
 """
 
+import multiprocessing
 import statistics
 import sys
 import time
@@ -69,18 +70,26 @@ def peer() -> None:
     print(f"| Geometric mean | | | {' | '.join(means)} |")
 
 
-def compile_seconds(model: Any, arguments: tuple[Any, ...]) -> float:
-    call = ours(model, arguments)
+def compile_seconds(name: str, size: float) -> float:
+    """For a process of its own, which has compiled no kernel of the model."""
+    at.adopt(simulations)
+    at.function(at.grad(np.sin), backend="native")(1.0)
+    model = getattr(simulations, name)
+    call = ours(model, simulations.PROBLEMS[model](size))
     return timed(call)[0] - timed(call)[0]
 
 
 def growth() -> None:
     print("| Model | Compiling, ten times as long | Memory, ten times as long |")
-    for model, make in MODELS.items():
-        sizes = (0.1, 1) if model.__name__ in ("factorisation", "waves") else (1, 10)
-        short, long = (min(compile_seconds(model, make(n)) for _ in range(3)) for n in sizes)
-        small, large = (peak(ours(model, make(n))) for n in sizes)
-        print(f"| `{model.__name__}` | {long / short:.2f} | {large / small:.1f} |", flush=True)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+        for model, make in MODELS.items():
+            sizes = (0.1, 1) if model.__name__ in ("factorisation", "waves") else (1, 10)
+            short, long = (
+                min(fresh.apply(compile_seconds, (model.__name__, n)) for _ in range(3))
+                for n in sizes
+            )
+            small, large = (peak(ours(model, make(n))) for n in sizes)
+            print(f"| `{model.__name__}` | {long / short:.2f} | {large / small:.1f} |", flush=True)
 
 
 def budget() -> None:

@@ -36,7 +36,7 @@ def test_no_files_import_each_other_in_a_circle():
 
 
 def private_fields(tree):
-    private = {name for name in vars(at.Tensor) if re.match("_[a-z]", name)}
+    private = {name for name in dir(at.Tensor) if re.match("_[a-z]", name)}
     used = {getattr(node, "attr", None) for node in ast.walk(tree)}
     return private & (used | set(strings(ast.walk(tree))))
 

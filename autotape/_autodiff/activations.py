@@ -4,6 +4,7 @@ Its own rule needs the operands to be accurate in the tails, and the next layer'
 """
 
 from autotape._core import Op
+from autotape._core.context import current
 from autotape._core.types import Data, Values
 
 RECOMPUTED_ABOVE = 1 << 20  # bytes
@@ -17,6 +18,11 @@ class Recomputed:
     def __init__(self, op: Op, operands: Values) -> None:
         self.op, self.operands = op, operands
         self.data: Data = None
+
+
+def is_worth_dropping(data: Data) -> bool:
+    """Not if another scope is in effect, which may save it too."""
+    return data.nbytes > RECOMPUTED_ABOVE and len(current().active) == 1
 
 
 def restored(saved: Data, is_last_sweep: bool = False) -> Data:

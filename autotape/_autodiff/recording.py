@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape._autodiff.activations import RECOMPUTED_ABOVE, Recomputed
+from autotape._autodiff.activations import Recomputed, is_worth_dropping
 from autotape._autodiff.hazards import hazards_after
 from autotape._core import Op, StateError, Tensor, Variable
 from autotape._core.context import Recorder, Scope, current, set_context
@@ -262,7 +262,7 @@ class Recording(Recorder):
 
     def _drop_activations(self, step: Step, data: Data) -> None:
         if step.op.activation:
-            if self.plain and data.nbytes > RECOMPUTED_ABOVE and len(current().active) == 1:
+            if self.plain and is_worth_dropping(data):
                 step.recipe, self.recomputes = Recomputed(step.op, step.inputs), True
                 step.out = None if step.out is None else step.recipe
             return

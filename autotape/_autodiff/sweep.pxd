@@ -13,8 +13,8 @@ cdef frozenset UNFINISHED
 
 @cython.final
 cdef class _Waiting:
-    cdef TapeTensor node
-    cdef object total
+    cdef public TapeTensor node
+    cdef public object total
     cdef take(self)
 
 
@@ -39,6 +39,8 @@ cdef class _Sweep:
     cdef _pull_back_seen(self, Step step, TapeTensor node, g, wanted, params, guarded)
     cdef _add(self, TapeTensor node, term)
     cdef _keep(self, _Waiting turn)
+    @cython.locals(turn=_Waiting)
+    cdef _take(self, TapeTensor sibling)
     cdef _masked_as_needed(self, op, term, TapeTensor parent)
 
 

@@ -59,7 +59,8 @@ def _folded(node: Node, builder: Builder) -> Replacement:
         return None
     grows = _size(node.outputs) > _size(node.inputs) + _FOLDING_ALLOWANCE
     must_stay = (is_pinned(node) or not node.is_pure) and not node.op.checks
-    if grows or node.op is ops.broadcast_to or must_stay:
+    is_long = node.params and any(node.subgraphs())  # Python would run each iteration of a loop
+    if grows or node.op is ops.broadcast_to or must_stay or is_long:
         return None
     try:
         with warnings.catch_warnings(action="error"):

@@ -14,7 +14,6 @@ cdef class Link:
     cpdef release(self)
 
 
-@cython.final
 cdef class TapeTensor:
     cdef object __weakref__
     cdef public object _line, dtype, id, shape

@@ -6,6 +6,7 @@ value (a tape's step, a tangent) dies when the last thing that could need it doe
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import threading
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ class TapeTensor:
     """The id, shape and dtype of a recorded value, without its data."""
 
     __slots__ = ("__weakref__", "_line", "_link", "dtype", "id", "shape")
+    __signature__ = inspect.signature(lambda shape, dtype: None)  # a compiled class shows none
     _line: str | None  # of the user's code that made the value; set only under a monitor
 
     def __init__(self, shape: Shape, dtype: DType) -> None:

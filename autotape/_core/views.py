@@ -6,7 +6,7 @@ Each view reads itself again from its parent when it is next used.
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -124,8 +124,9 @@ def pending(parent: Tensor, read: Read, indices: range, like: Data) -> list[Tens
     """`read(i)` for each index. Until then, `like` stands for the data."""
     history = History()
     history.context = current()
-    tensors = [wrap(like) for _ in indices]
-    for i, tensor in zip(indices, tensors):
+    tensors = []
+    for i in indices:
+        tensors.append(tensor := wrap(like))
         tensor._view = Pending(parent, read, i, history)
     return tensors
 
@@ -177,6 +178,21 @@ def view_of(x: Array) -> View | None:
 
 def pending_of(x: object) -> Pending | None:
     return x._view if type(x) is Tensor and type(x._view) is Pending else None
+
+
+def pending_runs(items: Iterable[Any]) -> list[tuple[Any, slice | None]]:
+    """Each run of pending rows as their parent and a slice of it, and any other item as it is."""
+    runs: list[list[Any]] = []
+    parent, following = None, 0
+    for x in items:
+        if (row := pending_of(x)) is None:
+            runs.append([x, None, None])
+            parent = None
+            continue
+        if row.parent is not parent or row.index != following:
+            runs.append([parent := row.parent, row.index, None])
+        runs[-1][2] = following = row.index + 1
+    return [(x, None if start is None else slice(start, stop)) for x, start, stop in runs]
 
 
 def as_array(tensor: Tensor, lock: str | None = None) -> Tensor:

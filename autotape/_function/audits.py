@@ -53,7 +53,7 @@ class Watch:
             i for i, x in enumerate(traced.outputs) if x in suspects and x.dtype.kind in "fc"
         ]
         self._hopeful = None  # until it has met a NaN
-        if self._places and is_on_host and all(map(_can_repeat, optimised.nodes)):
+        if self._places and is_on_host and all(map(can_repeat, optimised.nodes)):
             self._hopeful = without_safeguards(optimised, self._places)
         self.graph = probed(self._hopeful or optimised, self._places) if self._places else optimised
 
@@ -81,5 +81,5 @@ class Watch:
         return run
 
 
-def _can_repeat(node: Node) -> bool:
+def can_repeat(node: Node) -> bool:
     return not node.communicates and not any(x.op.volatile for x in (node, *node.nested()))

@@ -23,6 +23,7 @@ from autotape._core.types import Nest, is_a
 from autotape._function import signatures
 from autotape._function.environment import Changes
 from autotape._function.options import Options
+from autotape._function.repeats import UNLIKE, Repeat
 from autotape._function.signatures import Arguments, is_traced, leaf_key
 from autotape._function.variants import NeedsPython, Variant, locked, traced
 
@@ -98,6 +99,8 @@ class Function(Wrapper):
         self._last_key: list[Any] = []  # a tuple here would be guarded by functions that call this
         self._retraces = self._signatures = 0
         self._has_warned = False
+        self._last_used = 0  # the id of a variant
+        self._repeat: Repeat | None = None
 
     @property
     def backend(self) -> str:
@@ -105,6 +108,10 @@ class Function(Wrapper):
         return self._options.backend
 
     def __call__(self, /, *args: object, **kwargs: object) -> Nest:
+        if (repeat := self._repeat) is not None:
+            if (result := repeat.attempt(args, kwargs)) is not UNLIKE:
+                return result
+            self._repeat = None
         call = self._parse(args, kwargs)
         if current().interceptors and is_tracing():  # it becomes part of the enclosing graph
             return self._run_python(call)
@@ -146,6 +153,9 @@ class Function(Wrapper):
             if traces and variant is not tried[0]:
                 with self._lock:
                     traces.put_first(variant)
+            elif self._last_used == id(variant) and self._signature is None:
+                self._repeat = Repeat.of(call, variant)
+            self._last_used = id(variant)
             return result
         with self._lock:
             is_news = len(self._traces_for(call).variants) > len(tried)

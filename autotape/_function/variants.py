@@ -3,14 +3,14 @@
 import contextlib
 import gc
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape._autodiff.boundary import deliver
-from autotape._backends import module_of
+from autotape._backends import Runner, module_of
 from autotape._compiler.dimensions import Condition, Dim, hold, specialise
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._compiler.guards import DATA_ERRORS, GuardedTrace, Unmet, communicates
@@ -19,13 +19,12 @@ from autotape._compiler.origins import GraphOrigins
 from autotape._compiler.tracing import GuardFailed, TooLong, Trace, Untraceable
 from autotape._core import ShapeError, Spec, Tensor, Variable, counters, nests
 from autotape._core.adoption import ADOPTION
-from autotape._core.context import current
 from autotape._core.execute import RAW_TYPES, execute
-from autotape._core.following import check_escape, unseen_by
+from autotape._core.following import check_escape
 from autotape._core.foreign import concrete, home_of, owner_of
 from autotape._core.library import line_of
 from autotape._core.orders import order_of, set_order
-from autotape._core.reading import read, refreshed
+from autotape._core.reading import read
 from autotape._core.shapes import spec_of
 from autotape._core.tensor import data_of, node_if_any, set_data, wrap
 from autotape._core.types import Array, Arrays, Func, Nest, is_a
@@ -33,10 +32,12 @@ from autotape._core.updates import Locks, to_completion
 from autotape._core.views import as_array, is_scalar, update, write
 from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
+from autotape._function.audits import can_repeat
 from autotape._function.environment import Changes, Environment, NotLive
 from autotape._function.options import Options
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
+from autotape._function.unseen import unseen_data
 from autotape._ops.indexing import key_of, setitem
 from autotape._rolling.counts import Count
 from autotape._rolling.sites import rolling
@@ -227,12 +228,12 @@ class Variant:
             raise GuardFailed
         if self.backend == "xla":
             module_of("xla").keep_on_device(given + captured)
-        results = self.results.copy()
-        arrays = _unseen_data(given + captured)
+        arrays = unseen_data(given + captured)
         if arrays is None:
             for x in (captured[i] for i in self._revealed):
                 if isinstance(x, Tensor):
                     check_escape(node_if_any(read(x)), "Taking a plain value in a compiled call")
+            results = self.results.copy()
             outputs = execute(call, self._operands(leaves) + captured, {"program": program})
             self._assign(outputs)
             for i, output in zip(self.places, outputs):
@@ -247,7 +248,19 @@ class Variant:
             self._assign(list(map(wrap, outputs)))
         elif self.assignments:
             to_completion(partial(self._set_data, outputs))
-        as_tensors = self.gives_tensors or Tensor in map(type, given)
+        return self.result(outputs, self.gives_tensors or Tensor in map(type, given))
+
+    @cached_property
+    def plain_runner(self) -> Runner | None:
+        """From the arguments' data to the outputs, if a call needs no more and may be repeated."""
+        has_conditions = self.dims or self.orders or self.split or self.backend == "xla"
+        if has_conditions or self.assignments or self.captured or self.environment.stand_ins:
+            return None
+        program = self.program_for()
+        return program.run if program and all(map(can_repeat, self.graph.nodes)) else None
+
+    def result(self, outputs: Arrays, as_tensors: bool) -> Nest:
+        results = self.results.copy()
         for i, x in zip(self.places, outputs):
             results[i] = wrap(x) if as_tensors else x if type(x) in RAW_TYPES else wrap(x).numpy()
         for i in self._integers:
@@ -306,24 +319,6 @@ def traced(
 
 def _ignoring(record: Callable[[], Graph], *leaves: object) -> Graph:
     return record()
-
-
-def _unseen_data(operands: Arrays) -> list[Any] | None:
-    """The NumPy data of the operands, unless a scope of any thread has to see the call."""
-    context, arrays = current(), []
-    if context.active:
-        return None
-    for x in operands:
-        if type(x) is float:
-            x = np.float64(x)
-        elif isinstance(x, Tensor):
-            if (node := node_if_any(refreshed(x))) and node._link and unseen_by([node], context):
-                return None
-            x = data_of(x)
-        if type(x) not in RAW_TYPES:
-            return None
-        arrays.append(x)
-    return arrays
 
 
 def _hides_symbol(x: object, trace: Trace, depth: int = 4) -> bool:

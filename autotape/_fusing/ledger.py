@@ -31,12 +31,15 @@ class _Entry:
 
 @dataclass
 class Ledger:
-    least_work: float = 1e8  # a script that does less never loads the compiler
+    # A script that does less work, or takes fewer gradients, never loads the compiler.
+    least_work: float = 1e8
+    least_sweeps: int = 4
     least_uses: int = 6
     least_share: float = 1 / 8  # of the cost of compiling it, that each must have worked
     allowance: float = 1e9  # by which all compiling may exceed all work
     work: int = 0
     spent: int = 0
+    sweeps: int = 0
 
     def __post_init__(self) -> None:
         self.entries: dict[Hashable, _Entry] = {}
@@ -60,12 +63,7 @@ class Ledger:
         if entry.uses < entry.due:
             return None
         if entry.fused is None:
-            is_affordable = self.spent + cost <= self.work + self.allowance
-            if (
-                self.work < self.least_work
-                or entry.work < self.least_share * cost
-                or not is_affordable
-            ):
+            if not self._is_worth(entry, cost):
                 return None
             self.spent += cost
             entry.fused = build() if importlib.util.find_spec("llvmlite") else None
@@ -75,6 +73,11 @@ class Ledger:
         if (results := entry.fused(arrays)) is None:
             entry.due = 2 * entry.uses  # such values tend to come again
         return results
+
+    def _is_worth(self, entry: _Entry, cost: int) -> bool:
+        is_long = self.work >= self.least_work and self.sweeps >= self.least_sweeps
+        is_affordable = self.spent + cost <= self.work + self.allowance
+        return is_long and is_affordable and entry.work >= self.least_share * cost
 
 
 LEDGER = Ledger()

@@ -11,6 +11,6 @@ cdef class _Description:
     cdef public list arrays, steps
     cdef public object is_plain, key, work
     cdef dict _numbers, _slots
-    cdef _node(self, TapeTensor node)
+    cdef _numbered(self, TapeTensor node)
     cdef _saved(self, x)
     cdef _step(self, TapeTensor node, Step step)

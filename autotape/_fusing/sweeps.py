@@ -21,7 +21,7 @@ from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 
 _BASE_COST, _COST_OF_A_STEP = 50_000_000, 1_500_000
-_LEAST_WORK_OF_A_STEP = 4_000  # on average; describing one takes about as long
+LEAST_WORK_OF_A_STEP = 4_000  # on average; describing one takes about as long
 
 
 class _Description:
@@ -37,13 +37,13 @@ class _Description:
             for node in tape.linked_nodes()
             if type(step := find(node, tape)) is Step
         ]
-        ends = [(self._node(node), self._saved(seed)) for node, seed in seeds]
-        starts = [(self._node(x), getattr(find(x, tape), "reach", 0)) for x in sources]
+        ends = [(self._numbered(node), self._saved(seed)) for node, seed in seeds]
+        starts = [(self._numbered(x), getattr(find(x, tape), "reach", 0)) for x in sources]
         self.key = *self.steps, *ends, *starts, tape.source_bits, *map(kind_of, self.arrays)
         # Native code fills all of a gradient, where a sweep may touch only a few rows.
         self.work -= sum(math.prod(x.shape) for x in sources if x) // 2
 
-    def _node(self, node: TapeTensor | None) -> Any:
+    def _numbered(self, node: TapeTensor | None) -> Any:
         if node in self._numbers or node is None:
             return self._numbers.get(node)
         self._numbers[node] = len(self._numbers)
@@ -70,16 +70,17 @@ class _Description:
         if not op.marker:
             self.work += 2 * work_of(op, math.prod(node.shape))
         key = [op, step.wanted, step.reach, step.needs_mask, step.hazards, self._saved(step.out)]
-        key += [self._node(x) for x in step.nodes] + [self._saved(x) for x in step.inputs]
-        return *key, self._node(node), frozen(step.params) if step.params else None
+        key += [self._numbered(x) for x in step.nodes] + [self._saved(x) for x in step.inputs]
+        return *key, self._numbered(node), frozen(step.params) if step.params else None
 
 
 def fused_sweep(tape: Recording, seeds: Seeds, sources: Nodes) -> list[Cotangent] | None:
     """What `sweep` gives for raw seeds, or `None` if it is to do the work itself."""
-    if tape.large_elements < _LEAST_WORK_OF_A_STEP * tape.count():
+    LEDGER.sweeps += 1
+    if tape.large_elements < LEAST_WORK_OF_A_STEP * tape.count():
         return None
     found = _Description(tape, seeds, sources)
-    if not found.is_plain or found.work < _LEAST_WORK_OF_A_STEP * len(found.steps):
+    if not found.is_plain or found.work < LEAST_WORK_OF_A_STEP * len(found.steps):
         return None
     build = partial(_build, tape, seeds, sources, found.arrays)
     cost = _BASE_COST + _COST_OF_A_STEP * len(found.steps)

@@ -1,6 +1,5 @@
 """From what users pass (lists, scalars, ndarrays, tensors) to operands and tensors."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,7 +18,7 @@ from autotape._core.rich import REFUSED, cure_for, masks_nothing
 from autotape._core.shapes import UnknownDimension
 from autotape._core.tensor import data_of, wrap
 from autotape._core.types import Array, ArrayLike, DTypeLike, Func, is_a
-from autotape._core.views import as_array, pending_of
+from autotape._core.views import as_array, pending_runs
 from autotape._ops import primitives as ops
 from autotape.numpy._result_orders import in_order
 
@@ -98,17 +97,11 @@ def check_cast(x: Array, dtype: Any, casting: Any) -> Array:
 
 def _blocks(items: Iterable[ArrayLike]) -> Iterator[Array]:
     """The items as rows. Those that a compiled loop has collected are rows of one array already."""
-
-    def run_of(pair: tuple[int, ArrayLike]) -> object:
-        row = pending_of(pair[1])
-        return row and (id(row.parent), row.index - pair[0])
-
-    for run, group in itertools.groupby(enumerate(items), run_of):
-        rows: list[Any] = [pending_of(x) if run else x for _, x in group]
-        if run:
-            yield ops.getitem(rows[0].parent, index=(slice(rows[0].index, rows[-1].index + 1),))
+    for x, span in pending_runs(items):
+        if span:
+            yield ops.getitem(x, index=(span,))
         else:
-            yield from (ops.reshape(x, shape=(1, *x.shape)) for x in map(array, rows))
+            yield ops.reshape(row := array(x), shape=(1, *row.shape))
 
 
 def _stacked(items: Iterable[ArrayLike]) -> Array:

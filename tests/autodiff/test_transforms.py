@@ -166,16 +166,17 @@ def test_a_batched_value_cannot_leak():
 
 @pytest.mark.parametrize("jacobian", [at.jacrev, at.jacfwd, at.hessian])
 def test_jacobians_do_not_loop_over_rows(jacobian):
-    class Sizes(Monitor, list):
-        __hash__, __eq__ = object.__hash__, object.__eq__
+    seen = []
 
+    class Sizes(Monitor):
         def around(self, op, values, params, proceed):
             result = proceed(op, values, params)
-            self.append(np.size(result))
+            seen.append(np.size(result))
             return result
 
     def sizes(n, **options):
-        with Sizes() as seen:
+        seen.clear()
+        with Sizes():
             result = jacobian(lambda x: np.sin(x) * x, **options)(np.ones(n))
         return len(seen), result
 

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -369,3 +370,28 @@ def test_indexing_an_ndarray_by_traced_integers_runs_eagerly():
     with pytest.warns(at.AutotapeWarning, match=r"index at.tensor\(table\)"):
         assert f(np.array([3.0, 1.0, 2.0])).tolist() == [1, 4, 0]
     assert f(np.array([1.0, 2.0, 3.0])).tolist() == [0, 1, 4]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_run_of_like_calls_notices_any_change(backend):
+    state = {"scale": 2}
+
+    def f(xs, count, mode="a"):
+        return xs[0][int(xs[1])] * count * state["scale"] + len(mode) + len(xs)
+
+    compiled, x = at.function(f, backend=backend), np.arange(6.0).reshape(3, 2)
+    usual = [x, 1.0], 2
+    others = [([x, 2.0], 2), ([x, 1.0], 3), ([x, 1.0], True), ([x, 1.0], 2, "ab"), ((x, 1.0, x), 2)]
+    others += [([y, 1.0], 2) for y in (x.T, x.astype("float32"), at.tensor(x), x[::-1])]
+    with warnings.catch_warnings(action="ignore", category=at.AutotapeWarning):
+        for arguments in others:
+            for given in *[usual] * 4, arguments:
+                got, want = compiled(*given), f(*given)
+                assert type(got) is type(want) and got.dtype == want.dtype and (got == want).all()
+    for _ in range(4):
+        compiled(*usual)
+    assert at.grad(lambda x: np.sum(compiled([x, 1.0], 2)))(x).sum() == 8
+    with pytest.raises(IndexError):
+        compiled([x, 7.0], 2)
+    state["scale"] = 3
+    assert (compiled(*usual) == f(*usual)).all()
