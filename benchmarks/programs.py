@@ -6,8 +6,9 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
+import training
 from modes import library
-from timing import best_times
+from timing import as_in_a_notebook, best_times
 
 TOOLS = "torch", "autotape", "jax-jit", "autotape-native"
 PROGRAMS: dict[Callable[..., Any], tuple[Any, ...]] = {}
@@ -144,6 +145,7 @@ def call(program: Any, tool: str) -> Callable[[], Any]:
 
 
 def main() -> None:
+    as_in_a_notebook()
     print("| Program | Eager ÷ PyTorch | `native` ÷ `jax.jit` |\n|---|---|---|")
     rows = []
     for program in PROGRAMS:
@@ -154,7 +156,13 @@ def main() -> None:
         torch, eager, jit, native = best_times(calls).values()
         rows.append((eager / torch, native / jit))
         print("| `{}` | {:.2f} | {:.2f} |".format(program.__name__, *rows[-1]), flush=True)
-    print("| Geometric mean | {:.2f} | {:.2f} |".format(*map(geometric_mean, zip(*rows))))
+    batch = [x[:64] for x in training.load_digits()[0]]
+    steps = {"torch": training.torch_network()[0], "autotape": training.our_network("eager")[0]}
+    torch, eager = best_times({name: partial(f, *batch) for name, f in steps.items()}).values()
+    print(f"| A convolutional step, with Adam | {eager / torch:.2f} | |")
+    eagers, natives = zip(*rows)
+    means = geometric_mean([*eagers, eager / torch]), geometric_mean(natives)
+    print("| Geometric mean | {:.2f} | {:.2f} |".format(*means))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from statistics import geometric_mean
 
 import compare
 import workloads
+from timing import as_in_a_notebook
 
 TOOLS = ["torch", "autotape", "autotape-numpy", "autotape-native", "jax-jit"]
 RATIOS = {
@@ -30,6 +31,7 @@ def draw(ratios: dict[str, dict[str, float]], path: str) -> None:
 
 
 def main(chart: str | None = None, rounds: int = 7) -> None:
+    as_in_a_notebook()
     print("| Workload |", " | ".join([f"{tool} (ms)" for tool in TOOLS] + [*RATIOS]), "|")
     print("|---" * (1 + len(TOOLS) + len(RATIOS)) + "|")
     ratios: dict[str, dict[str, float]] = {title: {} for title in RATIOS}

@@ -1,8 +1,14 @@
 """Side-by-side timing, shared by the benchmarks other than `compare.py`."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
+
+
+def as_in_a_notebook() -> None:
+    """Keep another Python thread alive, and idle."""
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 
 def best_times(calls: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:

@@ -61,7 +61,7 @@ def try_out(wheel, sdist):
         venv.create(folder, with_pip=True)
         python = Path(folder, "Scripts" if os.name == "nt" else "bin", "python")
         for archive, is_pure in (wheel, False), (sdist, True):
-            check = f"import autotape._core.execute as m; assert m.__file__.endswith('.py') is {is_pure}"
+            check = f"import autotape._core.op as m; assert ('.py' in m.__file__[-3:]) is {is_pure}"
             for command in (
                 ["-m", "pip", "install", "--quiet", "--no-cache-dir", archive],
                 ["-c", check],

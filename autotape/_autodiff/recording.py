@@ -32,6 +32,7 @@ from autotape._core.views import note_watched, view_of
 ASSIGNMENT = "an assignment to a Variable"
 _FUSING = os.environ.get("AUTOTAPE_FUSE")
 _REAL_OR_COMPLEX = frozenset(type(np.dtype(code)) for code in np.typecodes["AllFloat"])
+_BOOL = np.dtype(bool)
 _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `reach`
 
 RECORDINGS: set["weakref.ref[Recording]"] = set()  # all that exist, for the saved_bytes counter
@@ -309,16 +310,16 @@ class Recording(Recorder):
 
 
 def _save_inputs(step: Step, saved: int, operands: Arrays, values: Values) -> bool:
-    """Keep the data of the inputs with a bit in `saved`, and say whether any is no plain factor."""
+    """Keep the inputs that have a bit in `saved`, and say whether a slope may be infinite."""
     inputs, slope_varies = list(step.nodes), False
     for i in range(len(values)):
         if saved & 1:
             value = values[i]
             is_callers = value is operands[i] and type(value) is np.ndarray
             inputs[i] = private_copy(value) if is_callers else value
-            if (type(value) is not int and type(value) is not float) or not 0 < abs(
-                value
-            ) < math.inf:
+            if type(value) is int or type(value) is float:
+                slope_varies = slope_varies or not 0 < abs(value) < math.inf
+            elif getattr(value, "dtype", None) is not _BOOL or step.op.hazards:
                 slope_varies = True
         saved >>= 1
     step.inputs = tuple(inputs)

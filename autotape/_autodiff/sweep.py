@@ -202,7 +202,8 @@ class _Sweep:
         if not self.raw:
             return self._pull_back_seen(step, node, g, wanted, params, is_guarded)
         if self.tape.recomputes:
-            out, inputs = restored(out, self.is_last), [restored(x, self.is_last) for x in inputs]
+            out = restored(out, self.is_last)
+            inputs = tuple([restored(x, self.is_last) for x in inputs])
         terms = pull_back(op, wanted, out, inputs, params, g)
         return safeguards.applied(step, out, inputs, g, terms) if is_guarded else terms
 

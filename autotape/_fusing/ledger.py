@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from autotape._core import Op
-from autotape._core.types import Data
+from autotape._core.types import Data, DType
 
 # Gives the results, or `None` for values that NumPy should deal with, as it warns of them.
 Fused = Callable[[Sequence[Data]], list[Data] | None]
@@ -17,8 +17,9 @@ Fused = Callable[[Sequence[Data]], list[Data] | None]
 _MOST_ENTRIES = 512
 
 
-def work_of(op: Op, size: int) -> int:
-    return size * 6 if op.elementwise and op.allocates and not op.is_cheap else size
+def work_of(op: Op, size: int, dtype: DType) -> int:
+    is_costly = op.elementwise and op.allocates and not op.is_cheap
+    return size * dtype.itemsize * (6 if is_costly else 1) // 8
 
 
 @dataclass(slots=True)
@@ -35,8 +36,8 @@ class Ledger:
     least_work: float = 1e8
     least_sweeps: int = 4
     least_uses: int = 6
-    least_share: float = 1 / 8  # of the cost of compiling it, that each must have worked
-    allowance: float = 1e9  # by which all compiling may exceed all work
+    least_share: float = 1 / 16  # of the cost of compiling it, that each must have worked
+    allowance: float = 5e8  # by which all compiling may exceed all work
     work: int = 0
     spent: int = 0
     sweeps: int = 0

@@ -16,25 +16,29 @@ from autotape._fusing.packing import is_argument, kind_of, traced
 from autotape._ops import primitives as ops
 
 _OTHERS = {ops.reduce_sum, ops.reduce_max, ops.reduce_min, ops.cumsum, ops.matmul}
-_LEAST_WORK = 60_000  # below it, the call costs as much as it gains
+_LEAST_WORK = 100_000  # below it, the call costs as much as it gains
 _COST = 15_000_000
-_SHORT_ROW = 64  # NumPy starts its loop again for each row
+_SHORT_ROW = 128  # NumPy starts its loop again for each row
 
 
 def _work(op: Op, values: Values) -> int:
     arrays = [x for x in values if type(x) is np.ndarray]
     first = arrays[0]
-    if op is ops.matmul:
+    if op is ops.matmul:  # NumPy calls BLAS for each matrix of a stack
         return 2 * first.size if first.ndim > 2 and first.flags.c_contiguous else 0
     if not op.elementwise:
-        return 2 * first.size * first.flags.c_contiguous
+        is_short = first.shape[-1] < _SHORT_ROW or op is ops.cumsum
+        return (
+            work_of(op, first.size, first.dtype) * (4 if is_short else 1) * first.flags.c_contiguous
+        )
+    dtype = arrays[-1].dtype
     if all(x.shape == first.shape and x.strides == first.strides for x in arrays[1:]):
-        return work_of(op, first.size)
+        return work_of(op, first.size, dtype)
     try:
         whole = np.broadcast(*arrays)
     except ValueError:  # which the kernel will raise too
         return 0
-    return work_of(op, whole.size) + whole.size * (whole.shape[-1] < _SHORT_ROW)
+    return work_of(op, whole.size, dtype) + whole.size * (whole.shape[-1] < _SHORT_ROW)
 
 
 def fused_op(op: Op, values: Values, params: Params) -> Data:

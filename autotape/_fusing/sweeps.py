@@ -15,6 +15,7 @@ from autotape._compiler.pipeline import optimise
 from autotape._compiler.probes import probed, without_safeguards
 from autotape._core import AutotapeError
 from autotape._core.links import Nodes, TapeTensor, find
+from autotape._core.shapes import size_in_bytes
 from autotape._core.tensor import data_of
 from autotape._core.types import Arrays, Cotangent, Data
 from autotape._fusing.ledger import LEDGER, Fused, work_of
@@ -41,7 +42,7 @@ class _Description:
         starts = [(self._numbered(x), getattr(find(x, tape), "reach", 0)) for x in sources]
         self.key = *self.steps, *ends, *starts, tape.source_bits, *map(kind_of, self.arrays)
         # Native code fills all of a gradient, where a sweep may touch only a few rows.
-        self.work -= sum(math.prod(x.shape) for x in sources if x) // 2
+        self.work -= sum(size_in_bytes(x) for x in sources if x) // 16
 
     def _numbered(self, node: TapeTensor | None) -> Any:
         if node in self._numbers or node is None:
@@ -68,7 +69,7 @@ class _Description:
             return None
         self.is_plain &= node.dtype.char in "fd"
         if not op.marker:
-            self.work += 2 * work_of(op, math.prod(node.shape))
+            self.work += 2 * work_of(op, math.prod(node.shape), node.dtype)
         key = [op, step.wanted, step.reach, step.needs_mask, step.hazards, self._saved(step.out)]
         key += [self._numbered(x) for x in step.nodes] + [self._saved(x) for x in step.inputs]
         return *key, self._numbered(node), frozen(step.params) if step.params else None

@@ -60,7 +60,7 @@ def total(x: Data, axis: Axes, keepdims: Any) -> Data:
     )
     if is_dense and _needs_no_pairing(x.shape, axis):
         return _flat_total(x, axis).reshape(reduced_shape(x.shape, axis, keepdims))
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return np.add.reduce(x, axis, keepdims=keepdims)
 
 
 def sum_of_squares(x: Data) -> Data:

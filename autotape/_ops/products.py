@@ -45,7 +45,8 @@ def _are_many_and_tiny(x: Data, y: Data) -> bool:
 def _matmul(x: Data, y: Data) -> Data:
     inner = x.shape[-1]
     if _TINY < inner <= _LONG and x.flags.forc and y.flags.forc:
-        return x.dot(y) if x.ndim <= 2 >= y.ndim and x.dtype is y.dtype else x @ y
+        is_small = x.size + y.size < 1 << 15 and x.ndim <= 2 >= y.ndim and x.dtype is y.dtype
+        return x.dot(y) if is_small else x @ y  # `dot` starts sooner, but clears its result first
     if inner <= _TINY and min(x.ndim, y.ndim) > 1:
         if inner == 1 == y.shape[-2]:
             return np.dot(x, y) if x.ndim == 2 == y.ndim and x.dtype.kind == "f" else x * y

@@ -22,7 +22,7 @@ from autotape.numpy._dispatch import implements
 PART = between(0, 3)  # which of several results
 
 
-def special(function: Any, /, **partials: Rule | None) -> Op:
+def special(function: Any, /, **partials: Any) -> Op:
     """The op of one of SciPy's ufuncs, which SCIPY_ARRAY_API=1 hides inside a wrapper."""
     op = elementwise(inspect.unwrap(function), **partials)
     implements(function)(op)
