@@ -5,6 +5,7 @@ reach it as objects, so nothing from a user or a file becomes code.
 """
 
 import functools
+import operator
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from autotape._compiler import control_ops
 from autotape._compiler.graph import Graph, Node, Value
 from autotape._compiler.passes import everywhere, remove_markers
 from autotape._compiler.unwinding import unwound
+from autotape._compiler.unwinding.stacks import Frame, pop, push
 from autotape._compiler.unwinding.trimming import is_control, overwritten
 from autotape._core.shapes import size_in_bytes
 from autotape._core.types import Flags, Func
@@ -26,6 +28,10 @@ Runner = Callable[..., tuple[Any, ...]]
 # A kernel's description, the bytes that it wrote, its value if known, and its start and stop in ns.
 Report = Callable[[str, int, Value | None, int, int], None]
 
+_OPERATORS: dict[Func, str] = {
+    operator.add: "{} + {}", operator.sub: "{} - {}", operator.mul: "{} * {}",
+    operator.truediv: "{} / {}", operator.neg: "-{}",
+}  # fmt: skip
 _POOLED_FROM = 512  # bytes; below this, allocating is as cheap as reusing
 
 
@@ -66,14 +72,11 @@ def kernel_of(node: Node, compile_body: Callable[[Graph], Runner]) -> Func:
 
 
 def _repeat(body: Runner, copied: list[int], count: Any, *start: Any) -> tuple[Any, ...]:
-    """The body writes into the state that it changes, so what is not ours yet is `copied`."""
+    """`body` runs all the iterations. It writes into the state that it changes, so what is not
+    ours yet is `copied`."""
     state = tuple([np.array(x) if i in copied else x for i, x in enumerate(start)])
     with np.errstate(all="ignore"):  # what stands for Python's arithmetic has checks of its own
-        for i in map(np.intp, range(count)):
-            if not state[0]:
-                break
-            state = body(i, *state)
-    return state
+        return body(count, *state)
 
 
 def _choose(true: Runner, false: Runner, predicate: Any, *operands: Any) -> tuple[Any, ...]:
@@ -141,6 +144,16 @@ class _Generator:
             if not _is_fresh(node) and node not in self.copied:
                 self.owners.update({x: memory for x in node.outputs if x.shape})
         self.returned = frozenset().union(*map(self.owners_of, graph.outputs))
+        # New arrays that go on a stack are left alone, as results are, and so need no copy.
+        pushed = {x for node in graph.nodes if node.op is push for x in node.inputs[1:]}
+        made = {
+            y
+            for node in makers
+            if not is_control(node) and not node.op.in_place
+            for y in node.outputs
+        }
+        self.stacked = (pushed & made) - self.returned - written
+        self.returned |= self.stacked
         self.pool: list[Value] = []
         self.pooled: dict[Value, str] = {}
         self.free: defaultdict[Any, list[str]] = defaultdict(list)
@@ -169,6 +182,10 @@ class _Generator:
             and not any(x is not value and value in self.owners_of(x) for x in node.inputs)
         )
 
+    def may_change(self, value: Value) -> bool:
+        """Whether a stack needs a copy of it."""
+        return bool(value.shape) and value not in self.stacked
+
     def is_spare(self, value: Value, node: Node, i: int) -> bool:
         """Whether the node may overwrite this operand with its result."""
         out = node.outputs[0]
@@ -185,7 +202,7 @@ class _Generator:
             true, false = (_Generator(node.params[x], given).build() for x in ("true", "false"))
             return functools.partial(_choose, true, false)
         varies = control_ops.changes(body := node.params["body"])
-        run = _Generator(body, [False, *varies], [not flag for flag in varies]).build()
+        run = _Generator(body, [False, *varies], [not flag for flag in varies]).build(repeats=True)
         copied = [k for k, x in enumerate(node.inputs[1:]) if x.shape and varies[k] > given[k]]
         return functools.partial(_repeat, run, copied)
 
@@ -214,10 +231,18 @@ class _Generator:
         op, operands = node.op, ", ".join(map(self.name, node.inputs))
         if is_control(node):
             return f"{self.bind(self.control(node, i))}({operands})"
+        if op is push:
+            below, *values = node.inputs
+            kept = "".join(f"{self.name(x)}{'.copy()' * self.may_change(x)}, " for x in values)
+            return f"{self.bind(Frame)}({self.name(below)}, ({kept}))"
+        if op is pop:
+            return f"{operands}.below, *{operands}.values"
         if op.tuned and (kernel := op.tuned(*node.inputs)):
             return f"{self.bind(kernel)}({operands})"
         if op.ufunc and not node.params and (target := self.target(node, i)):
             return f"{self.bind(op.ufunc)}({operands}, out={target})"
+        if op.kernel in _OPERATORS:
+            return _OPERATORS[op.kernel].format(*map(self.name, node.inputs))
         first = node.inputs[0] if node.inputs else None
         is_target = first and first.shape and first not in node.inputs[1:]
         if first and op.in_place and is_target and self.is_spare(first, node, i):
@@ -245,7 +270,7 @@ class _Generator:
         if dead := [x for x in dead if x not in self.outputs]:
             self.lines.append("del " + ", ".join(map(self.name, dead)))
 
-    def build(self) -> Runner:
+    def build(self, repeats: bool = False) -> Runner:
         graph = self.graph
         self.outputs = set(graph.outputs)
         for i, node in enumerate(graph.nodes):
@@ -259,7 +284,14 @@ class _Generator:
         parameters = [f"b{i}" for i in range(len(self.pool))] + [
             f"v{i}" for i in range(len(graph.inputs))
         ]
-        body = [*self.lines, f"return ({''.join(f'{x}, ' for x in results)})"]
+        returned = "".join(f"{x}, " for x in results)
+        body = [*self.lines, f"return ({returned})"]
+        if repeats:  # the counter's place takes the count, and the first of the state says "go on"
+            state = "".join(f"v{i}, " for i in range(1, len(graph.inputs)))
+            is_counted = graph.inputs[0] in {*self.last_use, *graph.outputs}
+            counter = f"map({self.bind(np.intp)}, range(v0))" if is_counted else "range(v0)"
+            lines = ["if not v1: break", *self.lines, f"{state} = {returned}"]
+            body = [f"for v0 in {counter}:", *[f"    {x}" for x in lines], f"return ({state})"]
         exec("\n    ".join([f"def run({', '.join(parameters)}):", *body]), self.objects)
         return (
             _with_workspaces(self.objects["run"], self.pool) if self.pool else self.objects["run"]

@@ -1,6 +1,5 @@
 """The allocator behind `recycling.py`, through NumPy's C API for memory handlers."""
 
-cimport numpy
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.string cimport memset, strcpy
 
@@ -18,6 +17,7 @@ cdef extern from "numpy/arrayobject.h":
         char name[127]
         PyDataMemAllocator allocator
 
+    int _import_array() except -1
     void *PyDataMem_DefaultHandler
     object PyDataMem_GetHandler()
     object PyDataMem_SetHandler(object)
@@ -33,7 +33,7 @@ cdef struct Shelf:
     size_t size
     void *top  # each block begins with a pointer to the one below it
 
-numpy.import_array()
+_import_array()
 cdef object default = <object>PyDataMem_DefaultHandler
 cdef PyDataMem_Handler handler = (<PyDataMem_Handler *>PyCapsule_GetPointer(default, "mem_handler"))[0]
 cdef PyDataMemAllocator system = handler.allocator

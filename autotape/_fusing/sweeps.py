@@ -21,6 +21,7 @@ from autotape._core.types import Arrays, Cotangent, Data
 from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 
+_RECYCLED_UP_TO = 1 << 25  # bytes
 _BASE_COST, _COST_OF_A_STEP = 50_000_000, 1_500_000
 LEAST_WORK_OF_A_STEP = 4_000  # on average; describing one takes about as long
 
@@ -41,8 +42,10 @@ class _Description:
         ends = [(self._numbered(node), self._saved(seed)) for node, seed in seeds]
         starts = [(self._numbered(x), getattr(find(x, tape), "reach", 0)) for x in sources]
         self.key = *self.steps, *ends, *starts, tape.source_bits, *map(kind_of, self.arrays)
-        # Native code fills all of a gradient, where a sweep may touch only a few rows.
-        self.work -= sum(size_in_bytes(x) for x in sources if x) // 16
+        # Native code fills all of a gradient, on several threads. A plain sweep does so on one, or
+        # else gets fresh pages, of which a lookup touches few.
+        for size in [size_in_bytes(x) for x in sources if x]:
+            self.work += size // 16 if size <= _RECYCLED_UP_TO else -size // 16
 
     def _numbered(self, node: TapeTensor | None) -> Any:
         if node in self._numbers or node is None:

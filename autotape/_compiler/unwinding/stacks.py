@@ -13,16 +13,16 @@ from autotape._ops import primitives as ops
 
 
 @dataclass(slots=True)
-class _Frame:
+class Frame:
     below: Any
-    values: list[Data]
+    values: Sequence[Data]
 
 
-def _push(stack: Data, *values: Data) -> _Frame:
-    return _Frame(stack, [x.copy() if x.__class__ is np.ndarray else x for x in values])
+def _push(stack: Data, *values: Data) -> Frame:
+    return Frame(stack, [x.copy() if x.__class__ is np.ndarray else x for x in values])
 
 
-def _pop(stack: _Frame, specs: object) -> Result:
+def _pop(stack: Frame, specs: object) -> Result:
     return stack.below, *stack.values
 
 
