@@ -52,9 +52,15 @@ _HOMES = {
     "sparse_jacobian": "_sparsity.derivatives",
     "variables": "_models",
 }
-_hooks.compiled = lambda graph: _importlib.import_module(
-    "autotape._backends.numpy_backend"
-).compile_traced(graph)
+
+
+def _later(module: str, name: str) -> _typing.Any:
+    return lambda *args: getattr(_importlib.import_module(f"{__name__}.{module}"), name)(*args)
+
+
+_hooks.compiled = _later("_backends.numpy_backend", "compile_traced")
+_hooks.to_device = _later("_devices.placement", "to_device")
+_hooks.accelerator = _later("_backends", "accelerator_named")
 # What other libraries call things.
 _OTHER_NAMES = {
     "array": "at.tensor",

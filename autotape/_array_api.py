@@ -13,10 +13,14 @@ from typing import Any
 import numpy as np
 
 from autotape import numpy as _mirror
+from autotape._core import Tensor
+from autotape._core.hooks import hooks
 from autotape._core.types import Array, ArrayLike, is_a
 from autotape.numpy._conversion import tensor
 from autotape.numpy._methods import method
 from autotape.numpy._twins import map_results
+
+_GPUS = (2, 10)  # DLPack's numbers for CUDA and ROCm
 
 __array_api_version__ = np.__array_api_version__
 
@@ -35,7 +39,9 @@ def _finder(library: ModuleType) -> Callable[[str], Any]:
 
         @functools.wraps(found, updated=())
         def call(*args: object, **kwargs: object) -> Any:
-            return map_results(_as_tensor, found(*args, **kwargs))
+            device = kwargs.pop("device", None)
+            result = map_results(_as_tensor, found(*args, **kwargs))
+            return result if device is None else result.to_device(device)
 
         return call
 
@@ -56,6 +62,18 @@ def __array_namespace__(self: Array, *, api_version: Any = None) -> ModuleType:
 
 __getattr__ = _finder(_mirror)
 linalg, fft = _extension("linalg"), _extension("fft")
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    kind, number = x.__dlpack_device__()
+    device = device or (
+        x.device if isinstance(x, Tensor) else f"gpu:{number}" if kind in _GPUS else "cpu"
+    )
+    if isinstance(x, Tensor) or device == "cpu":
+        return tensor(
+            x if isinstance(x, Tensor) else np.from_dlpack(x, device="cpu"), device=device
+        )
+    return hooks.to_device(x, device, copy is not False)
 
 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:

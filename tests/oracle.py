@@ -12,6 +12,7 @@ from autotape._core.shapes import spec_of
 
 BACKENDS = ["numpy", "native", "xla"]
 NOISE = 1e-9  # of `difference`, with its usual step
+DEVICE = os.environ.get("AUTOTAPE_TEST_DEVICE", "xla_cpu")  # "gpu" runs the same tests on one
 DEPTH = int(os.environ.get("AUTOTAPE_TEST_DEPTH", 1))  # multiplies the number of random examples
 
 

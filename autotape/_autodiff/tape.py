@@ -222,7 +222,7 @@ class GradientTape:
         if any(is_missed and g is not None for is_missed, g in zip(missed, found)):
             explanations.warn_of_partial_view()
         return structure.unflatten(
-            (tensor(ops.zeros(leaf)) if zero else None) if g is None else _result(g)
+            (tensor(ops.zeros_beside(leaf, leaf)) if zero else None) if g is None else _result(g)
             for leaf, g in zip(leaves, found)
         )
 

@@ -165,7 +165,7 @@ class Pullback:
     def transpose(self, seeds: Arrays, is_tame: bool = False) -> list[Array]:
         """The plain transpose; `None` stands for zero on both sides."""
         pairs = [
-            (node_if_any(y), on_device_of(g, y))
+            (node_if_any(y), g if type(g) is Masked else on_device_of(g, y))
             for y, g in zip(self.outputs, seeds)
             if g is not None
         ]
@@ -180,7 +180,10 @@ class Pullback:
         suspects = [g for g, x in zip(found, self.sources) if x.id not in self.tape.finite]
         audit(suspects, self.leaves, self.outputs, seeds)
         return self.in_structure.unflatten(
-            [ops.zeros(x) if g is None else ops.conj(g) for g, x in zip(found, self.sources)]
+            [
+                ops.zeros_beside(x, leaf) if g is None else ops.conj(g)
+                for g, x, leaf in zip(found, self.sources, self.leaves)
+            ]
         )
 
     def value(self) -> Nest:

@@ -9,6 +9,7 @@ from autotape._backends.numpy_backend import Report
 from autotape._backends.numpy_backend import Runner as Runner
 from autotape._compiler.graph import Graph
 from autotape._core import ArgumentError, require
+from autotape._core.types import Home
 
 # Backend -> our module, and the dependency that the extra of the same name installs.
 _BACKENDS = {
@@ -31,6 +32,10 @@ def module_of(backend: str) -> ModuleType:
     if dependency:
         require(dependency, extra=backend)
     return importlib.import_module(f"{__name__}.{module}")
+
+
+def accelerator_named(name: str) -> Home:
+    return module_of("xla").named(name)
 
 
 def compiler(backend: str) -> Callable[[Graph], Runner]:

@@ -51,4 +51,5 @@ class Counter:
 traces = Counter("traces", ["function"])
 guard_failures = Counter("guard_failures", ["function", "guard"])
 native_fallbacks = Counter("native_fallbacks", ["op"])
+transferred_bytes = Counter("transferred_bytes", ["device", "direction"])
 compile_seconds = Counter("compile_seconds", ["backend"])

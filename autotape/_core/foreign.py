@@ -49,6 +49,10 @@ class Foreign:
         """The NumPy value that plain Python would have now that its interpreter has closed."""
         return self.constant()
 
+    def lent(self, copy: bool) -> Data:
+        """An array on its device for another library, or `None` if only the host can lend it."""
+        return None
+
     def shown(self) -> Data:
         """What to print."""
         return self if self.owner else self.concrete("printing")

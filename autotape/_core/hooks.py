@@ -20,7 +20,6 @@ class Transfers(NamedTuple):
     gather: Callable[[Context, Op, Arrays], list[Array] | None]  # onto the op's device
     move: Callable[[Array, Home], Array]  # to a device, or for `None` to the host
     fetch: Callable[[Array, Home], Array]  # from a device to the host
-    to_device: Callable[[Tensor, Home], Tensor]
 
 
 class Hooks:
@@ -32,10 +31,23 @@ class Hooks:
     # Native code for large eager work, or `None`: for one op, and for a sweep
     fused_op: Callable[[Op, Values, Params], Data]
     fused_sweep: Callable[..., list[Array] | None]
+    to_device: Callable[..., Tensor]  # of a tensor or another library's array, and a device's name
+    accelerator: Callable[[str], Home]  # the one of this name
     transfers: Transfers  # set before there can be a device
 
 
 hooks = Hooks()
+
+
+def accelerator_of(x: Array) -> Home:
+    """The device of `x` if that is one of JAX's, where new values should join it; or `None`."""
+    home = home_of(x)
+    return home if home is not None and home._is_accelerator else None
+
+
+def beside(x: Array, other: Array) -> Array:
+    """`x`, a new value that is to be used with `other`."""
+    return on_device_of(x, other) if accelerator_of(other) else x
 
 
 def on_device_of(x: Array, other: Array) -> Array:

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape._core.context import current
+from autotape._core.context import current, no_scopes
 from autotape._core.errors import ArgumentError, ShapeError
 from autotape._core.foreign import concrete, home_of
 from autotape._core.hooks import hooks, on_device_of
 from autotape._core.links import TapeTensor
 from autotape._core.reading import read, snapshot
 from autotape._core.shapes import dtype_of, shape_of
-from autotape._core.tensor import Tensor
+from autotape._core.tensor import Tensor, wrap
 from autotape._core.views import History, write
 
 
@@ -20,7 +20,8 @@ class Variable(Tensor):
     """A tensor that keeps its identity when it is assigned.
 
     A tape watches each trainable variable that is read inside it, and its gradient is the sum over
-    those reads. No gradient flows through an assignment. `v -= x` and `v[i] = x` assign too.
+    those reads. No gradient flows through an assignment. `v -= x` and `v[i] = x` assign too. It
+    stays on `device`, such as "gpu", or else on the device of its first value.
     """
 
     __slots__ = ("_lock", "name", "trainable")
@@ -28,7 +29,21 @@ class Variable(Tensor):
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
-    def __init__(self, value: object, trainable: bool = True, name: str | None = None) -> None:
+    def __init__(
+        self,
+        value: object,
+        trainable: bool = True,
+        name: str | None = None,
+        *,
+        device: object = None,
+    ) -> None:
+        if (
+            device is not None
+            and hasattr(value, "__dlpack__")
+            and not isinstance(value, Tensor | np.ndarray)
+        ):
+            with no_scopes():
+                value = hooks.to_device(value, device)
         value = initial = hooks.operand(value)
         if isinstance(value, Tensor):
             initial = read(value)
@@ -40,6 +55,9 @@ class Variable(Tensor):
             self._data = np.array(value)[()] if np.ndim(value) == 0 else np.array(value)
         if self.dtype.kind not in "biufc":
             raise ArgumentError(f"a Variable holds numbers, not values of dtype {self.dtype}")
+        if device is not None:
+            with no_scopes():
+                self._data = hooks.to_device(wrap(self._data), device)._data
         self._node = TapeTensor(self.shape, self.dtype)
         self._view, self._order, self._history = None, None, History()
         self._lock = threading.RLock()  # held from the read to the assignment of an update

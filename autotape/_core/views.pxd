@@ -16,4 +16,5 @@ cdef class View:
 cpdef History history_of(Handle tensor)
 cpdef was_written(Handle tensor)
 cdef _references(holder, field)
+cpdef is_sole_holder(holder, field)
 cpdef owns_buffer(holder, field=*)

@@ -391,12 +391,17 @@ def _references(holder: object, field: str) -> int:
 _SOLE_REFERENCE = _references(SimpleNamespace(array=np.empty(1)), "array")
 
 
+def is_sole_holder(holder: object, field: str) -> bool:
+    """Whether nothing but this field refers to what it holds."""
+    return _references(holder, field) == _SOLE_REFERENCE
+
+
 def owns_buffer(holder: object, field: str = "_data") -> bool:
     """Whether nothing but a tensor, or this field of some holder, can see its array's memory."""
     return (
         type(getattr(holder, field)) is np.ndarray
         and getattr(holder, field).base is None
-        and _references(holder, field) == _SOLE_REFERENCE
+        and is_sole_holder(holder, field)
     )
 
 

@@ -19,6 +19,8 @@ HOST = "cpu"
 Payload: TypeAlias = Any  # a value in the form that its device chooses
 
 PARALLEL_DEVICES: set[int] = set()  # the ids of all that exist; with none, calls skip some work
+ACCELERATORS: set["Device"] = set()  # those that have been asked for; likewise
+_PLATFORMS = ("gpu", "tpu", "xla_cpu")
 _REGISTERED: dict[str, "Device"] = {}
 
 
@@ -53,6 +55,7 @@ class Device:
     """Whether a compiled call arrives as the one op `call`, rather than op by op."""
 
     _mirrors_host = False  # its values count as the host's, and it only keeps copies of them
+    _is_accelerator = False
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or name == HOST:
@@ -95,6 +98,18 @@ class Device:
             raise DeviceError(f"{self} must return a tuple of {len(specs)} results for {op.name}")
         return tuple([Placed(payload, spec, self) for payload, spec in zip(result, specs)])
 
+    def _shares(self, x: "Placed") -> "Placed | None":
+        """Another device's value as this one's, if that needs no copy."""
+        return None
+
+    def _taken(self, x: Any, copy: bool) -> "Placed | None":
+        """Another library's array, if DLPack can bring it here without the host."""
+        return None
+
+    def _lent(self, payload: Payload, copy: bool) -> Any:
+        """An array with `__dlpack__` for a payload, if it can be had without the host."""
+        return None
+
     def _contents(self, payload: Payload) -> list[Data]:
         """The arrays that a payload stands for."""
         return [self.copy_out(payload)]
@@ -123,7 +138,10 @@ class Placed(Foreign):
 
     @property
     def stays(self) -> bool:
-        return id(self.home) in PARALLEL_DEVICES
+        return self.device._is_accelerator or id(self.home) in PARALLEL_DEVICES
+
+    def lent(self, copy: bool) -> Any:
+        return self.device._lent(self.payload, copy)
 
     def compute(self, op: Op, values: Values, params: Params) -> Result:
         with no_scopes():
@@ -155,6 +173,8 @@ class Placed(Foreign):
 def placed(x: Data, target: Device) -> Placed:
     if type(x) is Placed and x.device is target:
         return x
+    if type(x) is Placed and (shared := target._shares(x)):
+        return shared
     array = read_only(np.asarray(concrete(x, f"Copying to {target}")))
     with no_scopes():
         return Placed(target.copy_in(array), array, target)
@@ -177,9 +197,15 @@ def find_device(device: Device | str) -> Device | None:
     """The device of that name; the host is `None`."""
     if isinstance(device, Device):
         return device
+    if (
+        isinstance(device, str)
+        and device not in _REGISTERED
+        and device.partition(":")[0] in _PLATFORMS
+    ):
+        return hooks.accelerator(device)
     if not isinstance(device, str) or (device != HOST and device not in _REGISTERED):
         raise ArgumentError(
-            f"there is no device {device!r}. Use one of {[HOST, *_REGISTERED]}, or add it with "
-            "at.runtime.register_device."
+            f"there is no device {device!r}. Use one of {[HOST, *_REGISTERED]}, or 'gpu' "
+            "for a GPU, or add it with at.runtime.register_device."
         )
     return _REGISTERED.get(device)

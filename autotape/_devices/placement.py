@@ -8,16 +8,20 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
 
+import numpy as np
+
 from autotape._compiler.origins import require_eager
 from autotape._compiler.specs import typed
 from autotape._compiler.tracing import is_tracing
 from autotape._core import ArgumentError, Op, Tensor, warn
+from autotape._core.adoption import counted
 from autotape._core.context import Context, Placement
 from autotape._core.execute import execute
 from autotape._core.foreign import concrete, home_of
 from autotape._core.hooks import Transfers, hooks
 from autotape._core.reading import read
-from autotape._core.types import Array, Arrays, Kernel, Params, Rule, Values
+from autotape._core.tensor import wrap
+from autotape._core.types import Array, Arrays, Kernel, Params, Rule, Values, is_a
 from autotape._devices.device import PARALLEL_DEVICES, Device, DeviceError, find_device, placed
 from autotape._devices.split_tracing import splits_here
 from autotape._ops.linear import linear
@@ -65,9 +69,20 @@ copy_out = transfer(
 )
 
 
-def _to_device(x: Tensor, device: Device | str) -> Tensor:
-    require_eager("to_device")
-    return move(x, find_device(device))
+def to_device(x: Any, device: Device | str, copy: bool = True) -> Tensor:
+    """`x` may be another library's array, which stays where it is if `device` is there too."""
+    target = find_device(device)
+    if not isinstance(x, Tensor):
+        is_lender = hasattr(x, "__dlpack__") and not is_a(x, np.ndarray)
+        taken = target._taken(x, copy) if target and is_lender else None
+        x = as_tensor(x) if taken is None else counted(wrap(taken))
+    if home_of(x) is not target:
+        require_eager("to_device")
+    return move(x, target)
+
+
+def copies_silently() -> bool:
+    return _policy.get() == "copy"
 
 
 def home_of_result(op: Op, values: Values, params: Params) -> Device | None:
@@ -135,4 +150,4 @@ def mixed_inputs(policy: str) -> Iterator[None]:
         _policy.reset(token)
 
 
-hooks.transfers = Transfers(_gathered, move, _fetched, _to_device)
+hooks.transfers = Transfers(_gathered, move, _fetched)

@@ -19,7 +19,7 @@ from autotape._compiler.tracing import GuardFailed, Untraceable, is_tracing
 from autotape._core import ArgumentError, EscapeError, Op, ShapeError, Spec, Tensor, nests
 from autotape._core.context import current
 from autotape._core.execute import execute
-from autotape._core.foreign import concrete, is_weak, owner_of
+from autotape._core.foreign import concrete, home_of, is_weak, owner_of
 from autotape._core.op import declare
 from autotape._core.reading import read
 from autotape._core.tensor import data_of
@@ -212,7 +212,12 @@ def numpy_function(f: Func, result: object = None) -> Func:
         operands = [leaves[i] for i in call.places]
         if callee.result is not None:
             call.results = _declared(callee.result, args, kwargs)
-        elif is_tracing() or any(monitor.defers for monitor in current().monitors):
+        elif (
+            is_tracing()
+            or current().placements
+            or any(map(home_of, operands))
+            or any(monitor.defers for monitor in current().monitors)
+        ):
             call.find_results(operands)
         outputs = list(execute(foreign_call, operands, {"call": call, "batched": 0}))
         assert call.results

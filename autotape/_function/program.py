@@ -57,6 +57,15 @@ class Program:
         return self.watch.around(self.compiled)
 
     @cached_property
+    def _for_xla(self) -> "Program":
+        return Program(self.graph, "xla", self.passes, self.origins)
+
+    @property
+    def on_xla(self) -> "Program":
+        """The same, for operands on an accelerator."""
+        return self if self.backend == "xla" else self._for_xla
+
+    @cached_property
     def has_effect(self) -> bool:
         return any(node.has_effect for node in self.graph.nodes)
 

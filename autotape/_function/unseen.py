@@ -11,17 +11,22 @@ from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Arrays, Data
 
 
+def is_unseen(x: Tensor) -> bool:
+    """Whether no recorder of another thread follows it."""
+    node = node_if_any(refreshed(x))
+    return node is None or node._link is None or not unseen_by([node], current())
+
+
 def unseen_data(operands: Arrays) -> list[Data] | None:
     """The NumPy data of the operands, unless a scope of any thread has to see the call."""
-    context, arrays = current(), []
-    if context.active:
+    if current().active:
         return None
+    arrays = []
     for x in operands:
         if type(x) is float:
             x = np.float64(x)
         elif isinstance(x, Tensor):
-            node = node_if_any(refreshed(x))
-            if node is not None and node._link is not None and unseen_by([node], context):
+            if not is_unseen(x):
                 return None
             x = data_of(x)
         if type(x) not in RAW_TYPES:

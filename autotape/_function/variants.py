@@ -22,6 +22,7 @@ from autotape._core.adoption import ADOPTION
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import check_escape
 from autotape._core.foreign import concrete, home_of, owner_of
+from autotape._core.hooks import accelerator_of
 from autotape._core.library import line_of
 from autotape._core.orders import order_of, set_order
 from autotape._core.reading import read
@@ -30,7 +31,7 @@ from autotape._core.tensor import data_of, node_if_any, set_data, wrap
 from autotape._core.types import Array, Arrays, Func, Nest, is_a
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import as_array, is_scalar, update, write
-from autotape._devices.device import PARALLEL_DEVICES
+from autotape._devices.device import ACCELERATORS, PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
 from autotape._function.audits import can_repeat
 from autotape._function.environment import Changes, Environment, NotLive
@@ -38,6 +39,7 @@ from autotape._function.options import Options
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
 from autotape._function.unseen import unseen_data
+from autotape._function.updates import Updates
 from autotape._ops.indexing import key_of, setitem
 from autotape._rolling.counts import Count
 from autotape._rolling.sites import rolling
@@ -163,12 +165,16 @@ class Variant:
         for variable, value in trace.assigned.items():
             if local_variables and variable in trace.made:
                 continue
-            patch = None if self.backend == "xla" else _patch(trace, variable, value)
+            is_whole = self.backend == "xla" or accelerator_of(variable)
+            patch = None if is_whole else _patch(trace, variable, value)
             start = len(outputs)
             outputs += patch.inputs[1:] if patch else [value]
             index = patch.params["index"] if patch else None
             self.assignments.append(Assignment(variable, slice(start, len(outputs)), index))
         self._writes_parts = any(index is not None for _, _, index in self.assignments)
+        place = {id(x): i for i, x in enumerate(self.captured, len(self.operands))}
+        pairs = {outputs.start: place[id(variable)] for variable, outputs, _ in self.assignments}
+        self._updates = Updates(pairs) if pairs and not self._writes_parts else None
         self._locks = Locks(variable for variable, _, _ in self.assignments)
         self.graph: Graph = trace.graph(outputs)
         self.origins = origins.found
@@ -226,8 +232,12 @@ class Variant:
             raise GuardFailed
         if PARALLEL_DEVICES and split_of(given + captured) != self.split:
             raise GuardFailed
-        if self.backend == "xla":
-            module_of("xla").keep_on_device(given + captured)
+        if self.backend == "xla" or (ACCELERATORS and any(map(accelerator_of, given + captured))):
+            holder = module_of("xla").holder_for(given + captured)
+            operands = self._operands(leaves) + captured
+            if self._updates and (found := self._updates.run(program, holder, operands)):
+                has_tensors = self.gives_tensors or Tensor in map(type, given)
+                return self.result(found, has_tensors or holder._is_accelerator)
         arrays = unseen_data(given + captured)
         if arrays is None:
             for x in (captured[i] for i in self._revealed):

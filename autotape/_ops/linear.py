@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape._core import Op, ShapeError, Spec, Tensor
 from autotape._core.execute import execute
+from autotape._core.hooks import accelerator_of, beside
 from autotape._core.op import Takes, declare, save_nothing
 from autotape._core.orders import two_wide
 from autotape._core.shapes import broadcast_shapes, is_known, is_one, shape_of
@@ -91,6 +92,13 @@ def full(like: Shaped, value: complex) -> Array:
 
 def zeros(like: Shaped) -> Array:
     return full(like, 0)
+
+
+def zeros_beside(like: Shaped, other: Array) -> Array:
+    """On the accelerator that `other` is on, if any."""
+    if not accelerator_of(other):
+        return zeros(like)
+    return expand(beside(like.dtype.type(0), other), like.shape)
 
 
 # Batching rules, and their parts. `mapped` says which operands have a batch axis.

@@ -21,7 +21,7 @@ from autotape._compiler.guards import communicates
 from autotape._compiler.staging import Staged, assembled
 from autotape._core import Spec, Tensor
 from autotape._core.foreign import home_of
-from autotape._core.hooks import hooks
+from autotape._core.hooks import accelerator_of, hooks
 from autotape._core.reading import snapshot
 from autotape._core.types import Array
 from autotape._ops import primitives as ops
@@ -95,7 +95,9 @@ class Rolling:
         is_outermost = REGION.get() is None
         if is_outermost and not any(map(_is_traced, [*state, *staged.state, *staged.constants])):
             raise Unrollable("nothing in it is traced, so Python computes it once")
-        if any(map(home_of, [*state, *staged.state, *staged.constants])):
+        if any(
+            home_of(x) is not accelerator_of(x) for x in [*state, *staged.state, *staged.constants]
+        ):
             raise Unrollable("it uses values that are on a device")
         if self.length is None and any(self.lists.added.values()):
             self.length = self.limit = self.fewest = _length(count, staged, state)

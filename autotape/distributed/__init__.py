@@ -8,6 +8,6 @@ if they do not, all of them get an error. Derivatives are those of the sum of al
 """
 
 from autotape.distributed._collectives import all_gather, all_reduce, barrier, broadcast
-from autotape.distributed._world import rank, size
+from autotape.distributed._world import local_rank, rank, size
 
-__all__ = ["all_gather", "all_reduce", "barrier", "broadcast", "rank", "size"]
+__all__ = ["all_gather", "all_reduce", "barrier", "broadcast", "local_rank", "rank", "size"]

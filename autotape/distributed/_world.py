@@ -43,6 +43,18 @@ def rank() -> int:
     return 0 if world() is None else world().rank
 
 
+@cache
+def local_rank() -> int:
+    """The number of this process among those on its machine, as in `device=f"gpu:{local_rank()}"`.
+
+    The first call is a collective one.
+    """
+    if world() is None:
+        return 0
+    agree("calls local_rank()")
+    return world().Split_type(require("mpi4py.MPI", "mpi").COMM_TYPE_SHARED).rank
+
+
 def size() -> int:
     """The number of processes in the job."""
     return 1 if world() is None else world().size

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotape import random
 from autotape._core import ArgumentError, ShapeError, Tensor
+from autotape._core.hooks import beside
 from autotape._core.types import Array, ArrayLike, AxisLike
 from autotape._ops.elementwise import where
 from autotape._ops.structure import cast, swap_last
@@ -38,7 +39,7 @@ def dropout(
         raise ArgumentError(f"the dropout rate must be from 0 to 1, not {rate}")
     if not training:
         return x
-    kept = (generator or random).bernoulli(x.shape, 1 - rate)
+    kept = (generator or random).bernoulli(x.shape, beside(1 - rate, x))
     return where(kept, x / cast(where(rate < 1, 1 - rate, 1), x.dtype), 0)
 
 

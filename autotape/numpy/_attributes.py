@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autotape._core import ArgumentError, ShapeError, Tensor
-from autotape._core.following import is_followed
-from autotape._core.foreign import home_of
-from autotape._core.hooks import hooks
+from autotape._core import ShapeError, Tensor
+from autotape._core.following import check_escape, is_followed
+from autotape._core.foreign import Foreign, home_of
+from autotape._core.hooks import accelerator_of, hooks
 from autotape._core.reading import plain_data, read
 from autotape._core.shapes import read_only
-from autotape._core.tensor import node_if_any
+from autotape._core.tensor import data_of, node_if_any
 from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
 from autotape._core.views import history_of, is_read_only, is_scalar, layout, view, view_of
 from autotape._ops import primitives as ops
@@ -156,12 +156,27 @@ def _tofile(self: Tensor, *args: object, **options: object) -> None:
 
 @method
 def _to_device(self: Tensor, device: object, /, *, stream: object = None) -> Tensor:
-    """A differentiable copy on a device of `at.runtime`; the tensor itself if it is there."""
-    if device == self.device:
-        return self
-    if not hasattr(hooks, "transfers"):
-        raise ArgumentError(f"there is no device {device!r}; see at.runtime.register_device")
-    return hooks.transfers.to_device(self, device)
+    """A differentiable copy on a device, such as "gpu"; the tensor itself if it is there."""
+    return self if device == self.device else hooks.to_device(self, device)
+
+
+def _for_dlpack(self: Tensor, copy: bool) -> Any:
+    tensor = read(self)
+    check_escape(node_if_any(tensor), "DLPack")
+    lent = data.lent(copy) if isinstance(data := data_of(tensor), Foreign) else None
+    return np.asarray(self) if lent is None else lent
+
+
+@method
+def __dlpack__(self: Tensor, **options: Any) -> Any:
+    """Others get a copy, which they may write to, unless they ask for none on an accelerator."""
+    return _for_dlpack(self, options.get("copy") is not False).__dlpack__(**options)
+
+
+@method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    home = accelerator_of(self)
+    return home.dlpack_device if home else np.empty(0).__dlpack_device__()
 
 
 class Flat(Deferred):
@@ -234,8 +249,6 @@ for _name, _attribute in {
     "__floor__": lambda self: int(np.floor(self)),
     "__ceil__": lambda self: int(np.ceil(self)),
     "__trunc__": lambda self: int(self),
-    "__dlpack_device__": lambda self: np.empty(0).__dlpack_device__(),
-    "__dlpack__": lambda self, **options: np.asarray(self).__dlpack__(**options),
 }.items():
     define(_name, _attribute)
 
@@ -267,7 +280,7 @@ def __contains__(self: Tensor, value: object) -> bool:
 @method
 def __copy__(self: Tensor) -> Array:
     if type(self) is not Tensor:
-        return type(self)(*self.__reduce__()[1])
+        return type(self)(*self.__reduce__()[1], device=accelerator_of(self))
     return ops.identity(self) if is_scalar(self) else tensor(self)
 
 

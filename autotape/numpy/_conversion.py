@@ -120,14 +120,19 @@ def constant(data: Any) -> Tensor:
     return execute(ops.identity, (data,)) if current().interceptors else counted(wrap(data))
 
 
-def tensor(x: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+def tensor(x: ArrayLike, dtype: DTypeLike | None = None, *, device: object = None) -> Tensor:
     """A new tensor with a copy of `x`: an array, a scalar, a tensor or a nested list of them.
 
     Derivatives flow from the tensors in `x`, and later writes to either leave the other alone.
+    `device` may be "cpu", "gpu", "gpu:1" and so on; by default a tensor stays where it is.
 
     >>> at.tensor([1, 2], "float32") * 2
     Tensor([2., 4.], dtype=float32)
     """
+    if device is not None:
+        is_lent = hasattr(x, "__dlpack__") and not isinstance(x, Tensor | np.ndarray)
+        moved = hooks.to_device(x if is_lent else tensor(x, dtype), device)
+        return as_mutable(moved if dtype is None else ops.cast(moved, dtype))
     if holds_tensor(x) or is_a(x, np.ndarray):
         x = operand(x)
     if isinstance(x, Tensor):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, Tensor
+from autotape._core.context import current
+from autotape._core.hooks import accelerator_of, hooks
 from autotape._core.orders import UNKNOWN
 from autotape._core.shapes import dtype_of
 from autotape._core.types import Array, ArrayLike, DType, DTypeLike, is_a
@@ -27,6 +29,12 @@ from autotape.numpy._rearranging import (
     reshape,
 )
 from autotape.numpy._result_orders import in_order, kept_order
+
+
+def _on(device: object, x: Array) -> Array:
+    return (
+        x if device is None or device == getattr(x, "device", "cpu") else hooks.to_device(x, device)
+    )
 
 
 @implements(np.array)
@@ -59,7 +67,7 @@ def array(
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None
 ) -> Array:
-    return array(a, dtype, copy=copy, order=order)
+    return _on(device, array(a, dtype, copy=copy, order=order))
 
 
 implements(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
@@ -86,7 +94,7 @@ def require(a: ArrayLike, dtype: DTypeLike | None = None, requirements: Any = No
 
 @implements(np.astype)
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: object = None) -> Array:
-    return _conversion.array(x).astype(dtype, copy=copy)
+    return _on(device, _conversion.array(x).astype(dtype, copy=copy))
 
 
 def _is_numeric(dtype: DTypeLike) -> bool:
@@ -100,7 +108,7 @@ def full(
     value, shape = operand(fill_value), as_shape(shape)
     if not _is_numeric(dtype := dtype_of(value) if dtype is None else dtype):
         return np.full(shape, fill_value, dtype, as_order(order))  # type: ignore[call-overload]
-    value = as_tensor(ops.cast(value, dtype))
+    value = _on(device, as_tensor(ops.cast(value, dtype)))
     return as_mutable(ops.copy(ops.expand(value, shape), order=as_order(order)))
 
 
@@ -117,13 +125,17 @@ def full_like(
 ) -> Array:
     a = _conversion.array(a)
     shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    if device is None and (home := accelerator_of(a)) and not current().interceptors:
+        device = home
     if as_order(order, "K") != "K":
-        return full(shape, fill_value, dtype, "F" if is_fortran(a, order) else "C")
+        return full(shape, fill_value, dtype, "F" if is_fortran(a, order) else "C", device=device)
     order_of_a = kept_order(a)
     if order_of_a and shape is not a.shape and as_shape(shape) != a.shape:
         order_of_a = UNKNOWN
     is_reversed = order_of_a == tuple(range(1, a.ndim + 1))
-    return in_order(full(shape, fill_value, dtype, "F" if is_reversed else "C"), order_of_a)
+    return in_order(
+        full(shape, fill_value, dtype, "F" if is_reversed else "C", device=device), order_of_a
+    )
 
 
 def _register_filled(fresh: list[Any], like: list[Any]) -> None:
@@ -131,7 +143,7 @@ def _register_filled(fresh: list[Any], like: list[Any]) -> None:
 
     @implements(*fresh)
     def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-        return full(shape, element(dtype), None, order)
+        return full(shape, element(dtype), None, order, device=device)
 
     @implements(*like)
     def filled_like(a: Array, dtype: Any = None, *args: Any, **options: Any) -> Array:
@@ -166,7 +178,10 @@ def arange(*bounds: Any, dtype: DTypeLike | None = None, device: Any = None, **n
     dtype = np.result_type(start, stop, step, np.intp) if dtype is None else np.dtype(dtype)
     if dtype.kind != "f":
         return without_rule(np.arange, (start, stop, step), {"dtype": dtype})
-    return ops.cast(np.arange(max(int(np.ceil((stop - start) / step)), 0)) * step + start, dtype)
+    return _on(
+        device,
+        ops.cast(np.arange(max(int(np.ceil((stop - start) / step)), 0)) * step + start, dtype),
+    )
 
 
 def _floating(*values: Array) -> DType:
@@ -207,7 +222,7 @@ def linspace(
         samples = _with_end(samples, num - 1, stop)
     if dtype is not None and np.dtype(dtype).kind in "iu":
         samples = np.floor(samples)
-    samples = _finished(samples, dtype, axis)
+    samples = _on(device, _finished(samples, dtype, axis))
     return (samples, step if intervals > 0 else np.nan) if retstep else samples
 
 

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests, warn
-from autotape._core.context import current
+from autotape._core.context import current, no_scopes
 from autotape._core.foreign import Foreign
+from autotape._core.hooks import accelerator_of
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.reading import read
 from autotape._core.shapes import same_shape
-from autotape._core.tensor import data_of, wrap
+from autotape._core.tensor import data_of, set_data, wrap
 from autotape._core.types import Array, Arrays, DType
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import write
 from autotape._ops.indexing import getitem
+from autotape._ops.linear import zeros_beside
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import array
 from autotape.optim._gradients import add_repeated_rows
@@ -184,6 +186,9 @@ class Optimizer:
                 Variable(np.zeros(variable.shape, dtype), trainable=False, name=name)
                 for name in self._slot_names
             ]
+            for slot in slots if accelerator_of(variable) else ():
+                with no_scopes():  # a trace would leave them on the host
+                    set_data(slot, data_of(zeros_beside(slot, variable)))
             self._slots.setdefault(variable, slots)  # another thread may have got there first
         return self._slots[variable]
 

@@ -1,14 +1,16 @@
 """The generator behind `at.random`."""
 
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError, Tensor, Variable
+from autotape._core.hooks import beside
 from autotape._core.reading import snapshot
 from autotape._core.shapes import broadcast_shapes, shape_of
-from autotape._core.types import Array, ArrayLike, DType, DTypeLike, Shape
+from autotape._core.types import Array, ArrayLike, Arrays, DType, DTypeLike, Shape
 from autotape._ops.draws import draw
 from autotape._ops.structure import cast
 from autotape.numpy._conversion import array, as_tensor, operand
@@ -63,20 +65,29 @@ class Generator:
         if seed is None:
             renew_after_fork(self.state, first)
 
-    def _draw(self, distribution: str, shape: Shape, dtype: DTypeLike, *bounds: int) -> Tensor:
+    def _draw(
+        self, distribution: str, shape: Shape, dtype: DTypeLike, *bounds: int, near: Arrays = ()
+    ) -> Tensor:
+        """It is made on the accelerator of any of the values `near` it."""
         if any(type(dim) is int and dim < 0 for dim in shape):
             raise ShapeError(f"cannot draw an array of shape {shape}")
         with self.state._lock:
             mine = snapshot(self.state)
             self.state.assign(mine + _ONE_DRAW)
-        return draw(mine, distribution=distribution, shape=shape, dtype=dtype, bounds=bounds)
+        return draw(
+            reduce(beside, near, mine),
+            distribution=distribution,
+            shape=shape,
+            dtype=dtype,
+            bounds=bounds,
+        )
 
     def uniform(
         self, shape: object = None, low: Any = 0.0, high: Any = 1.0, dtype: DTypeLike = np.float64
     ) -> Tensor:
         """Floats spread evenly from `low` to `high`. Derivatives flow to both."""
         low, high, dtype = operand(low), operand(high), _float_type(dtype)
-        unit = self._draw("uniform", _shape_for(shape, low, high), dtype)
+        unit = self._draw("uniform", _shape_for(shape, low, high), dtype, near=(low, high))
         return unit * cast(high - low, dtype) + cast(low, dtype)
 
     def normal(
@@ -84,7 +95,7 @@ class Generator:
     ) -> Tensor:
         """Normally distributed floats. Derivatives flow to `mean` and `std`."""
         mean, std, dtype = operand(mean), operand(std), _float_type(dtype)
-        unit = self._draw("normal", _shape_for(shape, mean, std), dtype)
+        unit = self._draw("normal", _shape_for(shape, mean, std), dtype, near=(mean, std))
         return unit * cast(std, dtype) + cast(mean, dtype)
 
     def integers(self, shape: object, low: int, high: int, dtype: Any = np.int64) -> Tensor:
@@ -100,7 +111,7 @@ class Generator:
     def bernoulli(self, shape: object = None, p: ArrayLike = 0.5) -> Tensor:
         """Booleans that are true with probability `p`."""
         p = operand(p)
-        return self._draw("uniform", _shape_for(shape, p), np.dtype(np.float64)) < p
+        return self._draw("uniform", _shape_for(shape, p), np.dtype(np.float64), near=[p]) < p
 
     def permutation(self, x: ArrayLike) -> Tensor:
         """The rows of `x` in a random order; for an integer, `range(x)` in a random order."""

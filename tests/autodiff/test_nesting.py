@@ -10,7 +10,7 @@ from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
 import autotape as at
-from tests.oracle import assert_close
+from tests.oracle import DEVICE, assert_close
 
 PROGRAMS_PER_KIND = 2
 SHAPE = (2, 3)
@@ -107,5 +107,10 @@ def test_orderings_agree_with_jax(kind):
         for ordering in ORDERINGS:
             if essence(ordering) == kind:
                 assert_close(nested(at, ordering, interpret(np, program))(x, y), want)
+        mine = [ordering for ordering in ORDERINGS if essence(ordering) == kind]
+        there = [at.tensor(z, device=DEVICE) for z in (x, y)]
+        got = nested(at, mine[number % len(mine)], interpret(np, program))(*there)
+        assert got.device == there[0].device
+        assert_close(got, want)
 
     check()

@@ -7,7 +7,6 @@ import scipy.special
 
 import autotape as at
 from autotape._backends.xla import fusion, stages
-from autotape._backends.xla.arrays import is_resident
 from autotape._backends.xla.lowering import LOWERINGS
 from autotape._core.op import OPS
 from tests.oracle import assert_close
@@ -15,6 +14,7 @@ from tests.oracle import assert_close
 SPECIAL = np.array(
     [0.0, -0.0, 1e-20, 0.3, -0.7, 1.0, -1.0, 2.5, 800, -800, np.inf, -np.inf, np.nan]
 )
+INCOMPLETE = scipy.special.betainc, scipy.special.gammainc, scipy.special.gammaincc
 RNG = np.random.default_rng(0)
 
 
@@ -43,8 +43,9 @@ def check(f, *args, rtol=1e-12):
 @pytest.mark.parametrize(("dtype", "rtol"), [("float64", 1e-12), ("float32", 1e-5)])
 def test_elementwise_ops_at_special_points(device_only, dtype, rtol):
     extra = [OPS[name] for name in ("sign", "sech_squared", "arcsin_slope")]
-    lowered = LOWERINGS.keys() - {np.floor_divide, np.remainder, np.fmod, np.invert}
-    ops = [op for name, op in sorted(OPS.items()) if op.ufunc in lowered and "bitwise" not in name]
+    lowered = LOWERINGS.keys() - {np.floor_divide, np.remainder, np.fmod, *INCOMPLETE}
+    ops = [op for _, op in sorted(OPS.items()) if op.ufunc in lowered]
+    ops = [op for op in ops if any(loop[0] == "d" for loop in op.ufunc.types)]
 
     def f(x, y):
         results = [op(*(x, y)[: op.ufunc.nin]) for op in ops]
@@ -76,6 +77,8 @@ def test_numpys_dtypes(device_only):
 
 def test_corners_are_left_to_numpy():
     check(lambda i, x: (i // (i - 1), x % 0.0, x.astype(int)), np.arange(3), SPECIAL)
+    check(lambda x: [f(*[x] * (f.nin - 1), x[:, None]) for f in INCOMPLETE], SPECIAL)
+    check(lambda x: [np.sqrt(x + 0j), np.log(-x + 0j), np.tanh(x * (1 + 1j))], SPECIAL)
     check(lambda x: [np.argsort(x)], RNG.integers(3, size=100).astype(float))
     check(lambda x: [np.linalg.norm(x)], np.array([3e200, 4e200]))
 
@@ -197,7 +200,7 @@ def test_variables_stay_on_the_device():
         return w.sum()
 
     assert [step(np.ones(3)), step(np.ones(3))] == [6, 14]
-    assert is_resident(w._data) and w._data.payload.numpy is None
+    assert w._data.payload.jax is not None and w._data.payload.numpy is None
     assert scale._data.payload.jax is not None
     with at.GradientTape() as tape:
         loss = np.sum(w * w) + xla(lambda: np.sum(w * scale))()

@@ -258,6 +258,7 @@ def test_the_device_ops(check, seed):
         assert check(row, [Case(row, Draw(random.Random(seed).randint, seed, "float64"))])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_every_op_has_a_row():
     with device_row() as devices, OpLog() as log:

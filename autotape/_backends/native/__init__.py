@@ -6,9 +6,9 @@ strided expressions, which `loops` writes as LLVM IR for `jit`. `memory` lays ou
 `executable` runs the steps.
 """
 
+from autotape._backends.expanding import expand
 from autotape._backends.native.complex_values import OnPairs, as_real
 from autotape._backends.native.executable import Executable
-from autotape._backends.native.expanding import expand
 from autotape._backends.native.kernels import is_vectorised
 from autotape._backends.native.lowering import lower
 from autotape._backends.native.rules.stacks import STACKS

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autotape._backends.expanding import splice, traced
 from autotape._backends.native.complex_math import FORMULAS, Formula, Parts, inv, power, solve
-from autotape._backends.native.expanding import splice, traced
 from autotape._backends.native.rules.linalg import MAX_ORDER
 from autotape._backends.native.rules.structure import paired
 from autotape._backends.numpy_backend import Report, Runner, kernel_of

@@ -5,7 +5,8 @@ bounds, a matrix is singular, or the two libraries would disagree. That part of 
 again on NumPy's kernels, which raise, warn or answer as they do in eager code.
 """
 
-from autotape._backends.xla.arrays import keep_on_device
+from autotape._backends.xla.accelerators import holder_for, named
 from autotape._backends.xla.stages import compile_graph, stablehlo
+from autotape._backends.xla.updates import compile_update, run_update
 
-__all__ = ["compile_graph", "keep_on_device", "stablehlo"]
+__all__ = ["compile_graph", "compile_update", "holder_for", "named", "run_update", "stablehlo"]

@@ -1,23 +1,30 @@
-"""The device on which values stay between the calls that XLA runs."""
+"""Values in JAX's memory, and each copy of one to or from the host."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from autotape._core import Op, Tensor
-from autotape._core.foreign import concrete, is_foreign
-from autotape._core.shapes import read_only
-from autotape._core.tensor import data_of, set_data
-from autotape._core.types import Array, Data, NDArray, Params, Result, Values
-from autotape._core.views import view_of
-from autotape._devices.device import Device, Placed, placed
+from autotape._core import counters
+from autotape._core.shapes import unstretched
+from autotape._core.types import Data, DType, NDArray
+from autotape._devices.device import DeviceError
 
 JaxArray: TypeAlias = Any  # or a tracer, or NumPy data
+JaxDevice: TypeAlias = Any
 
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
+
+_LOST = (
+    "this value was lost: its memory had been given to a compiled step, which then failed. Assign "
+    "the variable anew, or restore it from a checkpoint."
+)
 
 
 @dataclass(slots=True)
@@ -26,57 +33,79 @@ class Copies:
 
     jax: JaxArray = None
     numpy: Data = None
+    is_lent: bool = False  # another library may see the same memory
+    coming: threading.Event | None = None  # a step in another thread has yet to put it here
+
+    def on_device(self, device: JaxDevice) -> JaxArray:
+        if self.coming:
+            self.coming.wait()
+        if self.jax is None:
+            self.jax = upload(self.numpy, device)
+        elif self.jax.is_deleted():
+            raise DeviceError(_LOST)
+        return self.jax
+
+    def on_host(self) -> NDArray:
+        if self.numpy is not None:
+            return self.numpy
+        array, self.is_lent = download(self.on_device(None)), True  # on a CPU, it is no copy
+        return array
 
 
-class _Mirror(Device):
-    _mirrors_host = True
-
-    def copy_in(self, array: NDArray) -> Copies:
-        return Copies(numpy=array)
-
-    def copy_out(self, payload: Copies) -> Data:
-        if payload.numpy is None:
-            payload.numpy = np.asarray(payload.jax)
-        return payload.numpy
-
-    def _run(self, op: Op, values: Values, params: Params) -> Result:
-        stays = getattr(params.get("program"), "backend", None) == "xla"
-        arrays = [x if stays and is_resident(x) else concrete(x, op.name) for x in values]
-        return op.kernel(*arrays, **params)
+@cache
+def name_of(device: JaxDevice) -> str:
+    kind = "xla_cpu" if device.platform == "cpu" else device.platform
+    return f"{kind}:{jax.local_devices(backend=device.platform).index(device)}"
 
 
-_XLA = _Mirror("xla")
+@contextmanager
+def clear_errors(device: JaxDevice) -> Iterator[None]:
+    """A device works behind our back, so its failure may show only when a result is read."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise DeviceError(
+            f"{name_of(device)} ran out of memory, in this call or in the one that was to compute "
+            "a value that it reads; such a value is lost, and so is a variable that was to hold "
+            f"it. Use smaller batches, or at.recompute_grad. XLA says: {error}"
+        ) from None
 
 
-def is_resident(x: Data) -> bool:
-    return type(x) is Placed and x.device is _XLA
+def _counted(size: int, device: JaxDevice, direction: str) -> None:
+    counters.transferred_bytes.add(size, device=name_of(device), direction=direction)
 
 
-def resident(x: JaxArray) -> Placed:
-    return Placed(Copies(jax=x), x, _XLA)
+def _put(array: NDArray, device: JaxDevice) -> JaxArray:
+    _counted(array.nbytes, device, "to")
+    with jax.enable_x64(True), clear_errors(device):
+        return jax.device_put(array, device)
 
 
-def to_jax(x: Data) -> JaxArray:
-    """Needs 64-bit types to be enabled."""
-    if not is_resident(x):
-        return x
-    if x.payload.jax is None:
-        x.payload.jax = jax.device_put(x.payload.numpy)
-    return x.payload.jax
+@lru_cache(maxsize=256)
+def _number(data: bytes, dtype: DType, device: JaxDevice) -> JaxArray:
+    return _put(np.frombuffer(data, dtype).reshape(()), device)
 
 
-def to_host(x: JaxArray) -> Data:
-    """NumPy data, which may share memory with `x`."""
-    if isinstance(x, jax.Array):
-        return read_only(np.asarray(x))[()]
-    return concrete(x, "running on the host")
+def upload(x: Data, device: JaxDevice) -> JaxArray:
+    """JAX may read `x` later, or keep it, so it must not change."""
+    if not x.ndim:
+        return _number(x.tobytes(), x.dtype, device)
+    if 0 not in x.strides or x.size <= 1:
+        return _put(x, device)
+    core = unstretched(x)
+    core = upload(core.reshape(()) if core.size == 1 else core.copy(), device)
+    with jax.enable_x64(True), clear_errors(device):
+        return jnp.broadcast_to(core, x.shape)
 
 
-def keep_on_device(operands: Iterable[Array]) -> None:
-    """Let the tensors among the operands of a call remember their copy on the device."""
-    for x in operands:
-        if not isinstance(x, Tensor) or view_of(x) or is_foreign(x):
-            continue
-        # Which reshapes are views depends on the order in memory, and the device's is C.
-        if x.dtype in DTYPES and data_of(x).flags.c_contiguous:
-            set_data(x, placed(data_of(x), _XLA))
+def download(x: JaxArray) -> NDArray:
+    _counted(x.nbytes, x.device, "from")
+    with clear_errors(x.device):
+        return np.asarray(x)
+
+
+def copied(x: JaxArray) -> JaxArray:
+    with jax.enable_x64(True), clear_errors(x.device):
+        return jnp.copy(x)

@@ -1,9 +1,6 @@
-"""Lowerings of products, solves and Fourier transforms.
+"""Lowerings of products, solves, decompositions and Fourier transforms."""
 
-Decompositions whose signs or order are LAPACK's choice (`qr`, `eig`, `eigh`, `svd`) are left to the
-host, so that they give the eager result on any device.
-"""
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,9 +13,10 @@ from autotape._ops import primitives as ops
 
 @lowers(ops.matmul, kinds="fc")
 def _matmul(e: Emitter, x: JaxArray, y: JaxArray) -> JaxArray:
-    # By default a GPU rounds the operands of a float32 product to ten bits.
+    # Left to itself, a GPU rounds the operands of a float32 product to ten bits.
+    asked = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     x, y = converted(x, e.out.dtype), converted(y, e.out.dtype)
-    return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
+    return jnp.matmul(x, y, precision=None if asked else lax.Precision.HIGHEST)
 
 
 def _has_routine(node: Node) -> bool:
@@ -98,6 +96,44 @@ lowers(ops.det, kinds="fc", accepts=_has_routine)(lambda e, a: _finite(e, jnp.li
 def _slogdet(e: Emitter, a: JaxArray) -> JaxArray:
     sign, logarithm = jnp.linalg.slogdet(a)
     return sign, _finite(e, logarithm)
+
+
+def _doubled(e: Emitter, a: JaxArray) -> JaxArray:
+    """NumPy decomposes in double precision, and the signs of the vectors may turn on rounding."""
+    return converted(_finite(e, a), np.result_type(a.dtype, np.float64))
+
+
+@lowers(ops.qr, kinds="fc", accepts=_has_routine)
+def _qr(e: Emitter, a: JaxArray, full: bool) -> JaxArray:
+    return tuple(lax.linalg.qr(_doubled(e, a), full_matrices=full))
+
+
+@lowers(ops.svd, kinds="fc", accepts=_has_routine)
+def _svd(e: Emitter, a: JaxArray, full: bool) -> JaxArray:
+    return tuple(lax.linalg.svd(_doubled(e, a), full_matrices=full))
+
+
+@lowers(
+    ops.eigh, kinds="fc", accepts=lambda x: _has_routine(x) and x.params["driver"] in (None, "evd")
+)
+def _eigh(e: Emitter, a: JaxArray, lower: bool, driver: str | None) -> JaxArray:
+    return lax.linalg.eigh(_doubled(e, a), lower=lower, symmetrize_input=False)[::-1]
+
+
+lowers(ops.spectrum, kinds="fc")(lambda e, a, values, u, v, singular: values)
+
+
+@lowers(ops.pinv, kinds="bfc", accepts=_has_routine)
+def _pinv(
+    e: Emitter, a: JaxArray, u: JaxArray, s: JaxArray, v: JaxArray, kept: JaxArray, truncates: bool
+) -> JaxArray:
+    return _matmul(e, v * jnp.where(kept, 1 / s, 0), jnp.conj(u).mT)
+
+
+@lowers(ops.polar, kinds="fc", accepts=_has_routine)
+def _polar(e: Emitter, a: JaxArray) -> JaxArray:
+    u, _, vh = _svd(e, a, False)
+    return _matmul(e, u, vh)
 
 
 @lowers(ops.fft, ops.ifft, ops.rfft, ops.irfft, kinds="fc", accepts=_has_routine)

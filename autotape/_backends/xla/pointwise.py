@@ -1,12 +1,9 @@
 """Lowerings of elementwise ops. One that is missing here, or a dtype that is, runs on the host."""
 
 from collections.abc import Sequence
-from inspect import unwrap
 
 import jax.numpy as jnp
-import jax.scipy.special as special
 import numpy as np
-import scipy.special
 from jax import lax
 
 from autotape._backends.xla.arrays import JaxArray
@@ -30,7 +27,7 @@ def promoted(e: Emitter, operands: Sequence[JaxArray]) -> list[JaxArray]:
     return list(map(converted, operands, _loop_dtypes(e.node)))
 
 
-def _pointwise(op: Op | np.ufunc, function: Rule, kinds: str, differs: Rule | None = None) -> None:
+def pointwise(op: Op | np.ufunc, function: Rule, kinds: str, differs: Rule | None = None) -> None:
     """`differs` marks the operands for which `function` is not NumPy's."""
 
     def emit(e: Emitter, *operands: JaxArray, **params: object) -> JaxArray:
@@ -44,6 +41,7 @@ def _pointwise(op: Op | np.ufunc, function: Rule, kinds: str, differs: Rule | No
     lowers(op, kinds=kinds, accepts=lambda node: not mixed <= set(_loop_dtypes(node)))(emit)
 
 
+_ufunc: np.ufunc
 for _kinds, _ufuncs in {
     "biufc": (
         np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.conjugate,
@@ -52,22 +50,28 @@ for _kinds, _ufuncs in {
     ),
     "biuf": (
         np.less, np.less_equal, np.greater, np.greater_equal, np.invert, np.bitwise_and,
-        np.bitwise_or, np.bitwise_xor, np.sqrt, np.expm1, np.log, np.log1p, np.log2, np.log10,
-        np.sin, np.cos, np.tan, np.tanh, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan,
-        np.arctan2, np.arcsinh, np.arccosh, np.arctanh, np.cbrt, np.hypot, np.logaddexp, np.floor,
-        np.ceil, np.trunc, np.rint, np.signbit, np.copysign,
+        np.bitwise_or, np.bitwise_xor, np.log1p, np.log2, np.log10, np.tan, np.arcsin,
+        np.arccos, np.arctan, np.arctan2, np.arcsinh, np.arccosh, np.arctanh, np.cbrt, np.hypot,
+        np.logaddexp, np.floor, np.ceil, np.trunc, np.rint, np.signbit, np.copysign, np.logaddexp2,
+        np.heaviside,
     ),
-    "f": (np.reciprocal,),
+    "f": (np.reciprocal, np.nextafter),
+    "iu": (np.gcd, np.lcm, np.bitwise_count, np.left_shift, np.right_shift),
 }.items():  # fmt: skip
     for _ufunc in _ufuncs:
-        _pointwise(_ufunc, getattr(jnp, _ufunc.__name__), _kinds)
-_pointwise(ops.real, jnp.real, "biufc")
-_pointwise(ops.imag, jnp.imag, "biufc")
-_pointwise(ops.real_sign, jnp.sign, "biuf")
+        pointwise(_ufunc, getattr(jnp, _ufunc.__name__), _kinds)
+pointwise(ops.real, jnp.real, "biufc")
+pointwise(ops.imag, jnp.imag, "biufc")
+pointwise(ops.real_sign, jnp.sign, "biuf")
 
 
 def _awkward_division(x: JaxArray, y: JaxArray) -> JaxArray:
     return (y == 0) | ~jnp.isfinite(x) | ~jnp.isfinite(y)
+
+
+def _is_awkward(z: JaxArray) -> JaxArray:
+    """Complex numbers at which libraries differ: on a cut, or where something may overflow."""
+    return z.dtype.kind == "c" and ~(abs(z) < 80) | ((z.imag == 0) & (z.real <= 0))
 
 
 def _remainder(x: JaxArray, y: JaxArray) -> JaxArray:
@@ -89,24 +93,24 @@ def _sech_squared(x: JaxArray) -> JaxArray:
 
 
 # XLA's own maximum loses a NaN in some of its kernels for CPUs.
-_pointwise(np.maximum, lambda x, y: jnp.where((x > y) | (x != x), x, y), "biuf")
-_pointwise(np.minimum, lambda x, y: jnp.where((x < y) | (x != x), x, y), "biuf")
-_pointwise(np.floor_divide, jnp.floor_divide, "iuf", _awkward_division)
-_pointwise(np.remainder, _remainder, "iuf", _awkward_division)
-_pointwise(np.fmod, jnp.fmod, "iuf", _awkward_division)
-_pointwise(np.exp2, lambda x: jnp.power(x.dtype.type(2), x), "f")
-_pointwise(ops.share, _share, "f")
-_pointwise(ops.gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "f")
-_pointwise(ops.spared, lambda x, counts: jnp.where((x != x) & (counts == 0), 0, x), "f")
-_pointwise(ops.soft_share, _soft_share, "f")
-_pointwise(ops.sech_squared, _sech_squared, "f")
-_pointwise(ops.tanh_slope, lambda x, tanh: _sech_squared(x), "f")
-_pointwise(ops.cosine, lambda x, y, length: x / length, "f")
-_pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
-_pointwise(unwrap(scipy.special.erf), special.erf, "f")
-_pointwise(unwrap(scipy.special.erfc), special.erfc, "f")
-_pointwise(unwrap(scipy.special.expit), lambda x: 1 / (1 + jnp.exp(-x)), "f")
-_pointwise(unwrap(scipy.special.log_expit), lambda x: -jnp.logaddexp(0, -x), "f")
+pointwise(np.maximum, lambda x, y: jnp.where((x > y) | (x != x), x, y), "biuf")
+pointwise(np.minimum, lambda x, y: jnp.where((x < y) | (x != x), x, y), "biuf")
+pointwise(np.floor_divide, jnp.floor_divide, "iuf", _awkward_division)
+pointwise(np.remainder, _remainder, "iuf", _awkward_division)
+pointwise(np.fmod, jnp.fmod, "iuf", _awkward_division)
+pointwise(np.exp2, lambda x: jnp.power(x.dtype.type(2), x), "f")
+pointwise(ops.share, _share, "biuf")
+pointwise(ops.gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "biufc")
+pointwise(ops.spared, lambda x, counts: jnp.where((x != x) & (counts == 0), 0, x), "biufc")
+pointwise(ops.soft_share, _soft_share, "f")
+pointwise(ops.sech_squared, _sech_squared, "f")
+pointwise(ops.tanh_slope, lambda x, tanh: _sech_squared(x), "f")
+pointwise(ops.cosine, lambda x, y, length: x / length, "f")
+pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
+pointwise(ops.complex_sign, lambda z: z / jnp.where(z == 0, 1, abs(z)), "c", _is_awkward)
+pointwise(ops.from_parts, lambda x, y: lax.complex(*jnp.broadcast_arrays(x.real, y.real)), "biufc")
+for _ufunc in (np.sqrt, np.log, np.expm1, np.sin, np.cos, np.sinh, np.cosh, np.tanh):
+    pointwise(_ufunc, getattr(jnp, _ufunc.__name__), "biufc", _is_awkward)
 
 
 @lowers(np.power, kinds="iuf")

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from functools import cached_property
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autotape._backends import numpy_backend
+from autotape._backends.expanding import expand
 from autotape._backends.numpy_backend import Runner, kernel_of
-from autotape._backends.xla import control, linalg, pointwise, structure  # noqa: F401 (the table)
-from autotape._backends.xla.arrays import DTYPES, JaxArray, is_resident, resident, to_host, to_jax
-from autotape._backends.xla.lowering import FINE, GUARD_FAILED, Emitter, can_lower
+from autotape._backends.xla.arrays import DTYPES, JaxArray, download
+from autotape._backends.xla.lowering import FINE, GUARD_FAILED, can_lower
+from autotape._backends.xla.programs import DeviceProgram
+from autotape._backends.xla.residents import Holder, default_mirror, holder_of, owned, to_host
 from autotape._compiler.graph import Graph, Node, Value, evaluate, walk
 from autotape._compiler.tracing import GuardFailed
 from autotape._compiler.unwinding import unwound
@@ -48,60 +48,53 @@ def _stages(graph: Graph) -> list[tuple[bool, Graph]]:
     return stages[::-1]
 
 
-def _lowered(graph: Graph) -> JaxArray:
-    """The program, whose last result is the status, or `None` if nothing can go wrong."""
-
-    def main(*operands: JaxArray) -> JaxArray:
-        emitter = Emitter()
-        results = emitter.run(graph, operands)
-        # JAX would hand back the very buffer of an operand, which may be the caller's ndarray.
-        given = set(map(id, operands))
-        results = [jnp.copy(x) if id(x) in given else x for x in results]
-        return results, None if emitter.status is FINE else emitter.status
-
-    specs = [jax.ShapeDtypeStruct(*x.spec) for x in graph.inputs]  # type: ignore[no-untyped-call]
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-    ):
-        return jax.jit(main, keep_unused=True).lower(*specs)
-
-
 class _DeviceStage:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-
-    @cached_property
-    def executable(self) -> JaxArray:
-        return _lowered(self.graph).compile()
+        self.graph, self.program = graph, DeviceProgram(graph)
 
     @cached_property
     def on_host(self) -> Runner:
         return numpy_backend.compile_graph(self.graph)
 
-    def __call__(self, *operands: JaxArray) -> JaxArray:
-        with jax.enable_x64(True):
-            results, status = self.executable(*map(to_jax, operands))
-        if results:  # the caller may write to its ndarrays as soon as we return
-            results[0].block_until_ready()
-        status = FINE if status is None else np.asarray(status)
+    def __call__(self, holder: Holder, *operands: JaxArray) -> JaxArray:
+        results, status = self.program.start(holder.engine, list(map(holder.to_jax, operands)))
+        status = FINE if status is None else download(status)
         if status == GUARD_FAILED:
             raise GuardFailed
-        return results if status == FINE else self.on_host(*map(to_host, operands))
+        if status != FINE:
+            results = list(self.on_host(*map(to_host, operands)))
+            what = self.graph.nodes[0].op.name if len(self.graph.nodes) == 1 else "a compiled call"
+            holder.announce([what], "only NumPy can deal with these values")
+        return results
 
 
 def _host_stage(graph: Graph) -> Rule:
     if all(_is_small(called) for node in graph.nodes for _, called in node.subgraphs()):
-        run = numpy_backend.compile_graph(graph)
-        return lambda *operands: run(*map(to_host, operands))
-    kernels = {node: kernel_of(node, _compile_body) for node in graph.nodes}
+        run: Rule = numpy_backend.compile_graph(graph)
+    else:
+        kernels = {node: kernel_of(node, _compile_body) for node in graph.nodes}
 
-    def run_with_bodies(*operands: JaxArray) -> JaxArray:
-        results = evaluate(graph, list(map(to_host, operands)), lambda node, xs: kernels[node](*xs))
-        return list(map(_owned, results))
+        def run(*arrays: Data) -> list[Data]:
+            return list(map(owned, evaluate(graph, arrays, lambda node, xs: kernels[node](*xs))))
 
-    return run_with_bodies
+    names = _culprits(graph)
+
+    def stage(holder: Holder, *operands: JaxArray) -> JaxArray:
+        results = run(*map(to_host, operands))
+        holder.announce(names, "XLA has no code for it")
+        return results
+
+    return stage
+
+
+def _culprits(graph: Graph) -> list[str]:
+    """The names of the ops that keep a graph from XLA."""
+    stuck = [node for node in graph.nodes if not can_lower(node)]
+    return [
+        name
+        for node in stuck
+        for name in [x for _, sub in node.subgraphs() for x in _culprits(sub)] or [node.op.name]
+    ]
 
 
 _SMALL_BODY = 1 << 14  # elements; with fewer, a launch for each iteration costs more than it saves
@@ -119,9 +112,13 @@ def _compile_body(graph: Graph) -> Runner:
     return numpy_backend.compile_graph(graph) if _is_small(graph) else compile_graph(graph)
 
 
+def prepared(graph: Graph) -> Graph:
+    return expand(unwound(graph, IN_ROWS))
+
+
 def compile_graph(graph: Graph) -> Runner:
-    """A function that returns resident values if it is given any, and else new NumPy values."""
-    graph = unwound(graph, IN_ROWS)
+    """A function whose results are where its operands are: on a device, or new NumPy values."""
+    graph = prepared(graph)
     stages, last_use = _stages(graph), dict[Value, int]()
     for i, (_, stage) in enumerate(stages):
         last_use.update(dict.fromkeys(stage.inputs, i))
@@ -136,44 +133,23 @@ def compile_graph(graph: Graph) -> Runner:
     ]
 
     def run(*operands: JaxArray) -> tuple[JaxArray, ...]:
-        known = dict(zip(graph.inputs, operands))
+        known, home = dict(zip(graph.inputs, operands)), holder_of(operands)
+        holder = home or default_mirror()
         for call, stage, dead in plan:
-            known.update(zip(stage.outputs, call(*[known[x] for x in stage.inputs])))
+            known.update(zip(stage.outputs, call(holder, *[known[x] for x in stage.inputs])))
             for value in dead:
                 del known[value]
-        results = [known.get(x, x.data) for x in graph.outputs]
-        if any(map(is_resident, operands)):
-            return tuple(map(_kept, results))
-        return tuple(map(_owned, results))
+        return tuple([(home.kept if home else owned)(known.get(x, x.data)) for x in graph.outputs])
 
     return run
 
 
-def _owned(x: JaxArray) -> Data:
-    x = np.array(x)
-    return x if x.ndim else x[()]
-
-
-def _kept(x: JaxArray) -> Data:
-    if is_resident(x):
-        return x
-    return resident(x) if isinstance(x, jax.Array) else _owned(x)
-
-
 def stablehlo(graph: Graph) -> str:
-    def culprits(graph: Graph) -> list[str]:
-        stuck = [node for node in graph.nodes if not can_lower(node)]
-        return [
-            name
-            for node in stuck
-            for name in [x for _, sub in node.subgraphs() for x in culprits(sub)] or [node.op.name]
-        ]
-
-    graph = unwound(graph, IN_ROWS)
+    graph = prepared(graph)
     others = [str(x.dtype) for x in (*graph.inputs, *graph.outputs) if x.dtype not in DTYPES]
-    if names := sorted({*culprits(graph), *others}):
+    if names := sorted({*_culprits(graph), *others}):
         raise NoRuleError(
             f"this function has no StableHLO form, as only the host can take {', '.join(names)}. "
             "The xla backend still runs it; to export it, move those parts out."
         )
-    return _lowered(graph).as_text()
+    return DeviceProgram(graph).lowered().as_text()

@@ -149,6 +149,7 @@ def _norm(e: Emitter, x: JaxArray, axis: Axes, keepdims: bool) -> JaxArray:
     return jnp.sqrt(total).reshape(reduced_shape(x.shape, axis, keepdims))
 
 
+lowers(ops.nonzero, accepts=has_elements)(lambda e, mask, count: jnp.nonzero(mask, size=count))
 lowers(ops.argmax, kinds="biuf")(lambda e, x, axis: jnp.argmax(x, axis))
 lowers(ops.argmin, kinds="biuf")(lambda e, x, axis: jnp.argmin(x, axis))
 lowers(ops.cumsum, kinds="iufc")(lambda e, x, axis: jnp.cumsum(x, axis, x.dtype))

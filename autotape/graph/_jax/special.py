@@ -13,16 +13,14 @@ from autotape.graph._jax.translations import pointwise, translates
 from autotape.scipy._special import bessel, error, gamma, integrals, softmax
 
 for _alike in (
-    sp.beta, sp.betainc, sp.betaln, sp.boxcox, sp.boxcox1p, sp.dawsn, sp.entr, sp.erfcx, sp.erfinv,
-    sp.exp1, sp.expi, sp.expit, sp.expn, sp.gamma, sp.gammainc, sp.gammaincc, sp.gammaln, sp.hyp1f1,
-    sp.hyp2f1, sp.i0e, sp.i1e, sp.kl_div, sp.log_ndtr, sp.loggamma, sp.logit, sp.ndtr, sp.ndtri,
-    sp.owens_t, sp.poch, sp.rel_entr, sp.spence, sp.wofz, sp.xlog1py, sp.xlogy,
+    sp.beta, sp.betaln, sp.boxcox, sp.boxcox1p, sp.dawsn, sp.entr, sp.erfcx, sp.exp1, sp.expi,
+    sp.expit, sp.expn, sp.gamma, sp.hyp1f1, sp.hyp2f1, sp.kl_div, sp.log_ndtr, sp.loggamma,
+    sp.owens_t, sp.poch, sp.rel_entr, sp.spence, sp.wofz,
 ):  # fmt: skip
     if _theirs := getattr(special, _alike.__name__, None):  # an older JAX lacks a few
         pointwise(unwrap(_alike), _theirs, "fc" if _alike is sp.wofz else "biuf")
 
 _DEFINITIONS: dict[Rule, Rule] = {
-    sp.psi: special.digamma,
     sp.rgamma: lambda x: 1 / special.gamma(x),
     sp.binom: lambda n, k: special.poch(n - k + 1, k) / special.gamma(k + 1),
     sp.erfcinv: lambda y: -special.ndtri(y / 2) / 2**0.5,

@@ -4,13 +4,11 @@ An op may carry factors of its first operand, which only our rules know to depen
 translation reads that operand alone.
 """
 
-import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
-import jax.scipy.signal as signal
 import jax.scipy.special as special
 import numpy as np
 from jax import lax
@@ -21,7 +19,7 @@ from autotape._backends.xla.pointwise import promoted
 from autotape._compiler.graph import Node
 from autotape._compiler.passes import named
 from autotape._core import Op
-from autotape._core.types import Rule, Shape
+from autotape._core.types import Rule
 from autotape._ops import primitives as ops
 
 TRANSLATIONS: dict[Op | np.ufunc, Lowering] = {}
@@ -52,7 +50,7 @@ for _ufunc in (
     np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh, np.exp2,
 ):  # fmt: skip
     pointwise(_ufunc, getattr(jnp, _ufunc.__name__), "biufc")
-for _binary in (np.maximum, np.minimum, np.logaddexp2, np.heaviside):
+for _binary in (np.maximum, np.minimum):
     pointwise(_binary, getattr(jnp, _binary.__name__))
 pointwise(
     np.nextafter,
@@ -61,15 +59,12 @@ pointwise(
 )
 pointwise(np.reciprocal, jnp.reciprocal, "fc")
 pointwise(np.ldexp, lambda x, n: x * jnp.exp2(n.astype(x.dtype)))
-pointwise(ops.complex_sign, lambda z: z / jnp.where(z == 0, 1, abs(z)), "c")
-pointwise(ops.from_parts, lambda x, y: lax.complex(*jnp.broadcast_arrays(x.real, y.real)), "biufc")
 pointwise(ops.sech_squared, lambda x: 1 - jnp.tanh(x) ** 2, "fc")
 pointwise(ops.tanh_slope, lambda x, tanh: 1 - jnp.tanh(x) ** 2, "fc")
 pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "fc")
-pointwise(ops.gated, lambda x, weight: jnp.where(weight == 0, 0, x * weight), "bfc")
 pointwise(ops.soft_share, lambda x, y, rate: special.expit((x - y) * rate))
 pointwise(ops.cosine, lambda x, y, length: x / jnp.where((x == 0) & (y == 0), 1, jnp.hypot(x, y)))
-translates(ops.spared)(lambda e, x, counts: jnp.where((x != x) & (counts == 0), 0, x))
+translates(ops.draw, accepts=lambda node: False)(NotImplemented)  # its lowering needs 64-bit types
 translates(named, accepts=lambda node: True)(lambda e, x, name: x)
 
 
@@ -102,35 +97,6 @@ def _refuse_where(e: Emitter, x: JaxArray, condition: JaxArray, message: str) ->
 
 for _op, _reduce in ((ops.reduce_max, jnp.max), (ops.reduce_min, jnp.min)):
     translates(_op, "biuf")(lambda e, x, axis, keepdims, f=_reduce: f(x, axis, keepdims=keepdims))
-
-
-@translates(ops.recurrence, "fc")
-def _recurrence(e: Emitter, a: JaxArray, b: JaxArray) -> JaxArray:
-    def composed(first: JaxArray, then: JaxArray) -> JaxArray:
-        return first[0] * then[0], first[1] * then[0] + then[1]
-
-    a, b = (jnp.broadcast_to(converted(x, e.out.dtype), e.out.shape) for x in (a, b))
-    return lax.associative_scan(composed, (a, b), axis=b.ndim - 1)[1]
-
-
-@translates(ops.convolve, "fc")
-def _convolve(
-    e: Emitter, x: JaxArray, y: JaxArray, starts: Shape, lengths: Shape, method: str
-) -> JaxArray:
-    count, lead = len(lengths), e.out.shape[: -len(lengths)]
-    x, y = (
-        jnp.broadcast_to(converted(z, e.out.dtype), lead + z.shape[-count:]).reshape(
-            math.prod(lead), *z.shape[-count:]
-        )
-        for z in (x, y)
-    )
-    # `signal.convolve` wants one operand to be the larger along every axis.
-    spans = [n + m - 1 for n, m in zip(x.shape[1:], y.shape[1:])]
-    x = jnp.pad(x, [(0, 0), *[(0, m) for m in y.shape[1:]]])
-    full = jax.vmap(lambda x, y: signal.convolve(x, y, precision="highest"))(x, y)
-    full = full[:, *map(slice, spans)]
-    margins = [(-at, at + n - span, 0) for at, n, span in zip(starts, lengths, spans)]
-    return lax.pad(full, jnp.zeros((), full.dtype), [(0, 0, 0), *margins]).reshape(e.out.shape)
 
 
 def _adjoint(a: JaxArray) -> JaxArray:

@@ -89,7 +89,7 @@ class _Trace:
             outputs = evaluate(program.graph, operands, _replay_deciding)
         else:
             if self.backend == "xla":
-                module_of("xla").keep_on_device(operands)
+                module_of("xla").holder_for(operands)
             outputs = list(execute(call, operands, {"program": program}))
         for variable, value in zip(self.assigned, outputs[self.result_count :]):
             variable.assign(stop_gradient(value))

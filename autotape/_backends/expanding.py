@@ -1,4 +1,4 @@
-"""Ops that have no native code, replaced by the ops that they say they can be made of."""
+"""Ops that have no code in a backend, replaced by the ops that they say they can be made of."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial

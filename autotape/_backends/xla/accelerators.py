@@ -1,0 +1,135 @@
+"""JAX's devices as `Device`s: a value stays on one, and XLA runs each op that is applied to it."""
+
+import re
+from collections.abc import Hashable
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import jax.dlpack
+import numpy as np
+
+from autotape._backends.xla.arrays import DTYPES, Copies, JaxArray, JaxDevice, copied, name_of
+from autotape._backends.xla.residents import Holder, default_mirror, mirror_of
+from autotape._backends.xla.stages import compile_graph
+from autotape._compiler.graph import Graph, Node, Value, frozen
+from autotape._compiler.pipeline import optimise
+from autotape._compiler.specs import result_specs, typed
+from autotape._core import ArgumentError, Op, Tensor
+from autotape._core.foreign import home_of, is_foreign
+from autotape._core.op import outputs_of
+from autotape._core.tensor import data_of, set_data
+from autotape._core.types import Array, NDArray, Params, Result, Values
+from autotape._core.views import view_of
+from autotape._devices.device import ACCELERATORS, DeviceError, Placed, placed
+
+_MOST_PROGRAMS = 2048
+_programs: dict[Hashable, Any] = {}  # of single ops
+_INSTALL = {"gpu": "pip install 'jax[cuda13]'", "tpu": "pip install 'jax[tpu]'"}
+
+
+class Accelerator(Holder):
+    _is_accelerator = True
+
+    def __init__(self, engine: JaxDevice) -> None:
+        super().__init__(engine)
+        self.mirror = mirror_of(engine)
+
+    @cached_property
+    def dlpack_device(self) -> tuple[int, int]:
+        return self.uploaded(np.float32(0)).__dlpack_device__()
+
+    def copy_in(self, array: NDArray) -> Copies:
+        if array.dtype not in DTYPES:
+            raise DeviceError(f"{self} cannot hold {array.dtype} values; cast them first")
+        return Copies(self.uploaded(array))
+
+    def copy_out(self, payload: Copies) -> NDArray:
+        return payload.on_host()
+
+    def _shares(self, x: Placed) -> Placed | None:
+        if x.device is not self.mirror:
+            return None
+        x.payload.on_device(self.engine)
+        return Placed(x.payload, x, self)
+
+    def _run(self, op: Op, values: Values, params: Params) -> Result:
+        if "program" in params:
+            return params["program"].on_xla.run(*[placed(x, self) for x in values])
+        values = typed(op, values)
+        specs = result_specs(op, values, params)
+        operands = [placed(x, self) for x in values]
+        if op.marker:
+            results = operands[: len(outputs_of(specs))]
+        else:
+            results = _program(op, operands, params)(*operands)
+        return tuple(results) if type(specs) is tuple else results[0]
+
+    def _taken(self, x: Any, copy: bool) -> Placed | None:
+        with jax.enable_x64(True):
+            array = x if isinstance(x, jax.Array) else jax.dlpack.from_dlpack(x)
+        if array.devices() != {self.engine} or array.dtype not in DTYPES:
+            return None
+        return Placed(Copies(copied(array) if copy else array, is_lent=not copy), array, self)
+
+    def _lent(self, payload: Copies, copy: bool) -> JaxArray:
+        array = payload.on_device(self.engine)
+        payload.is_lent |= not copy
+        return copied(array) if copy else array
+
+
+def _program(op: Op, operands: list[Placed], params: Params) -> Any:
+    def build() -> Any:
+        inputs = [Value(x.shape, x.dtype) for x in operands]
+        node = Node.inferred(op, inputs, params)
+        return compile_graph(optimise(Graph(inputs, [node], list(node.outputs))))
+
+    if op.takes is None:  # its parameters are the user's objects, which a key would keep alive
+        return build()
+    key = op, frozen(params), *[(x.shape, x.dtype) for x in operands]
+    if (run := _programs.get(key)) is None:
+        if len(_programs) >= _MOST_PROGRAMS:
+            _programs.clear()
+        run = _programs[key] = build()
+    return run
+
+
+@cache
+def accelerator(engine: JaxDevice) -> Accelerator:
+    return Accelerator(engine)
+
+
+def _present(platform: str) -> list[JaxDevice]:
+    try:
+        return list(jax.local_devices(backend=platform))
+    except RuntimeError:
+        return []
+
+
+def named(name: str) -> Accelerator:
+    """For "gpu", "tpu" or "xla_cpu", each with ":0" or another number if there are several."""
+    kind, _, number = name.partition(":")
+    engines = _present(kind.removeprefix("xla_"))
+    if not re.fullmatch(r"\d*", number, re.ASCII) or int(number or 0) >= len(engines):
+        present = ["cpu", *[name_of(x) for each in ("gpu", "tpu", "cpu") for x in _present(each)]]
+        cure = (
+            f" To get JAX's support for one: {_INSTALL[kind]}"
+            if kind in _INSTALL and not engines
+            else ""
+        )
+        raise ArgumentError(f"there is no device {name!r}; those present are {present}.{cure}")
+    ACCELERATORS.add(found := accelerator(engines[int(number or 0)]))
+    return found
+
+
+def holder_for(operands: list[Array]) -> Holder:
+    """Where a compiled call runs. The host's tensors among the operands remember their copies."""
+    home = next((x for x in map(home_of, operands) if type(x) is Accelerator), None)
+    mirror = home.mirror if home else default_mirror()
+    for x in operands:
+        if not isinstance(x, Tensor) or view_of(x) or is_foreign(x):
+            continue
+        # Which reshapes are views depends on the order in memory, and the device's is C.
+        if x.dtype in DTYPES and data_of(x).flags.c_contiguous:
+            set_data(x, placed(data_of(x), mirror))
+    return home or mirror
