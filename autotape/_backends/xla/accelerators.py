@@ -19,12 +19,12 @@ from autotape._core import ArgumentError, Op, Tensor
 from autotape._core.foreign import home_of, is_foreign
 from autotape._core.op import outputs_of
 from autotape._core.tensor import data_of, set_data
-from autotape._core.types import Array, NDArray, Params, Result, Values
+from autotape._core.types import Array, NDArray, Params, Result, Rule, Values
 from autotape._core.views import view_of
 from autotape._devices.device import ACCELERATORS, DeviceError, Placed, placed
 
 _MOST_PROGRAMS = 2048
-_programs: dict[Hashable, Any] = {}  # of single ops
+_programs: dict[Hashable, Rule] = {}  # of single ops
 _INSTALL = {"gpu": "pip install 'jax[cuda13]'", "tpu": "pip install 'jax[tpu]'"}
 
 
@@ -56,14 +56,10 @@ class Accelerator(Holder):
     def _run(self, op: Op, values: Values, params: Params) -> Result:
         if "program" in params:
             return params["program"].on_xla.run(*[placed(x, self) for x in values])
-        values = typed(op, values)
-        specs = result_specs(op, values, params)
-        operands = [placed(x, self) for x in values]
-        if op.marker:
-            results = operands[: len(outputs_of(specs))]
-        else:
-            results = _program(op, operands, params)(*operands)
-        return tuple(results) if type(specs) is tuple else results[0]
+        if set(map(type, values)) != {Placed}:
+            values = [placed(x, self) for x in typed(op, values)]
+        operands = [x if x.device is self else placed(x, self) for x in values]
+        return _runner(op, operands, params)(*operands)
 
     def _taken(self, x: Any, copy: bool) -> Placed | None:
         with jax.enable_x64(True):
@@ -78,19 +74,25 @@ class Accelerator(Holder):
         return copied(array) if copy else array
 
 
-def _program(op: Op, operands: list[Placed], params: Params) -> Any:
-    def build() -> Any:
-        inputs = [Value(x.shape, x.dtype) for x in operands]
-        node = Node.inferred(op, inputs, params)
-        return compile_graph(optimise(Graph(inputs, [node], list(node.outputs))))
+def _compiled(op: Op, operands: list[Placed], params: Params) -> Rule:
+    specs = result_specs(op, operands, params)
+    count, is_single = len(outputs_of(specs)), type(specs) is not tuple
+    if op.marker:
+        return lambda *operands: operands[0] if is_single else operands[:count]
+    inputs = [Value(x.shape, x.dtype) for x in operands]
+    node = Node.inferred(op, inputs, params)
+    run = compile_graph(optimise(Graph(inputs, [node], list(node.outputs))))
+    return (lambda *operands: run(*operands)[0]) if is_single else run
 
-    if op.takes is None:  # its parameters are the user's objects, which a key would keep alive
-        return build()
-    key = op, frozen(params), *[(x.shape, x.dtype) for x in operands]
+
+def _runner(op: Op, operands: list[Placed], params: Params) -> Rule:
+    if op.takes is None or (op.marker and params):  # a key would keep the user's code alive
+        return _compiled(op, operands, params)
+    key = op, frozen(params) if params else None, *[(x.shape, x.dtype) for x in operands]
     if (run := _programs.get(key)) is None:
         if len(_programs) >= _MOST_PROGRAMS:
             _programs.clear()
-        run = _programs[key] = build()
+        run = _programs[key] = _compiled(op, operands, params)
     return run
 
 

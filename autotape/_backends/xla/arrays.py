@@ -1,8 +1,6 @@
 """Values in JAX's memory, and each copy of one to or from the host."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
@@ -58,19 +56,23 @@ def name_of(device: JaxDevice) -> str:
     return f"{kind}:{jax.local_devices(backend=device.platform).index(device)}"
 
 
-@contextmanager
-def clear_errors(device: JaxDevice) -> Iterator[None]:
+class clear_errors:
     """A device works behind our back, so its failure may show only when a result is read."""
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise DeviceError(
-            f"{name_of(device)} ran out of memory, in this call or in the one that was to compute "
-            "a value that it reads; such a value is lost, and so is a variable that was to hold "
-            f"it. Use smaller batches, or at.recompute_grad. XLA says: {error}"
-        ) from None
+
+    def __init__(self, device: JaxDevice) -> None:
+        self.device = device
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_xlas = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+        if is_xlas and "RESOURCE_EXHAUSTED" in str(error):
+            raise DeviceError(
+                f"{name_of(self.device)} ran out of memory, in this call or in the one that was to "
+                "compute a value that it reads; such a value is lost, and so is a variable that "
+                f"was to hold it. Use smaller batches, or at.recompute_grad. XLA says: {error}"
+            ) from None
 
 
 def _counted(size: int, device: JaxDevice, direction: str) -> None:

@@ -36,11 +36,11 @@ class Holder(Device):
 
     def kept(self, x: JaxArray) -> Data:
         """A result of a call, as a tensor is to hold it."""
+        if isinstance(x, jax.Array):
+            return Placed(Copies(x), x, self)
         if type(x) is Placed and x.device is self:
             return x
-        if self._mirrors_host and not isinstance(x, jax.Array):
-            return owned(x)
-        return Placed(Copies(self.to_jax(x)), x, self)
+        return owned(x) if self._mirrors_host else Placed(Copies(self.to_jax(x)), x, self)
 
     def announce(self, names: list[str], reason: str) -> None:
         """Say once for each op that it goes to the host, unless the values are there anyway."""
@@ -82,8 +82,13 @@ def default_mirror() -> Mirror:
 
 
 def holder_of(operands: tuple[Data, ...]) -> Holder | None:
-    holders = [x.device for x in operands if type(x) is Placed and isinstance(x.device, Holder)]
-    return min(holders, key=lambda holder: holder._mirrors_host, default=None)
+    found = None
+    for x in operands:
+        if type(x) is Placed and isinstance(x.device, Holder):
+            if not x.device._mirrors_host:
+                return x.device
+            found = found or x.device
+    return found
 
 
 def to_host(x: JaxArray) -> Data:
