@@ -1,6 +1,7 @@
 """A large activation is not saved beside its operands, but computed again when a rule needs it.
 
 Its own rule needs the operands to be accurate in the tails, and the next layer's needs the result.
+Only products take it so: its last bits may then differ, which would mislead a rule that finds ties.
 """
 
 from autotape._core import Op

@@ -267,6 +267,8 @@ class Recording(Recorder):
                 step.recipe, self.recomputes = Recomputed(step.op, step.inputs), True
                 step.out = None if step.out is None else step.recipe
             return
+        if not step.op.bilinear:
+            return
         recipes = [getattr(find(node, self), "recipe", None) for node in step.nodes]
         step.inputs = tuple(
             [

@@ -81,6 +81,7 @@ class Op(Runnable):
     allocates: bool = False  # its result never shares memory with an operand
     reorders: bool = False  # its result may be out of C order although its operands are in it
     is_cheap: bool = False  # an element costs less to compute than to fetch from memory
+    bilinear: bool = False  # so its rules are continuous in what they save
     activation: bool = False  # worth computing again from what its rule saves anyway
     jumps: bool = False  # its floating-point result is not continuous
     compares: bool = False  # so a Python integer need not fit the other operand's dtype

@@ -56,6 +56,7 @@ multiply = _arithmetic(
     y=lambda g, x: g * x,
     flat=lambda i, wanted, out, *factors: None if wanted == 3 else factors[1 - i],
     turns=lambda x, y: x if data_of(x) is data_of(y) else None,
+    bilinear=True,
 )
 divide = _arithmetic(
     np.divide,

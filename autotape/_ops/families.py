@@ -143,7 +143,7 @@ def bilinear(
         "y": lambda t, x, **params: (apply or op)(x, t, **params),
     }
     fields.update(vjp=transposes.each, jvp=Rules(name, tangents).total, saves=transposes.saves)
-    op: Op = declare(name, kernel, takes, **fields)
+    op: Op = declare(name, kernel, takes, bilinear=True, **fields)
     return op
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape._core import ShapeError, Tensor
+from autotape._core.context import no_scopes
 from autotape._core.following import check_escape, is_followed
 from autotape._core.foreign import Foreign, home_of
 from autotape._core.hooks import accelerator_of, hooks
@@ -280,7 +281,11 @@ def __contains__(self: Tensor, value: object) -> bool:
 @method
 def __copy__(self: Tensor) -> Array:
     if type(self) is not Tensor:
-        return type(self)(*self.__reduce__()[1], device=accelerator_of(self))
+        value, *others = self.__reduce__()[1]
+        home = accelerator_of(self)
+        with no_scopes():
+            value = hooks.to_device(value, home) if home else value
+        return type(self)(value, *others)
     return ops.identity(self) if is_scalar(self) else tensor(self)
 
 

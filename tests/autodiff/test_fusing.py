@@ -237,3 +237,23 @@ def test_a_large_activation_is_saved_once_and_gives_the_same_bits(monkeypatch, a
         found.append((pullback(1.0), pullback(1.0), at.hvp(lambda x: layers(x, activation), x, x)))
     assert_close(*found, 0)
     assert held < 8 * x.nbytes
+
+
+@pytest.mark.parametrize("activation", [np.tanh, at.scipy.special.expit])
+@pytest.mark.parametrize(
+    "tie",
+    [
+        lambda h: np.max(h, axis=1),
+        lambda h: np.minimum(h, at.stop_gradient(h)),
+        lambda h: np.clip(h, None, np.max(at.stop_gradient(h), axis=1, keepdims=True)),
+    ],
+)
+@pytest.mark.parametrize("fuses_sweeps", [False, True])
+def test_a_rule_that_finds_ties_sees_the_bits_that_its_op_saw(
+    monkeypatch, ledger, activation, tie, fuses_sweeps
+):
+    if not fuses_sweeps:
+        monkeypatch.setattr(sweeps, "LEDGER", Ledger(least_work=np.inf))
+    x, gradient = RNG.normal(size=(400, 500)), at.grad(lambda x: np.sum(tie(activation(x))))
+    assert_close(gradient(x), plainly(gradient, x), 1e-12)
+    assert ledger.ops and ledger.whole == fuses_sweeps

@@ -61,3 +61,13 @@ for _ in range(3):
     assert is_fine and os.waitpid(child, 0)[1] == 0
 """
     run(monkeypatch, code, OMP_NUM_THREADS="2")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_fork_after_the_workers_have_ended():
+    code = """
+import atexit, os, numpy as np, autotape as at
+atexit.register(lambda: print(os.waitpid(os.fork() or os._exit(0), 0)[1]))
+at.function(np.sin, backend="native")(np.ones(1_000_000))
+"""
+    assert python("-c", code).stdout == "0\n"

@@ -242,3 +242,14 @@ def test_stablehlo():
     assert "tensor<i32>" in at.graph.to_stablehlo(lambda x, i: x[i], np.ones(3), np.int64(0))
     with pytest.raises(at.AutotapeError, match="only the host can take j0"):
         at.graph.to_stablehlo(lambda x: at.cond(x > 0, scipy.special.j0, np.sin, x), 1.0)
+
+
+@pytest.mark.parametrize("f", [np.gcd, np.lcm])
+def test_divisors_and_multiples_at_the_ends_of_the_integers(device_only, f):
+    x = np.int8([-128, -127, -6, 0, 1, 6, 100, 127])
+    np.testing.assert_array_equal(xla(f)(x[:, None], x), f(x[:, None], x), strict=True)
+
+
+def test_complex_sinh_near_zero(device_only):
+    z = np.array([1e-10 + 1e-10j, 1e-200 - 1e-200j, 2 + 3j])
+    np.testing.assert_allclose(xla(np.sinh)(z), np.sinh(z), rtol=1e-14)

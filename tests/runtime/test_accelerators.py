@@ -333,3 +333,29 @@ assert (w.to_device("xla_cpu:0") + w.to_device("xla_cpu:1")).tolist() == [12, 12
 """
     result = python("-c", code, ranks=2)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_lender_may_write_as_soon_as_its_array_is_taken():
+    class Lender:
+        def __dlpack__(self, **options):
+            return aligned.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return aligned.__dlpack_device__()
+
+    memory, matrix = np.ones(1_000_008), there(np.ones((500, 500)))
+    aligned = memory[-memory.ctypes.data % 64 // 8 :]  # or JAX would copy it itself
+    for _ in range(5):
+        aligned[:], busy = 1, matrix @ matrix
+        taken, aligned[-1] = there(Lender()), 0
+        assert taken.min() == 1 and busy[0, 0] == 500
+
+
+@pytest.mark.parametrize("device", ["cpu", NAME])
+def test_copying_a_variable_of_a_class_that_knows_no_devices(device):
+    class Weight(at.Variable):
+        def __init__(self, value, trainable=True, name=None):
+            super().__init__(value, trainable, name)
+
+    twin = copy.deepcopy(Weight(at.tensor([1.0, 2.0], device=device), name="w"))
+    assert (type(twin), twin.tolist(), twin.name, twin.device) == (Weight, [1, 2], "w", device)

@@ -198,6 +198,7 @@ class Pool:
     def __init__(self) -> None:
         self._lines = lines = np.zeros((_LOCKS + PARTS, _LINE), np.int64)
         self._words = lines[:, 0]
+        self._has_ended = False
         self._renew()
         places = dict(zip(_WORDS, range(len(_WORDS))), offers=_OFFERS, states=_STATES, locks=_LOCKS)
         counter = thread_counter()  # so that a limit on BLAS, as threadpoolctl sets, holds here too
@@ -217,7 +218,7 @@ class Pool:
         self.share, announce, reserve = compile_module(text, ["share", "announce", "reserve"])
         self._announce = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(announce.address)
         self._reserve = ctypes.CFUNCTYPE(ctypes.c_int64)(reserve.address)
-        atexit.register(self._close)  # before the workers' code is freed
+        atexit.register(self._end)  # before the workers' code is freed
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._close, after_in_parent=self._open, after_in_child=self._renew
@@ -239,14 +240,19 @@ class Pool:
 
     def _close(self) -> None:
         """End the workers. Until `_open`, each caller does all of its parts itself."""
-        while not self._reserve():
+        while not self._has_ended and not self._reserve():
             time.sleep(1e-4)
         while self.workers():
             self._announce(0, PARTS)
             time.sleep(1e-3)
 
     def _open(self) -> None:
-        self._words[_WORDS.index("busy")] = 0
+        self._words[_WORDS.index("busy")] = self._has_ended
+
+    def _end(self) -> None:
+        """For good, although another exit handler may still fork."""
+        self._close()
+        self._has_ended = True
 
 
 pool = cache(Pool)

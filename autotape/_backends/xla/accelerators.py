@@ -66,7 +66,9 @@ class Accelerator(Holder):
             array = x if isinstance(x, jax.Array) else jax.dlpack.from_dlpack(x)
         if array.devices() != {self.engine} or array.dtype not in DTYPES:
             return None
-        return Placed(Copies(copied(array) if copy else array, is_lent=not copy), array, self)
+        if copy:  # its owner may write to it as soon as we return
+            array = copied(array).block_until_ready()
+        return Placed(Copies(array, is_lent=not copy), array, self)
 
     def _lent(self, payload: Copies, copy: bool) -> JaxArray:
         array = payload.on_device(self.engine)

@@ -1,6 +1,7 @@
 """Lowerings of elementwise ops. One that is missing here, or a dtype that is, runs on the host."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,7 +57,7 @@ for _kinds, _ufuncs in {
         np.heaviside,
     ),
     "f": (np.reciprocal, np.nextafter),
-    "iu": (np.gcd, np.lcm, np.bitwise_count, np.left_shift, np.right_shift),
+    "iu": (np.bitwise_count, np.left_shift, np.right_shift),
 }.items():  # fmt: skip
     for _ufunc in _ufuncs:
         pointwise(_ufunc, getattr(jnp, _ufunc.__name__), _kinds)
@@ -92,6 +93,23 @@ def _sech_squared(x: JaxArray) -> JaxArray:
     return 4 * decay / jnp.square(1 + decay)
 
 
+def _sinh(z: JaxArray) -> JaxArray:
+    """XLA's own, of complex numbers, cancels near zero."""
+    if z.dtype.kind != "c":
+        return jnp.sinh(z)
+    x, y = z.real, z.imag
+    return lax.complex(jnp.sinh(x) * jnp.cos(y), jnp.cosh(x) * jnp.sin(y))
+
+
+def _on_magnitudes(function: Rule, x: JaxArray, y: JaxArray) -> JaxArray:
+    """JAX's Euclid never ends on the least integer, whose magnitude only an unsigned type holds."""
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    return function(abs(x).astype(unsigned), abs(y).astype(unsigned)).astype(x.dtype)
+
+
+pointwise(np.sinh, _sinh, "biufc", _is_awkward)
+pointwise(np.gcd, partial(_on_magnitudes, jnp.gcd), "iu")
+pointwise(np.lcm, partial(_on_magnitudes, jnp.lcm), "iu")
 # XLA's own maximum loses a NaN in some of its kernels for CPUs.
 pointwise(np.maximum, lambda x, y: jnp.where((x > y) | (x != x), x, y), "biuf")
 pointwise(np.minimum, lambda x, y: jnp.where((x < y) | (x != x), x, y), "biuf")
@@ -109,7 +127,7 @@ pointwise(ops.cosine, lambda x, y, length: x / length, "f")
 pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
 pointwise(ops.complex_sign, lambda z: z / jnp.where(z == 0, 1, abs(z)), "c", _is_awkward)
 pointwise(ops.from_parts, lambda x, y: lax.complex(*jnp.broadcast_arrays(x.real, y.real)), "biufc")
-for _ufunc in (np.sqrt, np.log, np.expm1, np.sin, np.cos, np.sinh, np.cosh, np.tanh):
+for _ufunc in (np.sqrt, np.log, np.expm1, np.sin, np.cos, np.cosh, np.tanh):
     pointwise(_ufunc, getattr(jnp, _ufunc.__name__), "biufc", _is_awkward)
 
 
