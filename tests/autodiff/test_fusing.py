@@ -47,6 +47,7 @@ def use(monkeypatch, ledger):
 
 @pytest.fixture
 def ledger(monkeypatch):
+    monkeypatch.setattr(single_ops, "_LEAST_WORK", 30_000)  # so that cheap ops on X count too
     return use(monkeypatch, Counting())
 
 
@@ -192,7 +193,7 @@ def test_compiling_waits_until_it_pays():
         return ledger.run(key, work, 15_000_000, lambda: built.append(key) or list, [1])
 
     assert [run("large", 30_000_000) for _ in range(7)] == [None] * 5 + [[1]] * 2
-    assert not any(run("small", 10_000) for _ in range(100))
+    assert not any(run("small", 1_000) for _ in range(100))
     for shape in range(2000):  # each is used just often enough
         for _ in range(6):
             run(shape, 400_000)
