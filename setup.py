@@ -1,6 +1,7 @@
 """Compiles the modules that every op passes through, where there is a C compiler.
 
-They are those with a `.pxd` file, which tells Cython the layout of their classes.
+They are those with a `.pxd` file, which tells Cython the layout of their classes. A set of bits,
+and a count that one is shifted by, must stay Python's integers there: C's overflow in silence.
 `AUTOTAPE_COMPILE=0` leaves them as Python.
 """
 

@@ -28,7 +28,7 @@ cdef Reach _reached(reach, hazards=*)
 cdef class Recording(Recorder):
     cdef public object companions, persistent, recomputes, source_bits, spent
     cdef object _last_source_bit
-    cdef Py_ssize_t _bits_used
+    cdef object _bits_used
 
     cdef Reach _reach_link(self, TapeTensor node, hazards=*)
     cpdef add_source(self, TapeTensor node, hazards=*)
@@ -40,4 +40,4 @@ cdef class Recording(Recorder):
 
 
 @cython.locals(inputs=list, i=Py_ssize_t, slope_varies=bint)
-cdef bint _save_inputs(Step step, long long saved, operands, list values) except -1
+cdef bint _save_inputs(Step step, saved, operands, list values) except -1

@@ -114,6 +114,7 @@ class Recording(Recorder):
         """An empty recording that takes this one's place on the stack, if it has one."""
         new = Recording(self.persistent, self.watch_variables)
         new.open, self.open = self.open, False
+        new._recycles, self._recycles = self._recycles, False
         if new.open and new.watch_variables:
             VARIABLE_WATCHERS.add(new)
         set_context(current().replacing(self, new))

@@ -8,7 +8,7 @@ cdef class Safeguards:
     cdef Recording tape
     cdef public bint is_alert
 
-    @cython.locals(has_nan=bint, i=Py_ssize_t, results=list)
+    @cython.locals(has_nan=bint, results=list)
     cpdef applied(self, Step step, out, xs, g, terms)
 
 

@@ -29,8 +29,8 @@ class Repeat:
     @staticmethod
     def of(call: Arguments, variant: Variant) -> "Repeat | None":
         """If the arguments are arrays and plain constants, and the variant needs nothing else."""
-        _, has_ordered_keys, *_ = call.key
-        if (run := variant.plain_runner) is None or has_ordered_keys or call.expected:
+        _, dict_orders, *_ = call.key
+        if (run := variant.plain_runner) is None or dict_orders or call.expected:
             return None
         others = [x for x in call.leaves if type(x) not in _CONSTANTS]
         is_plain = all(is_traced(x) and (type(x) is Tensor or type(x) in RAW_TYPES) for x in others)

@@ -56,7 +56,8 @@ class Ledger:
         """The results of what `build` makes for this key, or `None` if NumPy is to do the work."""
         if (entry := self.entries.get(key)) is None:
             if len(self.entries) >= _MOST_ENTRIES:
-                self.entries = dict(list(self.entries.items())[_MOST_ENTRIES // 2 :])
+                by_work = sorted(self.entries.copy().items(), key=lambda item: item[1].work)
+                self.entries = dict(by_work[_MOST_ENTRIES // 2 :])
             entry = self.entries[key] = _Entry(due=self.least_uses)
         entry.uses += 1
         entry.work += work

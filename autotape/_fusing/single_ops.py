@@ -49,7 +49,7 @@ def fused_op(op: Op, values: Values, params: Params) -> Data:
         return None
     key, build = (op, *map(kind_of, values), *params.items()), partial(_build, op, values, params)
     results = LEDGER.run(key, work, _COST, build, [x for x in values if is_argument(x)])
-    return results and results[0]
+    return None if results is None else results[0]
 
 
 def _build(op: Op, values: Values, params: Params) -> Fused | None:

@@ -21,7 +21,7 @@ from autotape._core.types import Arrays, Cotangent, Data
 from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 
-_RECYCLED_UP_TO = 1 << 25  # bytes
+_RECYCLED_UP_TO = 1 << 25  # bytes, as in `_recycler.pyx`
 _BASE_COST, _COST_OF_A_STEP = 50_000_000, 1_500_000
 LEAST_WORK_OF_A_STEP = 4_000  # on average; describing one takes about as long
 
@@ -41,19 +41,22 @@ class _Description:
         ]
         ends = [(self._numbered(node), self._saved(seed)) for node, seed in seeds]
         starts = [(self._numbered(x), getattr(find(x, tape), "reach", 0)) for x in sources]
-        self.key = *self.steps, *ends, *starts, tape.source_bits, *map(kind_of, self.arrays)
+        kinds = map(kind_of, self.arrays)
+        self.key = *map(tuple, (self.steps, ends, starts, kinds)), tape.source_bits
         # Native code fills all of a gradient, on several threads. A plain sweep does so on one, or
         # else gets fresh pages, of which a lookup touches few.
         for size in [size_in_bytes(x) for x in sources if x]:
             self.work += size // 16 if size <= _RECYCLED_UP_TO else -size // 16
 
     def _numbered(self, node: TapeTensor | None) -> Any:
+        """Its shape and dtype where it first appears, and after that its number in that order."""
         if node in self._numbers or node is None:
             return self._numbers.get(node)
         self._numbers[node] = len(self._numbers)
         return node.shape, node.dtype
 
     def _saved(self, x: Data) -> Any:
+        """An array's place among `arrays`, or what a constant or a recipe is."""
         if x is None or type(x) is TapeTensor:
             return None
         if type(x) is Recomputed:

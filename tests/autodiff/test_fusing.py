@@ -258,3 +258,19 @@ def test_a_rule_that_finds_ties_sees_the_bits_that_its_op_saw(
     x, gradient = RNG.normal(size=(400, 500)), at.grad(lambda x: np.sum(tie(activation(x))))
     assert_close(gradient(x), plainly(gradient, x), 1e-12)
     assert ledger.ops and ledger.whole == fuses_sweeps
+
+
+def test_seeds_are_not_taken_for_sources(ledger):
+    def gradients(has_two_targets):
+        x, seed = at.tensor(X), at.tensor(np.ones_like(X))
+        with at.GradientTape() as tape:
+            tape.watch(x)
+            a = np.sin(x)
+            b = a + a
+        if has_two_targets:
+            return tape.gradient([b, a], [x], [seed, seed])
+        return tape.gradient([b], [a, x], [seed])
+
+    assert_close(gradients(False), [np.full_like(X, 2), 2 * np.cos(X)], 1e-12)
+    assert_close(gradients(True), [3 * np.cos(X)], 1e-12)
+    assert ledger.whole == 2

@@ -269,3 +269,21 @@ def test_watching_again_after_a_write_moves_the_source():
 def test_a_tape_cannot_watch_inside_a_later_vmap():
     with at.GradientTape() as tape, pytest.raises(at.AutotapeError, match="Open the tape inside"):
         at.vmap(tape.watch)(X)
+
+
+@pytest.mark.parametrize("count", [3, 33, 70, 130])
+def test_more_sources_and_operands_than_a_machine_word_has_bits(count):
+    def f(xs):
+        share = float(np.mean(xs[0] > 0))
+        return share * np.sum(xs[0] * np.asarray(at.stop_gradient(xs[0]))) + sum(
+            map(np.sum, xs[1:])
+        )
+
+    x = np.array([1.0, 2.0, 0.0, 0.0])
+    assert np.array_equal(at.grad(f)([x] * count), [x / 2] + [np.ones(4)] * (count - 1))
+    product = at.function(lambda *xs: np.sum(np.prod(np.stack(xs), axis=0)))
+    for combine in product, lambda *xs: np.prod(np.concatenate(xs)):
+        xs = [at.Variable([1.0]) for _ in range(count)]
+        with at.GradientTape() as tape:
+            y = combine(*[(1 + (i == 0)) * x for i, x in enumerate(xs)])
+        assert tape.gradient(y, xs[-1]) == 2

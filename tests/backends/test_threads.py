@@ -71,3 +71,18 @@ atexit.register(lambda: print(os.waitpid(os.fork() or os._exit(0), 0)[1]))
 at.function(np.sin, backend="native")(np.ones(1_000_000))
 """
     assert python("-c", code).stdout == "0\n"
+
+
+def test_threads_that_compile_first_at_the_same_time():
+    code = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from autotape._backends.native.driver import driver
+together = threading.Barrier(4)
+def first(_):
+    together.wait()
+    return driver()
+with ThreadPoolExecutor(4) as callers:
+    print(len(set(map(id, list(callers.map(first, range(4)))))))
+"""
+    assert python("-c", code).stdout == "1\n"

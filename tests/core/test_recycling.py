@@ -37,3 +37,10 @@ def test_what_it_keeps_is_bounded():
         arrays = [np.empty(2_000_000 + i // 3) for i in range(40)]
     del arrays
     assert 0 < recycler.kept_bytes() <= 2**27
+
+
+def test_a_tape_that_is_reset_gives_the_allocator_back():
+    usual = get_handler_name()
+    with at.GradientTape() as tape:
+        tape.reset()
+    assert get_handler_name() == usual

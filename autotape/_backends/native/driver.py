@@ -7,10 +7,9 @@ parts runs on `threads`.
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
-from autotape._backends.native.jit import Compiled, compile_module, pointer_to, python_api
+from autotape._backends.native.jit import Compiled, compile_module, once, pointer_to, python_api
 from autotape._backends.native.threads import pool
 
 ROW_WIDTH = 5
@@ -114,7 +113,7 @@ class Driver(NamedTuple):
     perform: Compiled  # `i32 perform(ptr bases, ptr row)`
 
 
-@cache
+@once
 def driver() -> Driver:
     text = _TEXT.format(
         share=pointer_to(pool().share.address),

@@ -2,9 +2,9 @@
 
 import ctypes
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from llvmlite import binding as llvm
@@ -14,6 +14,20 @@ from autotape._backends.native.symbols import undefined_symbols
 from autotape._core import StateError
 
 _lock = threading.Lock()
+_making = threading.RLock()
+
+T = TypeVar("T")
+
+
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """Under `cache` alone two threads might each make one, and the loser's code would be freed."""
+    made = cache(make)
+
+    def get() -> T:
+        with _making:
+            return made()
+
+    return get
 
 
 class Kernel(Protocol):

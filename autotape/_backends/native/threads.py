@@ -8,11 +8,17 @@ import atexit
 import ctypes
 import os
 import time
-from functools import cache
 
 import numpy as np
 
-from autotape._backends.native.jit import Compiled, compile_module, pointer_to, python_api, resolves
+from autotape._backends.native.jit import (
+    Compiled,
+    compile_module,
+    once,
+    pointer_to,
+    python_api,
+    resolves,
+)
 from autotape._kernels.blas import thread_counter
 
 PARTS = 8  # fixed, so that sums round alike on any number of threads
@@ -255,4 +261,4 @@ class Pool:
         self._has_ended = True
 
 
-pool = cache(Pool)
+pool = once(Pool)
