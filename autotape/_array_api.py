@@ -14,6 +14,7 @@ import numpy as np
 
 from autotape import numpy as _mirror
 from autotape._core import Tensor
+from autotape._core.context import current
 from autotape._core.hooks import hooks
 from autotape._core.types import Array, ArrayLike, is_a
 from autotape.numpy._conversion import tensor
@@ -41,7 +42,8 @@ def _finder(library: ModuleType) -> Callable[[str], Any]:
         def call(*args: object, **kwargs: object) -> Any:
             device = kwargs.pop("device", None)
             result = map_results(_as_tensor, found(*args, **kwargs))
-            return result if device is None else result.to_device(device)
+            is_a_traces = device == "cpu" and current().interceptors  # where all values say so
+            return result if device is None or is_a_traces else result.to_device(device)
 
         return call
 

@@ -26,9 +26,8 @@ from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
 from autotape._core.adoption import ADOPTION
 from autotape._core.following import reject_unseen
 from autotape._core.foreign import is_foreign
-from autotape._core.hooks import on_device_of
+from autotape._core.hooks import beside, on_device_of
 from autotape._core.reading import snapshot
-from autotape._core.shapes import spec_of
 from autotape._core.tensor import node_if_any, node_of
 from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents, is_a
 from autotape._ops import primitives as ops
@@ -345,7 +344,8 @@ def _basis(likes: Sequence[Any]) -> tuple[Tensor, Callable[[Array], list[Array]]
     def vector(i: Array) -> list[Array]:
         return [unit(i - start) for (_, unit), start in zip(bases, edges)]
 
-    return tensor(np.arange(edges[-1])), vector, [slice(*e) for e in itertools.pairwise(edges)]
+    indices = functools.reduce(beside, likes, tensor(np.arange(edges[-1])))
+    return indices, vector, [slice(*e) for e in itertools.pairwise(edges)]
 
 
 @transform
@@ -391,7 +391,7 @@ def jacfwd(
         leaves, in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, "jacfwd") for x in leaves]
         reject_complex(inputs, "the arguments of jacfwd", "at.jacrev or at.jvp")
-        indices, vector, shares = _basis([spec_of(x) for x in inputs])
+        indices, vector, shares = _basis(inputs)
         aux = None
 
         def column(i: Array) -> Nest:
@@ -404,7 +404,7 @@ def jacfwd(
             )
             audit(pushed, inputs, outputs)
             return structure.unflatten(
-                ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)
+                beside(ops.zeros(y), y) if t is None else t for y, t in zip(outputs, pushed)
             )
 
         def blocks(columns: Array) -> Nest:

@@ -137,6 +137,12 @@ def data_of(x: Array) -> Data:
     return tensor._data
 
 
+def swap_data(x: Tensor, old: Data, new: Data) -> None:
+    """Another form of the same value, unless another thread has assigned `x` meanwhile."""
+    if x._data is old:  # no call comes between, so no switch of threads
+        x._data = new
+
+
 def set_data(tensor: Tensor, data: Data) -> None:
     """Change what a tensor holds, and let no scope or view know."""
     tensor._data = data

@@ -28,7 +28,7 @@ class Locks:
             lock.release()
 
 
-def to_completion(assign: Callable[[], None]) -> None:
+def to_completion(assign: Callable[[], object]) -> None:
     """Make assignments that may be repeated, and finish them before passing an interrupt on."""
     try:
         assign()

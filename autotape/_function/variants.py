@@ -22,7 +22,6 @@ from autotape._core.adoption import ADOPTION
 from autotape._core.execute import RAW_TYPES, execute
 from autotape._core.following import check_escape
 from autotape._core.foreign import concrete, home_of, owner_of
-from autotape._core.hooks import accelerator_of
 from autotape._core.library import line_of
 from autotape._core.orders import order_of, set_order
 from autotape._core.reading import read
@@ -31,7 +30,7 @@ from autotape._core.tensor import data_of, node_if_any, set_data, wrap
 from autotape._core.types import Array, Arrays, Func, Nest, is_a
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import as_array, is_scalar, update, write
-from autotape._devices.device import ACCELERATORS, PARALLEL_DEVICES
+from autotape._devices.device import PARALLEL_DEVICES
 from autotape._devices.split_tracing import new_trace, split_of
 from autotape._function.audits import can_repeat
 from autotape._function.environment import Changes, Environment, NotLive
@@ -39,7 +38,7 @@ from autotape._function.options import Options
 from autotape._function.program import Program, call
 from autotape._function.signatures import Arguments, Expected, is_traced
 from autotape._function.unseen import unseen_data
-from autotape._function.updates import Updates
+from autotape._function.updates import Updates, runs_on_xla
 from autotape._ops.indexing import key_of, setitem
 from autotape._rolling.counts import Count
 from autotape._rolling.sites import rolling
@@ -165,8 +164,7 @@ class Variant:
         for variable, value in trace.assigned.items():
             if local_variables and variable in trace.made:
                 continue
-            is_whole = self.backend == "xla" or accelerator_of(variable)
-            patch = None if is_whole else _patch(trace, variable, value)
+            patch = None if runs_on_xla(self.backend, arrays) else _patch(trace, variable, value)
             start = len(outputs)
             outputs += patch.inputs[1:] if patch else [value]
             index = patch.params["index"] if patch else None
@@ -232,7 +230,7 @@ class Variant:
             raise GuardFailed
         if PARALLEL_DEVICES and split_of(given + captured) != self.split:
             raise GuardFailed
-        if self.backend == "xla" or (ACCELERATORS and any(map(accelerator_of, given + captured))):
+        if runs_on_xla(self.backend, given + captured):
             holder = module_of("xla").holder_for(given + captured)
             operands = self._operands(leaves) + captured
             if self._updates and (found := self._updates.run(program, holder, operands)):
@@ -250,6 +248,8 @@ class Variant:
                 results[i] = output
             for i in self.shared:
                 results[i] = home_of(results[i])._fetch_shared(results[i])
+            for i in self._integers:
+                results[i] = results[i] if owner_of(results[i]) else int(results[i])
             outputs = output = None  # so that `deliver` need not copy them
             return self.structure.unflatten(deliver(results, leaves))
         outputs = program.run(*arrays)

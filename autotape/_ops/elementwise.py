@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ _NUMBERS = int | float | np.integer | np.floating
 _PLAIN = {"is_cheap": True, "keeps_nan": True, "keeps_weak": True}
 
 
-def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule, **traits: Rule) -> Op:
+def _arithmetic(ufunc: np.ufunc, kernel: Kernel, x: Rule, y: Rule, **traits: Any) -> Op:
     """On NumPy scalars, Python's operator is ten times as fast as the ufunc."""
     tuned = partial(kernels.for_pairs_of_rows, ufunc)
     return elementwise(ufunc, kernel, x=x, y=y, tuned=tuned, **_PLAIN, **traits)

@@ -281,11 +281,10 @@ def __contains__(self: Tensor, value: object) -> bool:
 @method
 def __copy__(self: Tensor) -> Array:
     if type(self) is not Tensor:
-        value, *others = self.__reduce__()[1]
-        home = accelerator_of(self)
+        given, home = self.__reduce__()[1], accelerator_of(self)
         with no_scopes():
-            value = hooks.to_device(value, home) if home else value
-        return type(self)(value, *others)
+            value = hooks.to_device(given[0], home) if home else given[0]
+        return type(self)(value, *given[1:])
     return ops.identity(self) if is_scalar(self) else tensor(self)
 
 

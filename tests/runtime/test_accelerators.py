@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape._backends.xla import programs, residents
+from autotape._backends.xla import accelerators, programs, residents
 from tests.oracle import DEVICE, assert_close
 from tests.processes import python
 
@@ -163,7 +163,10 @@ def test_after_a_failure_a_variable_has_its_old_value_or_says_it_is_lost(monkeyp
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr(programs.DeviceProgram, "executable", lambda self, engine: fail)
+        launch = programs.DeviceProgram._launch
+        patch.setattr(
+            programs.DeviceProgram, "_launch", lambda self, on, _, xs: launch(self, on, fail, xs)
+        )
         with pytest.raises(at.runtime.DeviceError, match="ran out of memory"):
             step()
     if uses_up:
@@ -320,7 +323,7 @@ def test_a_device_that_is_absent():
 def test_each_rank_takes_its_own_device(monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
     code = """
-import warnings, numpy as np, autotape as at
+import warnings, jax, numpy as np, autotape as at
 warnings.filterwarnings("ignore", ".*ran on the host")
 device = f"xla_cpu:{at.distributed.local_rank()}"
 w = at.Variable(np.full(2, 1.0 + at.distributed.rank()), device=device)
@@ -329,25 +332,34 @@ results = at.distributed.all_reduce(w), at.distributed.all_gather(w)[1], step() 
 assert [(x.device, x[0].item()) for x in results] == [(device, 3), (device, 2), (device, 5)]
 at.function(lambda: w.assign_add(1.0) is None)()
 assert w._data.payload.jax.device.id == at.distributed.rank()
+with jax.default_device(jax.devices()[1]):
+    uncommitted = jax.numpy.ones(2)
+assert at.tensor(uncommitted, device=device)._data.payload.jax.device.id == at.distributed.rank()
+grown = lambda x: np.sum(at.while_loop(lambda x: x[0] < 5, lambda x: 2 * x + np.sin(x), x))
+at.function(at.grad(grown))(at.tensor(np.ones(20_000), device=device))
+assert {name for name, _ in at.runtime.counters()["transferred_bytes"]} == {device}
 assert (w.to_device("xla_cpu:0") + w.to_device("xla_cpu:1")).tolist() == [12, 12]
 """
     result = python("-c", code, ranks=2)
     assert result.returncode == 0, result.stderr
 
 
+class Lender:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def aligned(size):
+    """JAX would copy any other array itself."""
+    memory = np.arange(size + 8.0)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]
+
+
 def test_a_lender_may_write_as_soon_as_its_array_is_taken():
-    class Lender:
-        def __dlpack__(self, **options):
-            return aligned.__dlpack__(**options)
-
-        def __dlpack_device__(self):
-            return aligned.__dlpack_device__()
-
-    memory, matrix = np.ones(1_000_008), there(np.ones((500, 500)))
-    aligned = memory[-memory.ctypes.data % 64 // 8 :]  # or JAX would copy it itself
+    theirs, matrix = aligned(1_000_000), there(np.ones((500, 500)))
     for _ in range(5):
-        aligned[:], busy = 1, matrix @ matrix
-        taken, aligned[-1] = there(Lender()), 0
+        theirs[:], busy = 1, matrix @ matrix
+        taken, theirs[-1] = there(Lender(theirs)), 0
         assert taken.min() == 1 and busy[0, 0] == 500
 
 
@@ -359,3 +371,102 @@ def test_copying_a_variable_of_a_class_that_knows_no_devices(device):
 
     twin = copy.deepcopy(Weight(at.tensor([1.0, 2.0], device=device), name="w"))
     assert (type(twin), twin.tolist(), twin.name, twin.device) == (Weight, [1, 2], "w", device)
+
+
+def test_a_signal_in_the_middle_of_a_step_loses_nothing():
+    code = f"""
+import signal, threading, time, numpy as np, autotape as at
+from autotape._backends.xla.programs import DeviceProgram
+w, seen, launch = at.Variable(np.zeros(3), device={DEVICE!r}), [], DeviceProgram._launch
+step = at.function(lambda: w.assign_add(1.0) is None)
+step()
+def signalling(*arguments):
+    results = launch(*arguments)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.2)
+    return results
+DeviceProgram._launch = signalling
+try:
+    step()
+except KeyboardInterrupt:
+    seen.append(w.tolist())
+signal.signal(signal.SIGINT, lambda *_: seen.append(w.tolist()))
+step()
+assert seen == [[2] * 3, [3] * 3], seen
+"""
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_call_that_reads_a_variable_does_not_undo_an_assignment(monkeypatch):
+    w, place = at.Variable(np.zeros(3)), accelerators.placed
+    read = at.function(lambda x: w.sum() * x)
+
+    def after_an_assignment(data, device):  # as another thread might make
+        if device._mirrors_host:
+            w.assign(np.ones(3))
+        return place(data, device)
+
+    monkeypatch.setattr(accelerators, "placed", after_an_assignment)
+    read(there(1.0))
+    assert w.tolist() == [1, 1, 1]
+
+
+def test_a_write_to_part_of_a_hosts_variable_keeps_the_step_in_place():
+    w, log = at.Variable(np.ones(1000), device=DEVICE), at.Variable(np.zeros(1000))
+
+    @at.function
+    def step(i):
+        log[i] = w.assign(w * 2).sum()
+
+    step(np.int64(0)), step(np.int64(1))
+    with transfers() as moved:
+        before, _ = address(w), step(np.int64(2))
+    assert max(moved) <= 16 and address(w) == before and log[:3].tolist() == [2000, 4000, 8000]
+
+
+def test_a_loaded_function_copies_its_weights_once(tmp_path):
+    w, x = at.Variable(np.ones(1000)), there(np.ones(1000))
+    at.graph.save(tmp_path / "f", lambda x: w @ x, (np.ones(1000),))
+    loaded = at.graph.load(tmp_path / "f")
+    loaded(x)
+    with transfers() as moved:
+        y = loaded(x)
+    assert max(moved) == 0 and y == 1000 and y.device == NAME
+
+
+def test_another_librarys_array_in_any_layout():
+    x, xp = aligned(12).reshape(3, 4), there(0.0).__array_namespace__()
+    for view in x.T, x[:, 0], x[:, :2]:
+        assert (there(Lender(view)) + 1).tolist() == (view + 1).tolist()
+        with pytest.raises(BufferError, match="make it contiguous"):
+            xp.from_dlpack(Lender(view), device=DEVICE, copy=False)
+
+
+def test_nothing_of_ours_counts_as_a_mixed_input():
+    x = there(np.arange(1.0, 101))
+    with at.runtime.mixed_inputs("error"), transfers() as moved:
+        results = [
+            at.function(lambda x: at.nn.dropout(x, 0.5))(x),
+            at.hessian(lambda x: np.sum(x**3))(x),
+            at.hessian(np.sum)(x),
+            at.jacfwd(lambda x: x)(x),
+            at.jacrev(np.sin)(x),
+        ]
+    assert {y.device for y in results} == {NAME} and max(moved) < 20 * x.nbytes
+
+
+def test_results_are_those_of_the_host():
+    def counted(x):
+        count = 0
+        while np.sum(x) < 100:
+            x, count = x * 2, count + 1
+        return count
+
+    assert repr(at.function(counted)(there([1.0]))) == "7"
+    assert np.isnan((there([False, True]) * np.nan).numpy()).all()
+    z = there([300 + 1j, 1e10 - 1e10j])
+    with transfers() as moved:
+        found = np.log(z), np.sqrt(z)
+    assert moved[1] <= 8
+    assert_close(found, (np.log(z.numpy()), np.sqrt(z.numpy())), 1e-14)

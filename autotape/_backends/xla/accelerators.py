@@ -18,11 +18,12 @@ from autotape._compiler.specs import result_specs, typed
 from autotape._core import ArgumentError, Op, Tensor
 from autotape._core.foreign import home_of, is_foreign
 from autotape._core.op import outputs_of
-from autotape._core.tensor import data_of, set_data
+from autotape._core.tensor import data_of, swap_data
 from autotape._core.types import Array, NDArray, Params, Result, Rule, Values
 from autotape._core.views import view_of
 from autotape._devices.device import ACCELERATORS, DeviceError, Placed, placed
 
+_DLPACK_HOST = 1
 _MOST_PROGRAMS = 2048
 _programs: dict[Hashable, Rule] = {}  # of single ops
 _INSTALL = {"gpu": "pip install 'jax[cuda13]'", "tpu": "pip install 'jax[tpu]'"}
@@ -62,10 +63,14 @@ class Accelerator(Holder):
         return _runner(op, operands, params)(*operands)
 
     def _taken(self, x: Any, copy: bool) -> Placed | None:
+        is_jax = isinstance(x, jax.Array)
+        if copy and not is_jax and x.__dlpack_device__()[0] == _DLPACK_HOST:
+            return placed(np.from_dlpack(x), self)
         with jax.enable_x64(True):
-            array = x if isinstance(x, jax.Array) else jax.dlpack.from_dlpack(x)
-        if array.devices() != {self.engine} or array.dtype not in DTYPES:
-            return None
+            array = x if is_jax else _imported(x, copy)
+            if array.dtype not in DTYPES:
+                return None
+            array = jax.device_put(array, self.engine)
         if copy:  # its owner may write to it as soon as we return
             array = copied(array).block_until_ready()
         return Placed(Copies(array, is_lent=not copy), array, self)
@@ -74,6 +79,17 @@ class Accelerator(Holder):
         array = payload.on_device(self.engine)
         payload.is_lent |= not copy
         return copied(array) if copy else array
+
+
+def _imported(x: Any, is_to_be_copied: bool) -> JaxArray:
+    cure = "make it contiguous in its own library first"
+    try:
+        array = jax.dlpack.from_dlpack(x)
+    except jax.errors.JaxRuntimeError as error:
+        raise BufferError(f"XLA cannot take this array; {cure}. It says: {error}") from None
+    if not is_to_be_copied and array.format.layout.major_to_minor != tuple(range(array.ndim)):
+        raise BufferError(f"XLA can share only an array in C order; {cure}, or allow a copy")
+    return array
 
 
 def _compiled(op: Op, operands: list[Placed], params: Params) -> Rule:
@@ -131,9 +147,9 @@ def holder_for(operands: list[Array]) -> Holder:
     home = next((x for x in map(home_of, operands) if type(x) is Accelerator), None)
     mirror = home.mirror if home else default_mirror()
     for x in operands:
-        if not isinstance(x, Tensor) or view_of(x) or is_foreign(x):
+        if not isinstance(x, Tensor) or view_of(x) or is_foreign(data := data_of(x)):
             continue
         # Which reshapes are views depends on the order in memory, and the device's is C.
-        if x.dtype in DTYPES and data_of(x).flags.c_contiguous:
-            set_data(x, placed(data_of(x), mirror))
+        if x.dtype in DTYPES and data.flags.c_contiguous:
+            swap_data(x, data, placed(data, mirror))
     return home or mirror

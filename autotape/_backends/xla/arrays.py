@@ -46,8 +46,9 @@ class Copies:
     def on_host(self) -> NDArray:
         if self.numpy is not None:
             return self.numpy
-        array, self.is_lent = download(self.on_device(None)), True  # on a CPU, it is no copy
-        return array
+        array = self.on_device(None)
+        self.is_lent |= array.device.platform == "cpu"  # where a download is no copy
+        return download(array)
 
 
 @cache

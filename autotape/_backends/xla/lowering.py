@@ -117,6 +117,8 @@ def _constant(data: Data) -> JaxArray:
 
 
 def converted(x: JaxArray, dtype: DType) -> JaxArray:
+    if x.dtype == bool and dtype.kind in "fc":  # or XLA would take False * NaN for 0
+        return jnp.where(x, dtype.type(1), dtype.type(0))
     return x if x.dtype == dtype else lax.convert_element_type(x, dtype)
 
 

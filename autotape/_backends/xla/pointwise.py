@@ -70,9 +70,12 @@ def _awkward_division(x: JaxArray, y: JaxArray) -> JaxArray:
     return (y == 0) | ~jnp.isfinite(x) | ~jnp.isfinite(y)
 
 
-def _is_awkward(z: JaxArray) -> JaxArray:
+def _is_awkward(z: JaxArray, limit: float = 80) -> JaxArray:
     """Complex numbers at which libraries differ: on a cut, or where something may overflow."""
-    return z.dtype.kind == "c" and ~(abs(z) < 80) | ((z.imag == 0) & (z.real <= 0))
+    return z.dtype.kind == "c" and ~(abs(z) < limit) | ((z.imag == 0) & (z.real <= 0))
+
+
+_is_awkward_root = partial(_is_awkward, limit=1e18)  # which squares its parts
 
 
 def _remainder(x: JaxArray, y: JaxArray) -> JaxArray:
@@ -125,9 +128,11 @@ pointwise(ops.sech_squared, _sech_squared, "f")
 pointwise(ops.tanh_slope, lambda x, tanh: _sech_squared(x), "f")
 pointwise(ops.cosine, lambda x, y, length: x / length, "f")
 pointwise(ops.arcsin_slope, lambda x: 1 / (jnp.sqrt(1 - x) * jnp.sqrt(1 + x)), "f")
-pointwise(ops.complex_sign, lambda z: z / jnp.where(z == 0, 1, abs(z)), "c", _is_awkward)
+pointwise(ops.complex_sign, lambda z: z / jnp.where(z == 0, 1, abs(z)), "c", _is_awkward_root)
 pointwise(ops.from_parts, lambda x, y: lax.complex(*jnp.broadcast_arrays(x.real, y.real)), "biufc")
-for _ufunc in (np.sqrt, np.log, np.expm1, np.sin, np.cos, np.cosh, np.tanh):
+pointwise(np.sqrt, jnp.sqrt, "biufc", _is_awkward_root)
+pointwise(np.log, jnp.log, "biufc", _is_awkward_root)
+for _ufunc in (np.expm1, np.sin, np.cos, np.cosh, np.tanh):
     pointwise(_ufunc, getattr(jnp, _ufunc.__name__), "biufc", _is_awkward)
 
 

@@ -1,6 +1,7 @@
 """A graph that XLA can run whole, compiled for each device that it is asked to run on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,10 @@ from autotape._backends.xla import control, draws, linalg, pointwise, signals, s
 from autotape._backends.xla.arrays import JaxArray, JaxDevice, clear_errors
 from autotape._backends.xla.lowering import FINE, Emitter
 from autotape._compiler.graph import Graph
+
+# The results and the status or `None`, which the device may still be working on.
+Launched = tuple[list[JaxArray], JaxArray]
+Launcher = Callable[[Sequence[JaxArray]], Launched]
 
 
 class DeviceProgram:
@@ -23,8 +28,8 @@ class DeviceProgram:
         self.graph, self.updates = graph, updates or {}
         # JAX gives a buffer to the first result of its shape, so those results come first.
         first = sorted(self.updates, key=self.updates.__getitem__)
-        self._order = first + [i for i in range(len(graph.outputs)) if i not in self.updates]
-        self._places = sorted(range(len(self._order)), key=self._order.__getitem__)
+        self._sequence = first + [i for i in range(len(graph.outputs)) if i not in self.updates]
+        self._places = sorted(range(len(self._sequence)), key=self._sequence.__getitem__)
         self._executables: dict[Any, Any] = {}
 
     def _main(self, *operands: JaxArray) -> JaxArray:
@@ -36,7 +41,7 @@ class DeviceProgram:
         # JAX would hand back the very buffer of an operand.
         given = set(map(id, operands))
         return [
-            jnp.copy(x) if id(x) in given else x for x in map(results.__getitem__, self._order)
+            jnp.copy(x) if id(x) in given else x for x in map(results.__getitem__, self._sequence)
         ], status
 
     def lowered(self, engine: JaxDevice = None) -> Any:
@@ -57,18 +62,14 @@ class DeviceProgram:
                 main, keep_unused=True, donate_argnums=donated, out_shardings=where
             ).lower(*specs)
 
-    def executable(self, engine: JaxDevice) -> Any:
+    def launcher(self, engine: JaxDevice) -> Launcher:
         key = engine, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
         if key not in self._executables:
             with clear_errors(engine):
                 self._executables[key] = self.lowered(engine).compile()
-        return self._executables[key]
+        return partial(self._launch, engine, self._executables[key])
 
-    def start(
-        self, engine: JaxDevice, operands: Sequence[JaxArray]
-    ) -> tuple[list[JaxArray], JaxArray]:
-        """The results and the status or `None`, which the device may still be working on."""
-        executable = self.executable(engine)
+    def _launch(self, engine: JaxDevice, executable: Any, operands: Sequence[JaxArray]) -> Launched:
         with jax.enable_x64(True), clear_errors(engine):
             results, status = executable(*operands)
         return [results[i] for i in self._places] if self.updates else results, status

@@ -23,7 +23,8 @@ class Holder(Device):
         self.engine = engine
 
     def holds(self, x: object) -> bool:
-        return type(x) is Placed and getattr(x.device, "engine", None) is self.engine
+        holder = x.device if type(x) is Placed else None
+        return isinstance(holder, Holder) and holder.engine is self.engine
 
     def uploaded(self, x: Data) -> JaxArray:
         """A copy of an array that its owner may go on to change."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from autotape._backends import numpy_backend
@@ -57,7 +58,7 @@ class _DeviceStage:
         return numpy_backend.compile_graph(self.graph)
 
     def __call__(self, holder: Holder, *operands: JaxArray) -> JaxArray:
-        results, status = self.program.start(holder.engine, list(map(holder.to_jax, operands)))
+        results, status = self.program.launcher(holder.engine)(list(map(holder.to_jax, operands)))
         status = FINE if status is None else download(status)
         if status == GUARD_FAILED:
             raise GuardFailed
@@ -80,7 +81,8 @@ def _host_stage(graph: Graph) -> Rule:
     names = _culprits(graph)
 
     def stage(holder: Holder, *operands: JaxArray) -> JaxArray:
-        results = run(*map(to_host, operands))
+        with jax.default_device(holder.engine):  # for the bodies of its loops
+            results = run(*map(to_host, operands))
         holder.announce(names, "XLA has no code for it")
         return results
 

@@ -1,12 +1,13 @@
 """A compiled step that updates variables in their own buffers, and does not wait for the device."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from autotape._backends.xla.arrays import DTYPES, Copies, JaxArray, copied, download
 from autotape._backends.xla.lowering import FINE, GUARD_FAILED, can_lower
-from autotape._backends.xla.programs import DeviceProgram
+from autotape._backends.xla.programs import DeviceProgram, Launched, Launcher
 from autotape._backends.xla.residents import Holder
 from autotape._backends.xla.stages import prepared
 from autotape._compiler.graph import Graph
@@ -17,6 +18,8 @@ from autotape._core.types import Array, Data
 from autotape._core.updates import to_completion
 from autotape._core.views import is_sole_holder
 from autotape._devices.device import Placed
+
+_DEPUTY = ThreadPoolExecutor(1, "autotape-steps")  # its thread starts at the first step
 
 
 def compile_update(graph: Graph, updates: Mapping[int, int]) -> DeviceProgram | None:
@@ -61,22 +64,10 @@ def run_update(
 
     The caller holds the variables' locks.
     """
-    places = set(program.updates.values())
-    if not all(holder.holds(data_of(operands[i])) for i in places):
+    if not all(holder.holds(data_of(operands[i])) for i in program.updates.values()):
         return None
-    program.executable(holder.engine)
-    others = {i: data_of(x) for i, x in enumerate(operands) if i not in places}
-    coming = threading.Event()
-    handovers = {i: _Handover(operands[i], coming) for i in places}
-    try:
-        arrays = [
-            holder.to_jax(others[i]) if i in others else handovers[i].buffer(holder)
-            for i in range(len(operands))
-        ]
-        results, status = program.start(holder.engine, arrays)
-        to_completion(partial(_hand_back, program.updates, handovers, results))
-    finally:
-        to_completion(partial(_finish, list(handovers.values()), coming))
+    step = partial(_step, program.launcher(holder.engine), program.updates, holder, operands)
+    results, status = _uninterrupted(step)
     if status is not None and (status := download(status)) != FINE:
         if status == GUARD_FAILED:
             raise GuardFailed
@@ -84,14 +75,33 @@ def run_update(
     return [None if i in program.updates else holder.kept(x) for i, x in enumerate(results)]
 
 
-def _hand_back(
-    updates: Mapping[int, int], handovers: dict[int, _Handover], results: list[JaxArray]
-) -> None:
-    for output, operand in updates.items():
-        handovers[operand].result = results[output]
+def _uninterrupted(step: Callable[[], Launched]) -> Launched:
+    """Signal handlers run in the main thread. There, Ctrl-C could drop the results after the old
+    values were used up, and a handler that saves a checkpoint would wait for its own thread."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():
+        return step()
+    future = _DEPUTY.submit(step)
+    to_completion(future.exception)
+    return future.result()
 
 
-def _finish(handovers: list[_Handover], coming: threading.Event) -> None:
-    for handover in handovers:
-        handover.finish()
-    coming.set()
+def _step(
+    launch: Launcher, updates: Mapping[int, int], holder: Holder, operands: Sequence[Array]
+) -> Launched:
+    coming = threading.Event()
+    handovers = {i: _Handover(operands[i], coming) for i in updates.values()}
+    others = {i: data_of(x) for i, x in enumerate(operands) if i not in handovers}
+    try:
+        arrays = [
+            holder.to_jax(others[i]) if i in others else handovers[i].buffer(holder)
+            for i in range(len(operands))
+        ]
+        results, status = launch(arrays)
+        for output, operand in updates.items():
+            handovers[operand].result, results[output] = results[output], None
+    finally:
+        for handover in handovers.values():
+            handover.finish()
+        coming.set()
+    return results, status

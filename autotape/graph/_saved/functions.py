@@ -19,6 +19,7 @@ from autotape._core.execute import execute
 from autotape._core.foreign import is_weak
 from autotape._core.types import Array, Arrays, Func, Nest, Result
 from autotape._function.program import Program, call
+from autotape._function.updates import runs_on_xla
 from autotape._ops.structure import cast, stop_gradient
 from autotape._storage import Location, read_file, write_file
 from autotape.graph._functions import Traced
@@ -88,7 +89,7 @@ class _Trace:
         if is_tracing():
             outputs = evaluate(program.graph, operands, _replay_deciding)
         else:
-            if self.backend == "xla":
+            if runs_on_xla(self.backend, operands):
                 module_of("xla").holder_for(operands)
             outputs = list(execute(call, operands, {"program": program}))
         for variable, value in zip(self.assigned, outputs[self.result_count :]):
