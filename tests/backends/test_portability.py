@@ -25,8 +25,12 @@ TARGETS = {
     "windows-avx512": ("x86_64-pc-windows-msvc-elf", "skylake-avx512", 64),
     "windows-sse2": ("x86_64-pc-windows-msvc-elf", "x86-64", 32),
 }
-# What LLVM may call unasked: rounding where there is no instruction, and Windows's stack probe.
-ADDED = {"__chkstk"} | {f + size for f in ("ceil", "floor", "rint", "trunc") for size in ("", "f")}
+# What LLVM may call unasked: Windows's stack probe, and what a processor has no instruction for.
+ADDED = {"__chkstk", "fma"} | {
+    f + size for f in ("ceil", "floor", "rint", "trunc") for size in ("", "f")
+}
+# It joins a sine and a cosine where the system's C library has a function for both.
+JOINED = {"linux": {"sincos", "sincosf"}, "macos": {"__sincos_stret", "__sincosf_stret"}}
 
 
 def large_program(x):
@@ -75,7 +79,8 @@ def test_the_sample_table_compiles_for_other_systems():
         machine = llvm.Target.from_triple(triple).create_target_machine(processor, jit=True)
         assert undefined_symbols(jit.object_file(texts[0], machine)) == set(), name
         image = jit.object_file(jit.module_text(kernels, vector_bytes), machine)
-        assert {"hypotf", "erfc"} <= undefined_symbols(image) - ADDED <= libm, name
+        added = ADDED | JOINED.get(name.partition("-")[0], set())
+        assert {"hypotf", "erfc"} <= undefined_symbols(image) - added <= libm, name
 
 
 @pytest.mark.parametrize(("f", "symbol"), [(np.hypot, "hypotf"), (np.arctan2, "atan2f")])

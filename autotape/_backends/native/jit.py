@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, wraps
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -23,6 +23,7 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
     """Under `cache` alone two threads might each make one, and the loser's code would be freed."""
     made = cache(make)
 
+    @wraps(make, updated=())
     def get() -> T:
         with _making:
             return made()
