@@ -197,12 +197,12 @@ def frozen(params: object) -> Any:
     """Parameters as a hashable key, in which 1, 1.0 and True differ."""
     if type(params) in _ATOMS:
         return type(params), params
-    if type(params) is dict or isinstance(params, Mapping):
-        return tuple([(name, frozen(x)) for name, x in params.items()])
     if isinstance(params, tuple | list):
         return tuple(map(frozen, params))
     if isinstance(params, slice):
         return slice, frozen((params.start, params.stop, params.step))
+    if type(params) is dict or isinstance(params, Mapping):
+        return tuple([(name, frozen(x)) for name, x in params.items()])
     if isinstance(params, UnknownDimension):
         return UnknownDimension, id(params)
     if is_a(params, np.ndarray):
