@@ -10,7 +10,7 @@ from autotape._compiler.pipeline import optimise
 from autotape._core import Op
 from autotape._core.orders import as_ufunc, order_by
 from autotape._core.shapes import shape_of
-from autotape._core.types import Arrays, Data, Params, Values
+from autotape._core.types import Arrays, Data, NDArray, Params, Values
 from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 from autotape._ops import primitives as ops
@@ -21,11 +21,19 @@ _COST = 15_000_000
 _SHORT_ROW = 128  # NumPy starts its loop again for each row
 
 
+def _work_of_product(x: NDArray, y: NDArray) -> int:
+    """More than it takes: BLAS would wake threads that compete with ours long after."""
+    if min(x.ndim, y.ndim) < 2 or 1 in (x.shape[-2], y.shape[-1]):
+        return 0
+    multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
+    return multiplications * x.itemsize // 40 + 2 * x.size * (x.ndim > 2)  # a call for each matrix
+
+
 def _work(op: Op, values: Values) -> int:
     arrays = [x for x in values if type(x) is np.ndarray]
     first = arrays[0]
-    if op is ops.matmul:  # NumPy calls BLAS for each matrix of a stack
-        return 2 * first.size if first.ndim > 2 and first.flags.c_contiguous else 0
+    if op is ops.matmul:
+        return _work_of_product(*arrays) if len(arrays) == 2 else 0
     if not op.elementwise:
         is_short = first.shape[-1] < _SHORT_ROW or op is ops.cumsum
         return (
@@ -57,7 +65,8 @@ def _build(op: Op, values: Values, params: Params) -> Fused | None:
 
     if any(np.result_type(x).char not in "fd?" for x in values if type(x) is not int):
         return None
-    order = order_by(as_ufunc, values, {}) if op.elementwise else ()
+    layout = as_ufunc if op.elementwise else op.layout if op is ops.matmul else None
+    order = order_by(layout, values, {}) if layout else ()
     axes = tuple(sorted(range(len(order)), key=lambda i: -(order[i] or len(order) + 1)))
     back = ops.inverse_permutation(axes)
 

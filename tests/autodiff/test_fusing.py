@@ -9,6 +9,7 @@ import pytest
 
 import autotape as at
 from autotape._autodiff import activations
+from autotape._core.tensor import data_of
 from autotape._fusing import single_ops, sweeps
 from autotape._fusing.ledger import Ledger
 from tests.ops.test_samples import Case
@@ -105,6 +106,19 @@ def test_a_result_has_numpys_layout(ledger):
 
     at.grad(f)(X)
     assert {"sin", "add"} <= set(ledger.ops)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (1, 0, 2, 3), (0, 1, 3, 2), (2, 3, 1, 0)])
+def test_so_has_a_product_of_stacks(ledger, axes):
+    x = RNG.normal(size=(12, 13, 14, 15)).transpose(axes)
+
+    def f(t):
+        y = t @ t.mT
+        assert data_of(y).strides == (x @ x.mT).strides
+        return np.sum(y * y)
+
+    assert_close(at.grad(f)(x), plainly(at.grad(f), x), 1e-11)
+    assert "matmul" in ledger.ops
 
 
 def test_a_number_or_a_parameter_that_changes_is_not_frozen(ledger):

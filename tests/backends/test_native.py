@@ -78,29 +78,6 @@ def test_random_programs(seed, shape):
     assert_close(native(step)(*args), step(*args))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(
-    "shapes",
-    [
-        ((13, 7), (7, 29)),
-        ((1, 50), (50, 3)),
-        ((33, 50), (50, 1)),
-        ((150, 90), (90, 70)),
-        ((1200, 600), (600, 1)),
-        ((9, 2, 33, 31), (2, 31, 35)),
-        ((2, 100, 90), (2, 90, 80)),
-    ],
-)
-def test_products_in_every_layout(shapes, dtype):
-    a, b = (np.random.default_rng(0).normal(size=shape).astype(dtype) for shape in shapes)
-
-    def products(a, at_, b, bt):
-        return a @ b, at_.mT @ b, a @ bt.mT, at_.mT @ bt.mT, a[..., ::-1] @ b[..., ::-1, :]
-
-    results = native(products)(a, a.mT, b, b.mT)
-    assert_close(results, [a @ b] * 5, 1e-5 if dtype == "float32" else 1e-13)
-
-
 @pytest.mark.parametrize(
     "source", ["bool", "int8", "uint8", "int32", "int64", "float32", "float64"]
 )

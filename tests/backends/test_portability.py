@@ -34,7 +34,7 @@ JOINED = {"linux": {"sincos", "sincosf"}, "macos": {"__sincos_stret", "__sincosf
 
 
 def large_program(x):
-    """Sizes at which loops are vectorised and shared between threads, and products go to BLAS."""
+    """Sizes at which loops are vectorised and shared between threads, and products have panels."""
     ufuncs = [f for f in FUNCTIONS if isinstance(f, np.ufunc) and "dd->d" in f.types]
     pairs = [f(x, x.T) for f in ufuncs]
     ufuncs = {f for f in FUNCTIONS if isinstance(f, np.ufunc) and "d->d" in f.types}

@@ -65,6 +65,13 @@ class Val:
     def __truediv__(self, other: object) -> Val:
         return self.binary("fdiv", other)
 
+    def __floordiv__(self, other: object) -> Val:
+        """Of an index, which is never negative."""
+        return self.binary("udiv", other)
+
+    def __divmod__(self, other: object) -> tuple[Val, Val]:
+        return self // other, self.binary("urem", other)
+
     def __and__(self, other: object) -> Val:
         return self.binary("and", other)
 
@@ -236,7 +243,7 @@ class Code:
     def local(self, dtype: DType, size: int) -> str:
         """A pointer to scratch memory."""
         name = self.name("%a")
-        self.locals.append(f"{name} = alloca [{size} x {type_of(_stored(dtype))}], align 16")
+        self.locals.append(f"{name} = alloca [{size} x {type_of(_stored(dtype))}], align 64")
         return name
 
     def repeat(
@@ -267,6 +274,15 @@ class Code:
         self.start(after)
         return updated
 
+    def each(self, start: Val | int, stop: Val | int, body: Callable[[Val], object]) -> None:
+        """The same, with nothing carried."""
+
+        def step(i: Val, _: object) -> list[Val]:
+            body(i)
+            return []
+
+        self.repeat(start, stop, step)
+
     def when(self, condition: Val, body: Callable[[], Any], otherwise: Val | None = None) -> Any:
         """Run `body` if `condition` holds; with `otherwise`, give its value or that."""
         before, then, after = self.block, self.name("then"), self.name("after")
@@ -287,7 +303,7 @@ class Code:
             body(0, count)
             return
         part = Val(self, "%part", INDEX)
-        start, stop = ((x * count).binary("udiv", parts) for x in (part, part + 1))
+        start, stop = (x * count // parts for x in (part, part + 1))
         self.when(start < stop, lambda: body(start, stop))
 
 

@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from autotape._backends.native.blas_products import gemm, is_for_blas
 from autotape._backends.native.functions import FUNCTIONS, name_of
 from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.jit import Kernel
 from autotape._backends.native.loop_nests import Nest, Output, resolve
 from autotape._backends.native.loops import LoopKernel, reduced_from
-from autotape._backends.native.products import SMALL_PRODUCT, ProductKernel
+from autotape._backends.native.products import ProductKernel
 from autotape._backends.native.schedule import Direct, Fallback, Loop, Product, Schedule, Step, Task
 from autotape._backends.native.sources import Buffer, Strided, constant, fresh
+from autotape._backends.native.stacks import stack_kernel
 from autotape._backends.native.threads import PARTS
 
 # Some tens of microseconds of work, which is what waking a thread takes.
@@ -50,9 +52,11 @@ def describe(call: Launch) -> tuple[str, int] | None:
 
 
 def is_vectorised(step: Step) -> bool:
-    """Whether it calls neither Python nor, for each element, the C library."""
+    """Whether it calls neither Python nor BLAS nor, for each element, the C library."""
+    if isinstance(step, Product):
+        return isinstance(_product_kernel(step), ProductKernel)
     if not isinstance(step, Loop):
-        return isinstance(step, Product | Direct)
+        return isinstance(step, Direct)
     nests, _ = resolve(step, step.writes)
     used = {x.function for nest in nests for x in nest.expressions}
     return not any(FUNCTIONS[key].is_by_lane for key in used if key in FUNCTIONS)
@@ -70,18 +74,22 @@ def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Launch]:
     if isinstance(step, Loop):
         yield from _loop_calls(step, stored)
     elif isinstance(step, Product):
-        a, b, c = step.operands
-        stack, sizes = c.shape[:-2], (c.shape[-2], c.shape[-1], a.shape[-1])
-        is_shared = math.prod(stack) * math.prod(sizes) >= _PARALLEL_PRODUCTS_FROM
-        parts = PARTS if is_shared and math.prod(sizes) <= SMALL_PRODUCT else 1
-        kernel = ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
-        yield Launch(step, kernel, [(x.buffer, x.offset) for x in step.operands])
+        yield Launch(step, _product_kernel(step), [(x.buffer, x.offset) for x in step.operands])
     elif isinstance(step, Direct):
         yield Launch(step, step.kernel, [(x.buffer, x.offset) for x in step.operands])
     elif isinstance(step, Fallback):
         yield Launch(step, None, [(buffer, 0) for buffer in step.reads | step.writes])
     else:
         yield Launch(step, LoopKernel((), 1, ()), [(buffer, 0) for buffer in step.writes])
+
+
+def _product_kernel(step: Product) -> Kernel:
+    a, b, c = step.operands
+    stack, sizes = c.shape[:-2], (*c.shape[-2:], a.shape[-1])
+    if is_for_blas(sizes):
+        return stack_kernel(gemm, step.operands)
+    parts = PARTS if math.prod(stack + sizes) >= _PARALLEL_PRODUCTS_FROM else 1
+    return ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
 
 
 def _alone(task: Task) -> Iterator[Launch]:

@@ -1,130 +1,99 @@
-"""LLVM IR for stacks of matrix products: BLAS for large matrices, a tiled loop for small ones."""
+"""LLVM IR for stacks of matrix products, whose operands may have any strides.
+
+A *tile* of the result stays in registers while a *stretch* of the sum is added up. The tiles below
+one another all read the same *panel* of `b`, which is first copied to where it lies together in
+the nearest cache. The stretches are fixed, so a result does not depend on who computes which tile.
+"""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from autotape._backends.native.ir import Code, Val
 from autotape._backends.native.sources import Shape
-from autotape._core.types import DType, DTypeLike
-from autotape._kernels.blas import routine
+from autotape._backends.native.stacks import Index, Matrix, matrices_at, scratch
+from autotape._backends.native.tiles import Tile, copy_panel, tile_shape
+from autotape._core.types import DType
 
-# Up to this many multiplications, BLAS spends more on packing and on waking threads than it gains.
-SMALL_PRODUCT = 1 << 19
-_ACCUMULATORS = 12  # with the operands, they fill sixteen registers
+_PANEL_BYTES = 1 << 15
+_MOST_ROWS = 512  # that share a panel, so that their part of the result stays in cache
+_LONGEST = 512  # of stretches, which also bounds the rounding error of a long sum
 
 
-def blas_layout(shape: Shape, strides: Shape) -> tuple[bool, int] | None:
-    """Whether BLAS must transpose such a matrix, and its leading dimension, if it can take it."""
-    (rows, columns), (down, across) = shape[-2:], strides[-2:]
-    if (across == 1 or columns == 1) and (down >= columns or rows == 1):
-        return False, max(down, columns)
-    if (down == 1 or rows == 1) and (across >= rows or columns == 1):
-        return True, max(across, rows)
-    return None
+def _part_of(extent: int, count: int, i: Val) -> tuple[Index, Index]:
+    """The start and the length of the `i`th of `count` nearly equal parts of `range(extent)`."""
+    if count == 1:
+        return 0, extent
+    start = i * extent // count
+    return start, (i + 1) * extent // count - start
+
+
+def _either(
+    code: Code, condition: Val | bool, yes: Callable[[], None], no: Callable[[], None]
+) -> None:
+    if isinstance(condition, Val):
+        code.when(condition, yes)
+        code.when(condition ^ 1, no)
+    else:
+        yes() if condition else no()
 
 
 class ProductKernel(NamedTuple):
-    """`c = a @ b` for each index of `stack`. The rows of a small `b` must be contiguous."""
+    """`c = a @ b` for each index of `stack`."""
 
     dtype: DType
     stack: Shape
-    sizes: tuple[int, int, int]  # of a's rows, b's columns, and the sum
+    sizes: Shape  # of a's rows, b's columns, and the sum
     strides: tuple[Shape, Shape, Shape]
     parts: int
 
     def emit(self, code: Code, vector_bytes: int) -> None:
+        (m, n, k), itemsize = self.sizes, self.dtype.itemsize
+        rows, width = tile_shape(m, n, itemsize, vector_bytes)
+        lanes, panels, count = vector_bytes // itemsize, -(-n // width), math.prod(self.stack)
+        longest = min(_PANEL_BYTES // (width * itemsize), _LONGEST)
+        blocks, stretches = -(-m // _MOST_ROWS), -(-k // longest)
+        while blocks < m // rows and self._is_uneven(count * blocks * panels):
+            blocks += 1
+        depth, (b_down, b_across) = -(-k // stretches), self.strides[1][-2:]
+        is_near = abs(b_down) * depth * itemsize <= _PANEL_BYTES
+        is_copied = b_across != 1 or (m > 2 * rows * blocks and not is_near)
+        room = scratch(code, self.dtype, depth, width) if is_copied else None
         bases = [code.operand(i) for i in range(3)]
-        is_small = math.prod(self.sizes) <= SMALL_PRODUCT
-        multiply = self._tiled(code, vector_bytes) if is_small else self._blas(code)
+        layouts = [(self.dtype, *x) for x in zip([(m, k), (k, n), (m, n)], self.strides)]
 
-        def one(number: Val, _: object) -> list[Val]:
-            pointers = bases
-            for axis in reversed(range(len(self.stack))):
-                i, number = (number.binary(opcode, self.stack[axis]) for opcode in ("urem", "udiv"))
-                pointers = [
-                    code.offset(p, self.dtype, i * s[axis]) for p, s in zip(pointers, self.strides)
-                ]
-            multiply(*pointers)
-            return []
+        def multiply(a: Matrix, b: Matrix, c: Matrix, block: Val) -> None:
+            """One block of rows, by one panel."""
+            first, tiles = _part_of(m // rows, blocks, block)
 
-        code.share(math.prod(self.stack), self.parts, lambda low, high: code.repeat(low, high, one))
+            def stretch(number: Val) -> None:
+                start, length = _part_of(k, stretches, number)
+                panel = b.part(start, 0, (k // stretches, b.shape[1]))
+                panel = copy_panel(panel, length, room, lanes) if room else panel
 
-    def _blas(self, code: Code) -> Callable[[str, str, str], None]:
-        (m, n, k), gemm = self.sizes, routine("gemm", self.dtype)
-        layouts = blas_layout((m, k), self.strides[0]), blas_layout((k, n), self.strides[1])
-        (turn_a, lead_a), (turn_b, lead_b) = (layout for layout in layouts if layout)
+                def tile(i: Index, height: int) -> None:
+                    out = Tile(c.part(i, 0, (height, c.shape[1])), lanes)
+                    sums = out.product(a.part(i, start, a.shape), panel, length)
+                    _either(code, start > 0, lambda: out.add(sums), lambda: out.store(sums))
 
-        def cell(number: object, dtype: DTypeLike = gemm.integer) -> str:
-            pointer = code.temporary("alloca i64")
-            code.store(pointer, code.literal(number, np.dtype(dtype)))
-            return pointer
+                code.each(0, tiles, lambda i: tile((i + first) * rows, rows))
+                if m % rows:
+                    code.when(block < 1, lambda: tile(m - m % rows, m % rows))
 
-        # BLAS reads columns, so it is asked for c.T = b.T @ a.T.
-        turns = [cell(ord("T" if turn else "N"), np.uint8) for turn in (turn_b, turn_a)]
-        head = [*turns, cell(n), cell(m), cell(k), cell(1, self.dtype)]
-        leads, zero = [cell(lead_b), cell(lead_a), cell(n)], cell(0, self.dtype)
-        function = code.temporary(f"inttoptr i64 {gemm.address} to ptr")
+            code.each(0, stretches, stretch)
 
-        def multiply(a: str, b: str, c: str) -> None:
-            arguments = [*head, b, leads[0], a, leads[1], zero, c, leads[2]]
-            code.lines.append(f"call void {function}({', '.join(f'ptr {x}' for x in arguments)})")
+        def task(number: Val) -> None:
+            number, panel = divmod(number, panels)
+            number, block = divmod(number, blocks)
+            (a, b, c), j = matrices_at(code, bases, layouts, self.stack, number), panel * width
 
-        return multiply
+            def columns(size: int) -> None:
+                multiply(a, b.part(0, j, (k, size)), c.part(0, j, (m, size)), block)
 
-    def _tiled(self, code: Code, vector_bytes: int) -> Callable[[str, str, str], None]:
-        (m, n, k), dtype = self.sizes, self.dtype
-        (a_down, a_across), b_down = self.strides[0][-2:], self.strides[1][-2]
-        lanes = min(vector_bytes // dtype.itemsize, 1 << n.bit_length() - 1)
+            is_whole = not n % width or panel < n // width
+            _either(code, is_whole, lambda: columns(width), lambda: columns(n % width))
 
-        def loads(tile: tuple[int, int]) -> float:
-            """For each step of the sum, a tile takes a cycle for two loads or two products."""
-            rows, vectors = tile
-            tiles = -(-m // rows) * -(-n // (vectors * lanes))
-            return tiles * (max(rows * vectors, rows + vectors, 8) + 0.2 * (rows + vectors))
+        code.share(count * blocks * panels, self.parts, lambda i, j: code.each(i, j, task))
 
-        shapes = [(r, v) for v in range(1, 4) for r in range(1, _ACCUMULATORS // v + 1)]
-        rows, vectors = min(
-            ((r, v) for r, v in shapes if r <= m and (v - 1) * lanes < n), key=loads
-        )
-        width = min(vectors * lanes, n)
-        starts = [min(v * lanes, width - lanes) for v in range(vectors)]
-
-        def tiles(extent: int, size: int, body: Callable[[Val], None]) -> None:
-            def step(i: Val, _: object) -> list[Val]:  # the last tile overlaps the one before
-                body((i * size > extent - size).select(extent - size, i * size))
-                return []
-
-            code.repeat(0, -(-extent // size), step)
-
-        def tile(a: str, b: str, c: str) -> None:
-            def step(p: Val, sums: list[Val]) -> list[Val]:
-                left, right = code.offset(a, dtype, p * a_across), code.offset(b, dtype, p * b_down)
-                ys = [code.load(code.offset(right, dtype, start), dtype, lanes) for start in starts]
-                updated = []
-                for i in range(rows):
-                    x = code.load(code.offset(left, dtype, i * a_down), dtype).spread(lanes)
-                    updated += [x.fma(y, total) for y, total in zip(ys, sums[i * vectors :])]
-                return updated
-
-            sums = iter(code.repeat(0, k, step, [code.literal(0, dtype, lanes)] * (rows * vectors)))
-            for i in range(rows):
-                for start in starts:
-                    code.store(code.offset(c, dtype, i * n + start), next(sums))
-
-        def multiply(a: str, b: str, c: str) -> None:
-            def column(j: Val) -> None:
-                def row(i: Val) -> None:
-                    tile(
-                        code.offset(a, dtype, i * a_down),
-                        code.offset(b, dtype, j),
-                        code.offset(c, dtype, i * n + j),
-                    )
-
-                tiles(m, rows, row)
-
-            tiles(n, width, column)
-
-        return multiply
+    def _is_uneven(self, tasks: int) -> bool:
+        return 3 * self.parts * -(-tasks // self.parts) > 4 * tasks

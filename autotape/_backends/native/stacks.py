@@ -15,17 +15,12 @@ UNROLLED = 4  # up to this length there are no loops, so that an optimiser needs
 
 def each(code: Code, start: Index, stop: Index, body: Callable[[Any], object]) -> None:
     """Call `body(i)` for `i` in a range, which may be empty."""
-
-    def step(i: Val, _: object) -> list[Val]:
-        body(i)
-        return []
-
     if isinstance(start, Val):
-        code.when(start < stop, lambda: code.repeat(start, stop, step))
+        code.when(start < stop, lambda: code.each(start, stop, body))
     elif isinstance(stop, Val):
-        code.when(stop > start, lambda: code.repeat(start, stop, step))
+        code.when(stop > start, lambda: code.each(start, stop, body))
     elif stop - start > UNROLLED:
-        code.repeat(start, stop, step)
+        code.each(start, stop, body)
     else:
         for i in range(start, stop):
             body(i)
@@ -55,6 +50,9 @@ class Matrix(NamedTuple):
             for lane in range(x.lanes):
                 self.store(i, j + lane, x.lane(lane))
 
+    def part(self, i: Index, j: Index, shape: Shape) -> "Matrix":
+        return self._replace(pointer=self._address(i, j), shape=shape)
+
     def transposed(self) -> "Matrix":
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
 
@@ -63,37 +61,40 @@ def scratch(code: Code, dtype: DType, rows: int, columns: int = 1) -> Matrix:
     return Matrix(code, code.local(dtype, rows * columns), dtype, (rows, columns), (columns, 1))
 
 
+Layout = tuple[DType, Shape, Shape]  # a matrix's shape, and all the strides
+
+
+def matrices_at(
+    code: Code, pointers: Sequence[str], layouts: Sequence[Layout], stack: Shape, number: Val
+) -> list[Matrix]:
+    """Of each operand, the matrix that has this number in `stack`."""
+    for axis in reversed(range(len(stack))) if math.prod(stack) > 1 else ():
+        number, i = divmod(number, stack[axis])
+        pointers = [
+            code.offset(p, dtype, i * strides[axis])
+            for p, (dtype, _, strides) in zip(pointers, layouts)
+        ]
+    return [
+        Matrix(code, p, dtype, shape, strides[-2:])
+        for p, (dtype, shape, strides) in zip(pointers, layouts)
+    ]
+
+
 class StackKernel(NamedTuple):
     """`function(*matrices)` at each index of `stack`, which all the operands begin with."""
 
     function: Callable[..., object]
     stack: Shape
-    layouts: tuple[tuple[DType, Shape, Shape], ...]  # a matrix's shape, and all the strides
+    layouts: tuple[Layout, ...]
     parts: int = 1
 
     def emit(self, code: Code, vector_bytes: int) -> None:
         bases = [code.operand(i) for i in range(len(self.layouts))]
 
-        def one(number: Val | None) -> list[Val]:
-            pointers = bases
-            for axis in reversed(range(len(self.stack))) if number else ():
-                assert number is not None
-                i, number = (number.binary(opcode, self.stack[axis]) for opcode in ("urem", "udiv"))
-                pointers = [
-                    code.offset(p, dtype, i * strides[axis])
-                    for p, (dtype, _, strides) in zip(pointers, self.layouts)
-                ]
-            matrices = [
-                Matrix(code, p, dtype, shape, strides[-2:])
-                for p, (dtype, shape, strides) in zip(pointers, self.layouts)
-            ]
-            self.function(*matrices)
-            return []
+        def one(number: Val) -> None:
+            self.function(*matrices_at(code, bases, self.layouts, self.stack, number))
 
-        if (count := math.prod(self.stack)) == 1:
-            one(None)
-        else:
-            code.repeat(0, count, lambda number, _: one(number))
+        code.each(0, math.prod(self.stack), one)
 
 
 def stack_kernel(function: Callable[..., object], views: Sequence[Strided]) -> StackKernel:

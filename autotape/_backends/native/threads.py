@@ -7,6 +7,7 @@ for a worker that has not begun, and the result is the same with any number of t
 import atexit
 import ctypes
 import os
+import sys
 import time
 
 import numpy as np
@@ -192,10 +193,10 @@ declare i32 @sched_yield()
 """
 
 
-def _limit() -> int:
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(PARTS, cores or 1, (int(asked) if asked.isdecimal() else 0) or PARTS)
+    return min(cores or 1, (int(asked) if asked.isdecimal() else 0) or sys.maxsize)
 
 
 class Pool:
@@ -211,7 +212,7 @@ class Pool:
         text = _TEXT.format(
             line=_LINE,
             parts=PARTS,
-            limit=_limit(),
+            limit=min(PARTS, usable_cores()),
             spins=_SPINS,
             absent=_ABSENT,
             awake=_AWAKE,

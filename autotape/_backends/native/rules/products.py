@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from autotape._backends.native.blas_products import blas_layout, is_for_blas
 from autotape._backends.native.emitter import Emitter, cast, compute, lowers
 from autotape._backends.native.index_maps import along, broadcast, remap
-from autotape._backends.native.products import SMALL_PRODUCT, blas_layout
 from autotape._backends.native.rules.reductions import reduce
 from autotape._backends.native.schedule import Product
 from autotape._backends.native.sources import Source, Strided, fresh
 from autotape._compiler.graph import Node
 from autotape._ops import primitives as ops
+
+_WIDE = 256  # columns of a result, from which `a` is read many times
+_PAGE, _LINE = 4096, 16  # in bytes, and in elements
 
 
 @lowers(ops.matmul)
@@ -21,17 +24,27 @@ def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None
     a, b = emitter.stored(cast(a, dtype)), emitter.stored(cast(b, dtype))
     if k == 1:
         return compute(np.multiply, broadcast(a, shape), b)
-    if m == 1 or n == 1 or dtype.kind != "f":  # bound by memory, or unknown to BLAS
+    if m == 1 or n == 1 or dtype.kind != "f":  # bound by memory, or of integers
         return _as_sum(emitter, a, b, shape)
-    if m * n * k <= SMALL_PRODUCT:
-        b = b if b.strides[-1] == 1 else emitter.dense(b)
-    else:
+    if is_for_blas((m, n, k)):
         a, b = (x if blas_layout(x.shape, x.strides) else emitter.dense(x) for x in (a, b))
+    elif n >= _WIDE and a.strides[-1] and not a.strides[-1] * dtype.itemsize % _PAGE:
+        a = _spaced(emitter, a)
     out = fresh(shape, dtype)
     operands = [broadcast(a, (*stack, m, k)), broadcast(b, (*stack, k, n)), out]
     reads = {a.buffer: False, b.buffer: False}
     emitter.schedule.append(Product(reads, {out.buffer: False}, operands=operands))
     return out
+
+
+def _spaced(emitter: Emitter, a: Strided) -> Strided:
+    """A copy whose columns lie an odd number of lines apart, and so do not evict each other."""
+    *stack, m, k = a.shape
+    room = fresh((*stack, k, m + -m % _LINE | _LINE), a.dtype)
+    emitter.assign(
+        copy := Strided(room.buffer, a.shape, (*room.strides[:-2], 1, room.strides[-2])), a
+    )
+    return copy
 
 
 def _as_sum(emitter: Emitter, a: Strided, b: Strided, shape: tuple[int, ...]) -> Source:
