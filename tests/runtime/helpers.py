@@ -17,7 +17,9 @@ def here(offset=0):
 
 
 def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("autotape")]
+    """But for the one that launches steps on a GPU, which lasts as long as the process."""
+    ours = [thread for thread in threading.enumerate() if thread.name.startswith("autotape")]
+    return [thread for thread in ours if not thread.name.startswith("autotape-steps")]
 
 
 _hooked = Op("hooked", lambda x, hook: hook(x) or x, None, infer=lambda x, hook: x, batch=None)

@@ -386,6 +386,7 @@ def signalling(*arguments):
     time.sleep(0.2)
     return results
 DeviceProgram._launch = signalling
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
 try:
     step()
 except KeyboardInterrupt:
