@@ -117,7 +117,9 @@ def warn_of_partial_view() -> None:
 
 
 def warn_of_assignments(tape: Recording, targets: Nodes, sources: Nodes) -> None:
-    if tape.cuts and ASSIGNMENT in _cuts(tape, _reach(tape, targets), _reach(tape, sources)):
+    if ASSIGNMENT not in [name for name, _ in tape.cuts]:
+        return
+    if ASSIGNMENT in _cuts(tape, _reach(tape, targets), _reach(tape, sources)):
         warn(
             "The target depends on a source through an assignment to a Variable, and the gradient "
             "stops there. Compute with the assigned tensor itself to include that path, or assign "

@@ -16,9 +16,11 @@ from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.elementwise import unmasked
 
+_RAW, _BOOL = (np.ndarray, np.generic), np.dtype(bool)
+
 
 def flags_like(x: Shaped) -> Spec:
-    return Spec(x.shape, np.dtype(bool))
+    return Spec(x.shape, _BOOL)
 
 
 def spread_mask(term: Masked) -> Cotangent:
@@ -43,7 +45,7 @@ def pull_back_masked(
             x if x is None else Masked(unmasked(x), _as_flags(used), True, g.is_soft)
             for x, used in pairs
         ]
-    if is_a(g.mask, np.ndarray | np.generic) and g.mask.all():
+    if is_a(g.mask, _RAW) and np.count_nonzero(g.mask) == g.mask.size:
         return vjp(g.value)
     is_zeroed = g.is_zeroed and op.saves(wanted) == (0, False)
     return [x if x is None else narrowed(x, g.mask, is_zeroed, g.is_soft) for x in vjp(g.value)]

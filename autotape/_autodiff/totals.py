@@ -123,12 +123,13 @@ def fitted(term: Cotangent, like: Shaped) -> Cotangent:
         return write(term.value, like.dtype.type(0), *term.arrays, index=term.index)
     if kind is not Masked:
         return term if kind is Scattered else ops.fit(term, like)
-    flags, is_soft = flags_like(like), term.is_soft
-    if type(term.value) in UNFINISHED:
-        return Masked(fitted(term.value, like), fitted(term.mask, flags), True, is_soft)
-    if same_shape(term.value.shape, like.shape):
-        return Masked(ops.fit(term.value, like), term.mask, term.is_zeroed, is_soft)
-    return Masked(ops.fit(unmasked(term), like), ops.fit(spread_mask(term), flags), True, is_soft)
+    value, is_soft = term.value, term.is_soft
+    if type(value) in UNFINISHED:
+        return Masked(fitted(value, like), fitted(term.mask, flags_like(like)), True, is_soft)
+    if same_shape(value.shape, like.shape):
+        return Masked(ops.fit(value, like), term.mask, term.is_zeroed, is_soft)
+    mask = ops.fit(spread_mask(term), flags_like(like))
+    return Masked(ops.fit(unmasked(term), like), mask, True, is_soft)
 
 
 def add(total: Cotangent, term: Cotangent, like: Shaped, keep_sparse: bool = False) -> Cotangent:

@@ -6,8 +6,6 @@ values unless an argument is a tensor or an enclosing tape, accumulator or trace
 
 import functools
 import itertools
-import operator
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,196 +13,26 @@ import numpy as np
 
 from autotape._autodiff.accumulator import Accumulation, checked_tangent
 from autotape._autodiff.batching import standard_basis, vmap
-from autotape._autodiff.boundary import as_result, deliver, differentiable, fresh
-from autotape._autodiff.explanations import warn_of_assignments
+from autotape._autodiff.boundary import (
+    Argnums,
+    delivered,
+    differentiable,
+    fresh,
+    partially,
+    split_result,
+    with_aux,
+)
 from autotape._autodiff.hazards import audit
-from autotape._autodiff.recording import Recording
-from autotape._autodiff.sweep import sweep
+from autotape._autodiff.pullbacks import Pullback
 from autotape._autodiff.tape import checked_seed, reject_complex
 from autotape._autodiff.wrappers import transform, whole
-from autotape._core import ArgumentError, ShapeError, Tensor, Variable, nests
-from autotape._core.adoption import ADOPTION
-from autotape._core.following import reject_unseen
+from autotape._core import ArgumentError, ShapeError, Tensor, nests
 from autotape._core.foreign import is_foreign
-from autotape._core.hooks import beside, on_device_of
-from autotape._core.reading import snapshot
-from autotape._core.tensor import node_if_any, node_of
-from autotape._core.types import Array, Arrays, Cotangent, Flags, Func, Nest, Tangents, is_a
+from autotape._core.hooks import beside
+from autotape._core.types import Array, Arrays, Func, Nest, Tangents
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Masked
-from autotape._ops.families import TAME
 from autotape.numpy._conversion import tensor
-
-Argnums = int | Sequence[int]
-
-_LIST_NOTE = (
-    "The differentiated argument is a list, and stays a list of separate scalars. For a vector, "
-    "pass np.array([...])."
-)
-
-
-def _partially(fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Func, Any]:
-    """`fun` as a function of one nest, and that nest: the argument or arguments in `argnums`."""
-    if not callable(fun):
-        raise ArgumentError(
-            f"cannot differentiate a {type(fun).__name__}, only a function: write at.grad(f)(x), "
-            "not at.grad(f(x))"
-        )
-    if is_a(argnums, float) or getattr(argnums, "ndim", 0) > 0:
-        raise ArgumentError(
-            "argnums must be a position or a tuple of them: write at.grad(f)(x), not at.grad(f, x)"
-        )
-    is_single = type(argnums) is int or not isinstance(argnums, Sequence)
-    numbers = [operator.index(i) for i in ([argnums] if is_single else argnums)]  # type: ignore
-    if not all(-len(args) <= i < len(args) for i in numbers):
-        raise ArgumentError(
-            f"argnums is {argnums}, but there are {len(args)} positional arguments. Pass what you "
-            "differentiate by position, not by keyword."
-        )
-    numbers = [i % len(args) for i in numbers]
-    if len(set(numbers)) != len(numbers):
-        raise ArgumentError(f"argnums names an argument twice: {argnums}")
-
-    def of_one_nest(nest: Nest) -> Nest:
-        given = dict(zip(numbers, [nest] if is_single else nest))
-        positional = [given[i] if i in given else _shielded(x) for i, x in enumerate(args)]
-        call = ADOPTION[0].with_data(fun) if ADOPTION else fun
-        return call(*positional, **{name: _shielded(x) for name, x in kwargs.items()})
-
-    return of_one_nest, args[numbers[0]] if is_single else tuple(args[i] for i in numbers)
-
-
-def _shielded(nest: Nest) -> Nest:
-    """An argument that is not differentiated, with handles of its own for its tensors."""
-    if type(nest) is Tensor or type(nest) is np.ndarray:
-        return snapshot(nest) if type(nest) is Tensor else nest
-    leaves, structure = nests.flatten_objects(nest)
-    if Tensor not in map(type, leaves):
-        return nest
-    return structure.unflatten([snapshot(x) if type(x) is Tensor else x for x in leaves])
-
-
-def _split_result(result: Any, has_aux: bool) -> tuple[list[Tensor], nests.Structure, Any]:
-    aux = None
-    if has_aux:
-        if not nests.is_pair(result):
-            raise ArgumentError("with has_aux=True the function must return a pair (value, aux)")
-        extras, shape = nests.flatten_objects(result[1])
-        result, aux = result[0], shape.unflatten(map(_private, extras))
-    leaves, structure = nests.flatten(result)
-    return [as_result(x, "the function's result") for x in leaves], structure, aux
-
-
-def _private(x: object) -> Nest:
-    return snapshot(x) if isinstance(x, Tensor) else x.copy() if is_a(x, np.ndarray) else x
-
-
-def _delivered(results: list[Any], aux: Nest, arguments: object) -> tuple[Nest, ...]:
-    """`results`, a list of nests that the caller lets go of, and then `aux`, fit for the user."""
-    leaves, structure = nests.flatten(tuple(results))
-    results.clear()
-    if aux is None:
-        return *structure.unflatten(deliver(leaves, _leaves_of(arguments))), None
-    extras, shape = nests.flatten_objects(aux)
-    leaves += extras
-    given = iter(deliver(leaves, _leaves_of(arguments)))
-    own = structure.unflatten(itertools.islice(given, structure.num_leaves))
-    return *own, shape.unflatten(given)
-
-
-def _leaves_of(arguments: Nest) -> list[Any]:
-    """Enough of them to tell whether any is a tensor."""
-    last = arguments[-1] if arguments else ()
-    return (
-        last
-        if type(last) is list and Tensor in map(type, last)
-        else nests.flatten_objects(arguments)[0]
-    )
-
-
-def _is_list_of_floats(nest: Nest) -> bool:
-    return type(nest) is list and all(is_a(x, float) for x in nest)
-
-
-class Pullback:
-    """One recorded call of `fun(nest)`, which can pull cotangents back to `nest`."""
-
-    def __init__(
-        self,
-        fun: Func,
-        nest: Nest,
-        name: str,
-        has_aux: bool = False,
-        persistent: bool = False,
-        hazards: int = 0,
-    ) -> None:
-        self.leaves, self.in_structure = nests.flatten_sources(nest)
-        inputs = [differentiable(x, name) for x in self.leaves]
-        self.tape = tape = Recording(persistent)
-        if Variable in map(type, self.leaves):
-            tape.meet_variable()
-        if persistent:
-            weakref.finalize(self, tape.discard)
-        try:
-            with tape:
-                self.sources: list[Any] = list(map(node_of, inputs))
-                for node in self.sources:
-                    tape.add_source(node, hazards)
-                result = fun(self.in_structure.unflatten(inputs))
-                self.outputs, self.out_structure, self.aux = _split_result(result, has_aux)
-        except BaseException as error:
-            tape.discard()
-            if isinstance(error, TypeError | AttributeError) and _is_list_of_floats(nest):
-                error.add_note(_LIST_NOTE)
-            raise
-        for y in self.outputs:
-            reject_unseen(node_if_any(y), tape)
-        warn_of_assignments(tape, [node_if_any(y) for y in self.outputs], self.sources)
-
-    def transpose(self, seeds: Arrays, is_tame: bool = False) -> list[Array]:
-        """The plain transpose; `None` stands for zero on both sides."""
-        pairs = [
-            (node_if_any(y), g if type(g) is Masked else on_device_of(g, y))
-            for y, g in zip(self.outputs, seeds)
-            if g is not None
-        ]
-        try:
-            return sweep(self.tape, pairs, self.sources, is_tame=is_tame)
-        finally:
-            if not self.tape.persistent:
-                self.tape.discard()
-
-    def gradients(self, seeds: Arrays) -> Nest:
-        found = self.transpose(seeds)
-        suspects = [g for g, x in zip(found, self.sources) if x.id not in self.tape.finite]
-        audit(suspects, self.leaves, self.outputs, seeds)
-        return self.in_structure.unflatten(
-            [
-                ops.zeros_beside(x, leaf) if g is None else ops.conj(g)
-                for g, x, leaf in zip(found, self.sources, self.leaves)
-            ]
-        )
-
-    def value(self) -> Nest:
-        return self.out_structure.unflatten(self.outputs)
-
-
-def pull_back(
-    fun: Func, inputs: Arrays, wanted: Flags, seeds: Arrays, hazards: int = 0
-) -> list[Cotangent]:
-    """The plain transpose of `fun`, from arrays to a list of them; `None` stands for zero.
-
-    The results may be `Masked` if there are `hazards` behind the inputs.
-    """
-    places = [i for i, want in enumerate(wanted) if want]
-
-    def of_wanted(sources: list[Tensor]) -> Nest:
-        given = dict(zip(places, sources))
-        return fun(*[given.get(i, x) for i, x in enumerate(inputs)])
-
-    call = Pullback(of_wanted, [inputs[i] for i in places], "vjp", hazards=hazards & ~TAME)
-    found = iter(call.transpose(seeds, bool(hazards & TAME)))
-    return [next(found) if want else None for want in wanted]
 
 
 @transform
@@ -216,7 +44,7 @@ def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Fu
     """
 
     def evaluate(*args: object, **kwargs: object) -> Nest:
-        call = Pullback(*_partially(fun, argnums, args, kwargs), "grad", has_aux)
+        call = Pullback(*partially(fun, argnums, args, kwargs), "grad", has_aux)
         if not call.outputs:
             raise ArgumentError(
                 "grad needs one scalar, but got none; did the function forget to return?"
@@ -234,9 +62,9 @@ def value_and_grad(fun: Func, argnums: Argnums = 0, has_aux: bool = False) -> Fu
             )
         if y.dtype.kind == "c":
             raise ArgumentError("grad needs a real result; take np.real or np.abs, or use at.vjp")
-        results = [y, call.gradients([ops.full(y, 1) if y.shape else y.dtype.type(1)])]
-        value, gradient, aux = _delivered(results, call.aux, (args, kwargs, call.leaves))
-        return (value, aux) if has_aux else value, gradient
+        results = [y, *call.flat_gradients([ops.full(y, 1)])]
+        (value, *leaves), aux = with_aux(results, call.aux, (args, kwargs, call.leaves))
+        return (value, aux) if has_aux else value, call.in_structure.unflatten(leaves)
 
     return evaluate
 
@@ -273,9 +101,9 @@ def vjp(fun: Func, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
             None if g is None else checked_seed(g, y, "the cotangent")
             for g, y in zip(given, call.outputs)
         ]
-        return _delivered([call.gradients(seeds)], None, (tensors, given))[0]
+        return delivered([call.gradients(seeds)], None, (tensors, given))[0]
 
-    value, aux = _delivered([call.value()], call.aux, tensors)
+    value, aux = delivered([call.value()], call.aux, tensors)
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
@@ -300,7 +128,7 @@ def push_forward(
                 accumulation.plain &= not is_foreign(tangent)
                 accumulation.watch(inputs[i], tangent, moves, hazards or 0)
         with accumulation:
-            outputs, structure, aux = _split_result(fun(inputs), has_aux)
+            outputs, structure, aux = split_result(fun(inputs), has_aux)
         pushed = [accumulation.tangent_of(y, hazards is not None) for y in outputs]
         return outputs, pushed, structure, aux
     finally:
@@ -333,7 +161,7 @@ def jvp(fun: Func, primals: Nest, tangents: Tangents, has_aux: bool = False) -> 
     pushed = [ops.zeros(y) if t is None else t for y, t in zip(outputs, pushed)]
     results = [structure.unflatten(outputs), structure.unflatten(pushed)]
     del outputs, pushed
-    return _delivered(results, aux, (sources, given))[: 3 if has_aux else 2]
+    return delivered(results, aux, (sources, given))[: 3 if has_aux else 2]
 
 
 def _basis(likes: Sequence[Any]) -> tuple[Tensor, Callable[[Array], list[Array]], list[slice]]:
@@ -358,7 +186,7 @@ def jacrev(
     """
 
     def jacobian(*args: object, **kwargs: object) -> Nest:
-        call = Pullback(*_partially(fun, argnums, args, kwargs), "jacrev", has_aux, True)
+        call = Pullback(*partially(fun, argnums, args, kwargs), "jacrev", has_aux, True)
         reject_complex(call.outputs, "the results of jacrev's function", "at.jacfwd or at.vjp")
         indices, vector, shares = _basis(call.outputs)
         rows = vmap(lambda i: call.gradients(vector(i)), chunk_size=chunk_size)(indices)
@@ -371,7 +199,7 @@ def jacrev(
             nests.map_leaves(functools.partial(block, *pair), rows)
             for pair in zip(call.outputs, shares)
         )
-        result = _delivered([blocks], call.aux, (args, kwargs, call.leaves))
+        result = delivered([blocks], call.aux, (args, kwargs, call.leaves))
         return result if has_aux else result[0]
 
     return jacobian
@@ -387,7 +215,7 @@ def jacfwd(
     """
 
     def jacobian(*args: object, **kwargs: object) -> Nest:
-        of_one_nest, nest = _partially(fun, argnums, args, kwargs)
+        of_one_nest, nest = partially(fun, argnums, args, kwargs)
         leaves, in_structure = nests.flatten_sources(nest)
         inputs = [differentiable(x, "jacfwd") for x in leaves]
         reject_complex(inputs, "the arguments of jacfwd", "at.jacrev or at.jvp")
@@ -415,7 +243,7 @@ def jacfwd(
             )
 
         result = nests.map_leaves(blocks, vmap(column, chunk_size=chunk_size)(indices))
-        result = _delivered([result], aux, (args, kwargs, leaves))
+        result = delivered([result], aux, (args, kwargs, leaves))
         return result if has_aux else result[0]
 
     return jacobian

@@ -4,8 +4,6 @@ Another thread may be helping a tape or minding its own business with a shared s
 the fate of its results tells which. So they are marked, and using one under that tape is an error.
 """
 
-from collections.abc import Iterator
-
 from autotape._core.context import Context, Recorder, current, has_recorded
 from autotape._core.cures import diagnose
 from autotape._core.errors import EscapeError
@@ -33,11 +31,12 @@ class Unseen(Follower):
 VARIABLE_WATCHERS: set[Recorder] = set()
 
 
-def links_of(node: TapeTensor | None) -> Iterator[Link]:
-    link = node._link if node else None
+def links_of(node: TapeTensor | None) -> list[Link]:
+    links, link = [], node._link if node else None
     while link is not None:
-        yield link
+        links.append(link)
         link = link.next
+    return links
 
 
 def is_followed(node: TapeTensor | None) -> bool:

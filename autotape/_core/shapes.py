@@ -14,8 +14,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autotape._core.errors import ShapeError
 from autotape._core.types import Array, Axes, Data, DType, Shape, is_a
 
-_INT = frozenset({int})
-
 
 class UnknownDimension:
     """The base of the dimensions that only a trace knows."""
@@ -64,10 +62,15 @@ def is_one(dim: object) -> bool:
 
 def is_known(shape: Shape) -> bool:
     """Whether it has no dimension that only a trace knows."""
-    return _INT.issuperset(map(type, shape))
+    for dim in shape:  # noqa: SIM110 (a generator is slower)
+        if type(dim) is not int:
+            return False
+    return True
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
+    if is_known(a) and is_known(b):
+        return a == b
     return len(a) == len(b) and all(is_one(m) == is_one(n) and m == n for m, n in zip(a, b))
 
 

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from autotape._autodiff.batching import Shared
-from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._autodiff.pullbacks import pull_back
+from autotape._autodiff.transforms import push_tangents
 from autotape._backends import Runner, compiler
 from autotape._compiler.control_ops import Mapping, Packing, Terms, hazards_in
 from autotape._compiler.graph import Graph, Value

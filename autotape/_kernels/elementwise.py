@@ -86,6 +86,8 @@ def tanh_slope(x: Data, tanh: Data) -> Data:
 def _are_values_and_zero(x: Data, other: Data, shape: Shape) -> bool:
     if shape_of(x) != shape or x.dtype not in _BITS or shape_of(other):
         return False
+    if type(other) is int:
+        return other == 0
     return other == 0 and np.result_type(x, other) == x.dtype and not np.signbit(other)
 
 
@@ -99,7 +101,7 @@ def _kept(x: Data, mask: Data) -> Data:
 def where(condition: Data, x: Data, y: Data) -> Data:
     """NumPy branches on each element. To choose between a value and 0, multiply its bits."""
     is_mask = type(condition) is np.ndarray and condition.dtype == bool
-    if is_mask and condition.size >= 4096 and condition.flags.c_contiguous:
+    if is_mask and condition.size >= 512 and condition.flags.c_contiguous:
         if _are_values_and_zero(x, y, condition.shape):
             return _kept(x, condition)
         if _are_values_and_zero(y, x, condition.shape):

@@ -131,9 +131,12 @@ def fit(value: Array, like: Shaped) -> Array:
     if not hasattr(value, "dtype"):
         value = np.asarray(value)[()]
     dtype, target = like.dtype, like.shape
+    are_known = is_known(value.shape + target)
+    if are_known and value.shape == target and value.dtype is dtype:
+        return value
     if value.dtype.kind == "c" and dtype.kind != "c":
         value = real(value)
-    plan = _known_fitting if is_known(value.shape + target) else _fitting
+    plan = _known_fitting if are_known else _fitting
     axis, keepdims, shape, expands = plan(value.shape, target)
     if axis and type(value) is np.ndarray and value.itemsize > 2:
         value = kernels.total(value, axis, keepdims)

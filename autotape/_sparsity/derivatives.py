@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from autotape._autodiff.transforms import Argnums, grad
+from autotape._autodiff.boundary import Argnums
+from autotape._autodiff.transforms import grad
 from autotape._autodiff.wrappers import transform, whole
 from autotape._core.types import Func, Nest
 from autotape._function.function import Function

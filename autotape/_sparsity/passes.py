@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.batching import vmap
-from autotape._autodiff.boundary import differentiable
+from autotape._autodiff.boundary import Argnums, differentiable, partially
 from autotape._autodiff.hazards import audit
+from autotape._autodiff.pullbacks import Pullback
 from autotape._autodiff.tape import reject_complex
-from autotape._autodiff.transforms import Argnums, Pullback, _partially, push_forward
+from autotape._autodiff.transforms import push_forward
 from autotape._core import ArgumentError, Tensor, nests
 from autotape._core.types import Array, DType, Func
 from autotape._ops import primitives as ops
@@ -57,7 +58,7 @@ class Call:
     """The leaves of the argument, and those of the result, are laid end to end."""
 
     def __init__(self, fun: Func, argnums: Argnums, args: Any, kwargs: Any) -> None:
-        self._fun, nest = _partially(fun, argnums, args, kwargs)
+        self._fun, nest = partially(fun, argnums, args, kwargs)
         leaves, self._structure = nests.flatten_sources(nest)
         self.inputs = [differentiable(x, "a sparse derivative") for x in leaves]
         if not leaves:

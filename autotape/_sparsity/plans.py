@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotape._autodiff.boundary import deliver
-from autotape._autodiff.transforms import Argnums
+from autotape._autodiff.boundary import Argnums, deliver
 from autotape._core import ArgumentError, ShapeError, StateError, Tensor
 from autotape._core.context import Interpreter, current
 from autotape._core.types import Array, Func

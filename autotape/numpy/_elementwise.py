@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, EscapeError, Tensor
-from autotape._core.types import Array, ArrayLike, DTypeLike
+from autotape._core.types import Array, ArrayLike, DTypeLike, is_a
 from autotape._core.views import is_scalar, view
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_mutable, operand
@@ -156,7 +156,7 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
         return nonzero(condition)
     if x is None or y is None:
         raise ArgumentError("either both or neither of x and y should be given")
-    if isinstance(x, str) or isinstance(y, str):  # a tensor cannot hold the result
+    if is_a(x, str) or is_a(y, str):  # a tensor cannot hold the result
         return np.where(np.asarray(condition), x, y)
     return as_mutable(ops.where(condition, operand(x), operand(y)))
 

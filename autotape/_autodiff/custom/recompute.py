@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 from autotape._autodiff.custom.call import CustomCall
+from autotape._autodiff.pullbacks import pull_back
 from autotape._autodiff.rules import custom_backward
-from autotape._autodiff.transforms import pull_back
 from autotape._core import Tensor
 from autotape._core.types import Array, Arrays, Flags, Func
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from autotape._autodiff.batching import map_flat
-from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._autodiff.pullbacks import pull_back
+from autotape._autodiff.transforms import push_tangents
 from autotape._compiler.control_ops.packing import Packing, hazards_in
 from autotape._compiler.control_ops.shared import check_alike, check_inputs, specs_of
 from autotape._compiler.dimensions import Dim, specialise

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from autotape._autodiff.transforms import pull_back, push_tangents
+from autotape._autodiff.pullbacks import pull_back
+from autotape._autodiff.transforms import push_tangents
 from autotape._compiler.control_ops.lists import inexact, pick
 from autotape._compiler.graph import Graph, Value
 from autotape._core import ShapeError, Spec

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.integrate
 import scipy.sparse
 
-from autotape._autodiff.transforms import pull_back
+from autotape._autodiff.pullbacks import pull_back
 from autotape._compiler.control import scan
 from autotape._compiler.control_ops.lists import pick, present, spread
 from autotape._compiler.control_ops.shared import pull_through, push_through

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.optimize
 
 from autotape._autodiff.boundary import fresh
-from autotape._autodiff.transforms import jacrev, jvp, pull_back
+from autotape._autodiff.pullbacks import pull_back
+from autotape._autodiff.transforms import jacrev, jvp
 from autotape._compiler.control_ops.shared import push_through
 from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._core import NoRuleError, Spec

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from autotape._autodiff.boundary import fresh
-from autotape._autodiff.transforms import pull_back
+from autotape._autodiff.pullbacks import pull_back
 from autotape._compiler.control_ops.shared import push_through
 from autotape._compiler.graph import GRAPH, Graph, maps
 from autotape._core import ShapeError, Spec

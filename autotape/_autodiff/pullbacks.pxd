@@ -1,0 +1,1 @@
+from autotape._core.tensor cimport node_if_any
