@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape._core import ArgumentError, ShapeError
+from autotape._core import ArgumentError, ShapeError, Spec
 from autotape._core.types import Array
 from autotape._ops import primitives as ops
 from autotape.nn._activations import floats, widened
@@ -24,7 +24,8 @@ class _Sweep(NamedTuple):
 
 def _pair(given: Any, what: str, least: int = 1) -> tuple[int, int]:
     try:
-        first, second = map(operator.index, given if np.ndim(given) else (given, given))
+        is_pair = type(given) is not int and np.ndim(given)
+        first, second = map(operator.index, given if is_pair else (given, given))
     except (TypeError, ValueError):
         raise ArgumentError(f"{what} must be an integer or a pair of them, not {given!r}") from None
     if min(first, second) < least:
@@ -62,8 +63,11 @@ def _sweeps(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> li
 def _padded(x: Array, rows: _Sweep, columns: _Sweep, fill: float) -> Array:
     if not any(rows.padding + columns.padding):
         return x
-    widths = [*[(0, 0)] * (x.ndim - 3), rows.padding, columns.padding, (0, 0)]
-    return np.pad(x, widths, constant_values=fill)
+    (top, bottom), (left, right) = rows.padding, columns.padding
+    height, width = map(int, x.shape[-3:-1])
+    shape = *x.shape[:-3], top + height + bottom, left + width + right, x.shape[-1]
+    inside = ..., slice(top, top + height), slice(left, left + width), slice(None)
+    return ops.setitem(ops.full(Spec(shape, x.dtype), fill), x, index=inside)
 
 
 def _part(x: Array, rows: slice = slice(None), columns: slice = slice(None)) -> Array:

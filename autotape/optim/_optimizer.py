@@ -13,7 +13,7 @@ from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.reading import read
 from autotape._core.shapes import same_shape
 from autotape._core.tensor import data_of, set_data, wrap
-from autotape._core.types import Array, Arrays, DType
+from autotape._core.types import Array, Arrays, DType, is_a
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import write
 from autotape._ops.indexing import getitem
@@ -58,7 +58,7 @@ def _trainable(variable: Variable) -> Variable:
 
 
 def _checked_gradient(gradient: Any, variable: Variable) -> Any:
-    gradient = gradient if isinstance(gradient, IndexedSlices) else array(gradient)
+    gradient = gradient if is_a(gradient, IndexedSlices) else array(gradient)
     if not same_shape(gradient.shape, variable.shape):
         raise ShapeError(
             f"a gradient of shape {gradient.shape} does not fit {variable._label()} of shape "
@@ -68,7 +68,7 @@ def _checked_gradient(gradient: Any, variable: Variable) -> Any:
         raise ArgumentError(
             f"a {gradient.dtype} gradient does not fit {variable._label()} of {variable.dtype}"
         )
-    if isinstance(gradient, IndexedSlices) and gradient.indices.dtype.kind not in "iu":
+    if is_a(gradient, IndexedSlices) and gradient.indices.dtype.kind not in "iu":
         raise ArgumentError(f"IndexedSlices needs integer indices, not {gradient.indices.dtype}")
     return gradient
 
@@ -216,7 +216,7 @@ def _checked_rate(rate: Any) -> Any:
 def _stepped(rule: Rule, targets: list[Variable], gradient: Any) -> tuple[Array, Arrays]:
     """The rows that change, or `None` for all, and their new values in a variable and its slots."""
     dtype, rows, old = _working_dtype(targets[0]), None, list(map(_operand, targets))
-    if isinstance(gradient, IndexedSlices):
+    if is_a(gradient, IndexedSlices):
         # Each mention of a row gets the row's total, so all of them write the same result.
         rows, values = _operand(gradient.indices), cast(_operand(gradient.values), dtype)
         totals, places = add_repeated_rows(values, rows, gradient.shape[0])
