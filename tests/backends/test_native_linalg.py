@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape._backends.native import jit
 from autotape._ops import primitives as ops
 from autotape.scipy import stats
 from tests.backends.fallbacks import compiled, natively
@@ -106,8 +107,78 @@ def test_the_second_derivative_of_a_determinant(n):
     assert_close(natively(lambda *xs: [ops.cofactors(*xs)], *args), ops.cofactors(*args), 1e-12)
 
 
+ORDERS = [17, 23, 24, 25, 48, 61, 130]
+
+
+@pytest.fixture(params=[32, 64])
+def either_width(request, monkeypatch):
+    monkeypatch.setattr(jit, "_vector_bytes", lambda: request.param)
+
+
+@pytest.mark.parametrize(
+    ("n", "columns", "dtype"), [*zip(ORDERS, [1, 70, 3, 24, 49, 13, 64], "dfddfdd")]
+)
+def test_larger_triangles_go_by_tiles(either_width, n, columns, dtype):
+    def f(lower, b, a, packed, swaps):
+        """The NaNs in the halves that are not to be read reach nothing."""
+        return [
+            ops.cholesky(lower),
+            ops.solve_triangular(lower, b, lower=True),
+            ops.solve_triangular(lower.mT, b[..., ::-1], lower=False),
+            *[ops.solve_factored(a, b, packed, swaps, transposed=t) for t in (False, True)],
+        ]
+
+    rng = np.random.default_rng(n)
+    a, b = rng.normal(size=(2, 1, n, n)), rng.normal(size=(3, n, columns)).astype(dtype)
+    lower = np.where(np.tri(n), a @ a.mT + n * np.eye(n), np.nan).astype(dtype)
+    packed, swaps = ops.lu(a := np.linalg.qr(a).Q.astype(dtype))
+    found = natively(f, lower, b, a, packed, swaps[..., None, :])
+    lower = np.nan_to_num(lower)
+    expected = [
+        np.linalg.cholesky(lower),
+        *map(np.linalg.solve, (lower, lower.mT, a, a.mT), (b, b[..., ::-1], b, b)),
+    ]
+    assert_close(found, expected, 1e-12 if dtype == "d" else 1e-4)
+
+
+@pytest.mark.parametrize("place", [0, 20, 49])
+def test_tiles_fail_where_lapack_does(place):
+    def solve(a, swaps):
+        return [ops.solve_factored(a, a, a, swaps, transposed=False)]
+
+    good, swaps = np.eye(50), np.arange(50)[None]
+    bad = np.diag(np.arange(50) != place) * 1.0
+    for run, args in [
+        (compiled(lambda a: [ops.cholesky(a)], good), [bad]),
+        (compiled(lambda a: [ops.solve_triangular(a, a, lower=False)], good), [bad]),
+        (compiled(solve, good, swaps), [bad, swaps]),
+        *[
+            (compiled(solve, good, swaps), [good, np.where(swaps == place, i, swaps)])
+            for i in (-1, 50)
+        ],
+    ]:
+        with pytest.raises(np.linalg.LinAlgError):
+            run(*args)
+
+
+def test_a_loop_of_larger_factors_never_returns_to_python():
+    def loss(a, b):
+        def step(x, _):
+            factor = np.linalg.cholesky(a @ a.T + x @ x.T + np.eye(30))
+            return np.tanh(ops.solve_triangular(factor, x, lower=True)) + b, None
+
+        return np.sum(at.scan(step, b, np.zeros(12))[0] ** 2)
+
+    def f(*args):
+        return list(at.grad(loss, (0, 1))(*args))
+
+    args = np.random.default_rng(0).normal(size=(2, 30, 30))
+    assert_close(natively(f, *args), f(*args), 1e-9)
+
+
 def test_large_matrices_are_left_to_lapack():
     natively(lambda a: [ops.inv(a)], np.eye(40), in_python=["inv"])
+    natively(lambda a: [ops.cholesky(a)], np.eye(600), in_python=["cholesky"])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from autotape._core import Op
 from autotape._core.types import DTypeLike, Func, Rule
 from autotape._ops import primitives as ops
 
+CACHE_LINE = 64  # bytes
 RULES: dict[Op, Rule] = {}
 OF_ANY_DTYPE: set[Op] = set()  # their rules only move whole arrays
 
@@ -95,6 +96,15 @@ class Emitter:
         """The source in a buffer of its own, which may be updated."""
         target = fresh(source.shape, source.dtype)
         self.assign(target, source)
+        return target
+
+    def spaced(self, source: Source) -> Strided:
+        """A copy whose rows lie an odd number of lines apart, and so do not evict each other."""
+        *rows, length = source.shape
+        line = CACHE_LINE // source.dtype.itemsize
+        room = fresh((*rows, (-(-length // line) | 1) * line), source.dtype)
+        strides = *room.strides[:-1], int(length > 1)
+        self.assign(target := Strided(room.buffer, source.shape, strides), source)
         return target
 
     def require(self, condition: Source, otherwise: Step | type[Exception]) -> None:

@@ -37,6 +37,12 @@ def transposed(source: Source, axes: Sequence[int]) -> Any:
     return remap(source, tuple(source.shape[i] for i in axes), rows)
 
 
+def turned(source: Source) -> Any:
+    """The transpose of each matrix."""
+    last = len(source.shape) - 1
+    return transposed(source, [*range(last - 1), last, last - 1])
+
+
 def reshaped(source: Source, shape: Shape) -> Any:
     """The source in another shape, or `None` if that would take a division."""
     if isinstance(source, Strided):

@@ -189,6 +189,9 @@ class Code:
             text = str(int(number))
         return Val(self, text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes)
 
+    def index(self, i: Val | int) -> Val:
+        return i if isinstance(i, Val) else self.literal(i)
+
     def vector(self, elements: Sequence[Val]) -> Val:
         if len(elements) == 1:
             return elements[0]
@@ -254,7 +257,7 @@ class Code:
         carried: Sequence[Val] = (),
     ) -> list[Val]:
         """`carried = body(i, carried)` for `i` from `start`, which must be less than `stop`."""
-        first = start if isinstance(start, Val) else self.literal(start)
+        first = self.index(start)
         if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
             return list(body(first, list(carried)))
         before, head, after = self.block, self.name("loop"), self.name("done")

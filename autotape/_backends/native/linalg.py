@@ -19,10 +19,6 @@ def _size(x: Val) -> Val:
     return x.intrinsic("fabs")
 
 
-def _number(a: Matrix, i: Index) -> Val:
-    return i if isinstance(i, Val) else a.code.literal(i)
-
-
 def _everywhere(a: Matrix, body: Callable[[Index, Index], object]) -> None:
     each(a.code, 0, a.shape[0], lambda i: each(a.code, 0, a.shape[1], partial(body, i)))
 
@@ -57,7 +53,7 @@ class _Factors:
             scratch(code, INDEX, 1),
         )
         self.parity.store(0, 0, code.literal(1))
-        each(code, 0, n, lambda i: self.order.store(i, 0, _number(a, i)))
+        each(code, 0, n, lambda i: self.order.store(i, 0, code.index(i)))
         each(code, 0, n, self._eliminate)
 
     def _swap(self, i: Index, j: Index, wanted: Val) -> None:

@@ -183,13 +183,13 @@ def _work(call: Launch) -> int:
         return math.prod(step.shape)
     if isinstance(step, Product):
         return step.operands[0].size * step.operands[1].shape[-1]
+    if isinstance(step, Direct):
+        return step.work
     return 1 if call.kernel is not None else _INLINE_WORK + 1
 
 
 def _is_inline(call: Launch) -> bool:
-    if call.kernel is None or call.kernel.parts > 1:
-        return False
-    return isinstance(call.step, Direct) or _work(call) <= _INLINE_WORK
+    return call.kernel is not None and call.kernel.parts == 1 and _work(call) <= _INLINE_WORK
 
 
 def _routine(plan: Plan, span: range, uses: dict[Buffer, list[int]], rows: NDArray) -> Launch:

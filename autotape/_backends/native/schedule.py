@@ -64,6 +64,7 @@ class Direct(Step):
     kernel: Any = None
     operands: Sequence[Strided] = ()
     name: str = ""
+    work: int = 1  # if that is much, it is not written into the function of a loop
 
 
 @dataclass(eq=False)

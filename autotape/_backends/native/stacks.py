@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from autotape._backends.native.ir import Code, Val
@@ -53,6 +54,10 @@ class Matrix(NamedTuple):
     def part(self, i: Index, j: Index, shape: Shape) -> "Matrix":
         return self._replace(pointer=self._address(i, j), shape=shape)
 
+    def upside_down(self) -> "Matrix":
+        last = self.part(self.shape[0] - 1, 0, self.shape)
+        return last._replace(strides=(-self.strides[0], self.strides[1]))
+
     def transposed(self) -> "Matrix":
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
 
@@ -97,6 +102,15 @@ class StackKernel(NamedTuple):
         code.each(0, math.prod(self.stack), one)
 
 
-def stack_kernel(function: Callable[..., object], views: Sequence[Strided]) -> StackKernel:
+class TiledKernel(StackKernel):
+    """Its function first takes the bytes in a vector."""
+
+    def emit(self, code: Code, vector_bytes: int) -> None:
+        StackKernel(partial(self.function, vector_bytes), *self[1:]).emit(code, vector_bytes)
+
+
+def stack_kernel(
+    function: Callable[..., object], views: Sequence[Strided], kind: type[StackKernel] = StackKernel
+) -> StackKernel:
     layouts = tuple((x.dtype, x.shape[-2:], x.strides) for x in views)
-    return StackKernel(function, views[0].shape[:-2], layouts)
+    return kind(function, views[0].shape[:-2], layouts)

@@ -19,6 +19,14 @@ def _lengths(extent: int, size: int) -> list[tuple[int, int]]:
     return [(extent // size, size), (int(extent % size > 0), extent % size)]
 
 
+def pieces(code: Code, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
+    """`body(start, length)` for each piece of `range(extent)`. Only the last may be short."""
+    if extent >= size:
+        code.each(0, extent // size, lambda i: body(i * size, size))
+    if extent % size:
+        body(extent - extent % size, extent % size)
+
+
 def tile_shape(m: int, n: int, itemsize: int, vector_bytes: int) -> tuple[int, int]:
     """That in which a product with `m` rows and `n` columns takes the fewest cycles."""
     lanes, starts = _vectors(n, vector_bytes // itemsize)

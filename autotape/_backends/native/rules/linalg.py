@@ -1,19 +1,23 @@
 """Linear algebra on matrices so small that a call of LAPACK from Python would cost more."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from autotape._backends.native import linalg
-from autotape._backends.native.emitter import Emitter, lowers
-from autotape._backends.native.index_maps import broadcast
-from autotape._backends.native.sources import Source, fresh
-from autotape._backends.native.stacks import stack_kernel
-from autotape._compiler.graph import Node
+from autotape._backends.native import linalg, triangles
+from autotape._backends.native.emitter import Emitter, cast, compute, lowers
+from autotape._backends.native.index_maps import along, broadcast, remap, turned
+from autotape._backends.native.schedule import Direct
+from autotape._backends.native.sources import Source, Strided, constant, fresh
+from autotape._backends.native.stacks import TiledKernel, stack_kernel
+from autotape._compiler.graph import Node, Value
 from autotape._ops import primitives as ops
 
 MAX_ORDER = 16
+_MOST_WORK = 1 << 27  # beyond it, LAPACK gains more by its threads than the call costs
+_WIDE = 64
 
 
 def _small(
@@ -28,10 +32,71 @@ def _small(
     return emitter.direct(kernel, matrices, node.outputs, node.op.name, np.linalg.LinAlgError)
 
 
+def _work(a: Source, x: Source | Value) -> int:
+    """About twice the multiplications for one matrix."""
+    return a.shape[-1] * math.prod(x.shape[-2:])
+
+
+def _by_tiles(
+    function: Callable[..., None], emitter: Emitter, node: Node, given: Sequence[Source], x: Strided
+) -> None:
+    """Update `x`, which is ours."""
+    stack = x.shape[:-2]
+    views = [*[broadcast(emitter.stored(y), (*stack, *y.shape[-2:])) for y in given], x]
+    kernel, work = stack_kernel(function, views, TiledKernel), x.size * x.shape[-2]
+    reads, failure = {y.buffer: False for y in views}, np.linalg.LinAlgError
+    emitter.schedule.append(
+        Direct(reads, {x.buffer: False}, None, failure, kernel, views, node.op.name, work)
+    )
+
+
+def _solved(
+    function: Callable[..., None],
+    emitter: Emitter,
+    node: Node,
+    b: Source,
+    a: Source,
+    *swaps: Source,
+) -> Source | None:
+    out = node.outputs[0]
+    if _work(a, out) > _MOST_WORK:
+        return None
+    x = broadcast(cast(b, out.dtype), out.shape)
+    x = emitter.spaced(x) if out.shape[-1] >= _WIDE else emitter.copy(x)
+    _by_tiles(function, emitter, node, [cast(a, out.dtype), *swaps], x)
+    return x
+
+
 @lowers(ops.solve_triangular)
-def _triangular(emitter: Emitter, node: Node, a: Source, b: Source) -> Sequence[Source] | None:
-    function = linalg.solve_lower if node.params["lower"] else linalg.solve_upper
-    return _small(function, emitter, node, a, b)
+def _triangular(
+    emitter: Emitter, node: Node, a: Source, b: Source
+) -> Sequence[Source] | Source | None:
+    is_lower = node.params["lower"]
+    if a.shape[-1] <= MAX_ORDER:
+        return _small(linalg.solve_lower if is_lower else linalg.solve_upper, emitter, node, a, b)
+    return _solved(
+        triangles.solve_lower if is_lower else triangles.solve_upper, emitter, node, b, a
+    )
+
+
+@lowers(ops.solve_factored)
+def _factored(emitter: Emitter, node: Node, a: Source, b: Source, *lu: Source) -> Source | None:
+    function = triangles.solve_transposed if node.params["transposed"] else triangles.solve_factored
+    return _solved(function, emitter, node, b, *lu)
+
+
+@lowers(ops.cholesky)
+def _cholesky(emitter: Emitter, node: Node, a: Source) -> Sequence[Source] | Source | None:
+    if a.shape[-1] <= MAX_ORDER:
+        return _small(linalg.cholesky, emitter, node, a)
+    if _work(a, a) > _MOST_WORK:
+        return None
+    upper, dtype = emitter.spaced(turned(cast(a, np.float64))), node.outputs[0].dtype
+    _by_tiles(triangles.cholesky, emitter, node, [], upper)
+    numbers, last = constant(np.arange(a.shape[-1])), len(a.shape) - 1
+    row, column = (remap(numbers, a.shape, [along(axis)]) for axis in (last - 1, last))
+    is_kept, zero = compute(np.less_equal, column, row, dtype=bool), constant(dtype.type(0))
+    return compute(ops.where, is_kept, cast(turned(upper), dtype), zero, dtype=dtype)
 
 
 @lowers(ops.cofactors)
@@ -43,4 +108,3 @@ lowers(ops.solve)(partial(_small, linalg.solve))
 lowers(ops.inv)(partial(_small, linalg.inv))
 lowers(ops.det)(partial(_small, linalg.det))
 lowers(ops.slogdet)(partial(_small, linalg.slogdet))
-lowers(ops.cholesky)(partial(_small, linalg.cholesky))

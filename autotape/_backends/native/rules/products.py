@@ -4,7 +4,7 @@ import numpy as np
 
 from autotape._backends.native.blas_products import blas_layout, is_for_blas
 from autotape._backends.native.emitter import Emitter, cast, compute, lowers
-from autotape._backends.native.index_maps import along, broadcast, remap
+from autotape._backends.native.index_maps import along, broadcast, remap, turned
 from autotape._backends.native.rules.reductions import reduce
 from autotape._backends.native.schedule import Product
 from autotape._backends.native.sources import Source, Strided, fresh
@@ -12,7 +12,7 @@ from autotape._compiler.graph import Node
 from autotape._ops import primitives as ops
 
 _WIDE = 256  # columns of a result, from which `a` is read many times
-_PAGE, _LINE = 4096, 16  # in bytes, and in elements
+_PAGE = 4096
 
 
 @lowers(ops.matmul)
@@ -29,22 +29,12 @@ def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None
     if is_for_blas((m, n, k)):
         a, b = (x if blas_layout(x.shape, x.strides) else emitter.dense(x) for x in (a, b))
     elif n >= _WIDE and a.strides[-1] and not a.strides[-1] * dtype.itemsize % _PAGE:
-        a = _spaced(emitter, a)
+        a = turned(emitter.spaced(turned(a)))
     out = fresh(shape, dtype)
     operands = [broadcast(a, (*stack, m, k)), broadcast(b, (*stack, k, n)), out]
     reads = {a.buffer: False, b.buffer: False}
     emitter.schedule.append(Product(reads, {out.buffer: False}, operands=operands))
     return out
-
-
-def _spaced(emitter: Emitter, a: Strided) -> Strided:
-    """A copy whose columns lie an odd number of lines apart, and so do not evict each other."""
-    *stack, m, k = a.shape
-    room = fresh((*stack, k, m + -m % _LINE | _LINE), a.dtype)
-    emitter.assign(
-        copy := Strided(room.buffer, a.shape, (*room.strides[:-2], 1, room.strides[-2])), a
-    )
-    return copy
 
 
 def _as_sum(emitter: Emitter, a: Strided, b: Strided, shape: tuple[int, ...]) -> Source:
