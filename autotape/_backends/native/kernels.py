@@ -19,7 +19,7 @@ from autotape._backends.native.threads import PARTS
 
 # Some tens of microseconds of work, which is what waking a thread takes.
 _PARALLEL_FROM = 4_000_000  # bytes times instructions
-_PARALLEL_PRODUCTS_FROM = 1 << 21  # multiplications
+_PARALLEL_PRODUCTS_FROM = 1 << 20  # multiplications
 
 
 @dataclass(eq=False)
