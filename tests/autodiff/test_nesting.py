@@ -92,7 +92,11 @@ def essence(ordering):
 KINDS = list(dict.fromkeys(map(essence, ORDERINGS)))
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: "-".join(t.__name__ for t in kind))
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.slow] * (len(kind) > 2)) for kind in KINDS],
+    ids=lambda kind: "-".join(t.__name__ for t in kind),
+)
 def test_orderings_agree_with_jax(kind):
     """Compiling changes no value, so the orderings of one `essence` share JAX's answer."""
 

@@ -152,13 +152,12 @@ def test_tiles_fail_where_lapack_does(place):
         (compiled(lambda a: [ops.cholesky(a)], good), [bad]),
         (compiled(lambda a: [ops.solve_triangular(a, a, lower=False)], good), [bad]),
         (compiled(solve, good, swaps), [bad, swaps]),
-        *[
-            (compiled(solve, good, swaps), [good, np.where(swaps == place, i, swaps)])
-            for i in (-1, 50)
-        ],
     ]:
         with pytest.raises(np.linalg.LinAlgError):
             run(*args)
+    for wrong in -1, 50:
+        with pytest.raises(IndexError):
+            compiled(solve, good, swaps)(good, np.where(swaps == place, wrong, swaps))
 
 
 def test_a_loop_of_larger_factors_never_returns_to_python():

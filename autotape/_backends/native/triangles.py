@@ -75,7 +75,6 @@ def _swap_rows(x: Matrix, swaps: Matrix, lanes: int, backward: bool) -> None:
     def swap(step: Val) -> None:
         i = -step + (n - 1) if backward else step
         other = swaps.load(0, i).cast(i.dtype)
-        code.require((other > -1) & (other < n))
 
         def exchange(j: Index, size: int) -> None:
             first, second = (Tile(x.part(row, j, (1, size)), lanes) for row in (i, other))

@@ -57,10 +57,8 @@ def _solved(
     b: Source,
     a: Source,
     *swaps: Source,
-) -> Source | None:
+) -> Source:
     out = node.outputs[0]
-    if _work(a, out) > _MOST_WORK:
-        return None
     x = broadcast(cast(b, out.dtype), out.shape)
     x = emitter.spaced(x) if out.shape[-1] >= _WIDE else emitter.copy(x)
     _by_tiles(function, emitter, node, [cast(a, out.dtype), *swaps], x)
@@ -74,15 +72,22 @@ def _triangular(
     is_lower = node.params["lower"]
     if a.shape[-1] <= MAX_ORDER:
         return _small(linalg.solve_lower if is_lower else linalg.solve_upper, emitter, node, a, b)
+    if _work(a, node.outputs[0]) > _MOST_WORK:
+        return None
     return _solved(
         triangles.solve_lower if is_lower else triangles.solve_upper, emitter, node, b, a
     )
 
 
 @lowers(ops.solve_factored)
-def _factored(emitter: Emitter, node: Node, a: Source, b: Source, *lu: Source) -> Source | None:
+def _factored(
+    emitter: Emitter, node: Node, a: Source, b: Source, packed: Source, swaps: Source
+) -> Source | None:
+    if a.shape[-1] <= MAX_ORDER or _work(a, node.outputs[0]) > _MOST_WORK:
+        return None
+    emitter.require(compute(np.less, cast(swaps, np.uint64), a.shape[-1], dtype=bool), IndexError)
     function = triangles.solve_transposed if node.params["transposed"] else triangles.solve_factored
-    return _solved(function, emitter, node, b, *lu)
+    return _solved(function, emitter, node, b, packed, swaps)
 
 
 @lowers(ops.cholesky)
