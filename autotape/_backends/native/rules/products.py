@@ -8,11 +8,13 @@ from autotape._backends.native.index_maps import along, broadcast, remap, turned
 from autotape._backends.native.rules.reductions import reduce
 from autotape._backends.native.schedule import Product
 from autotape._backends.native.sources import Source, Strided, fresh
+from autotape._backends.native.threads import PARTS
 from autotape._compiler.graph import Node
 from autotape._ops import primitives as ops
 
 _WIDE = 256  # columns of a result, from which `a` is read many times
 _PAGE = 4096
+_CHUNK = 1024
 
 
 @lowers(ops.matmul)
@@ -28,13 +30,31 @@ def _matmul(emitter: Emitter, node: Node, a: Source, b: Source) -> Source | None
         return _as_sum(emitter, a, b, shape)
     if is_for_blas((m, n, k)):
         a, b = (x if blas_layout(x.shape, x.strides) else emitter.dense(x) for x in (a, b))
+    elif not stack and k >= PARTS * _CHUNK and 8 * min(m, n) <= _CHUNK:
+        return _by_chunks(emitter, a, b)
     elif n >= _WIDE and a.strides[-1] and not a.strides[-1] * dtype.itemsize % _PAGE:
         a = turned(emitter.spaced(turned(a)))
-    out = fresh(shape, dtype)
-    operands = [broadcast(a, (*stack, m, k)), broadcast(b, (*stack, k, n)), out]
-    reads = {a.buffer: False, b.buffer: False}
-    emitter.schedule.append(Product(reads, {out.buffer: False}, operands=operands))
+    return _product(emitter, broadcast(a, (*stack, m, k)), broadcast(b, (*stack, k, n)))
+
+
+def _product(emitter: Emitter, a: Strided, b: Strided) -> Strided:
+    out, reads = fresh((*a.shape[:-1], b.shape[-1]), a.dtype), {a.buffer: False, b.buffer: False}
+    emitter.schedule.append(Product(reads, {out.buffer: False}, operands=[a, b, out]))
     return out
+
+
+def _by_chunks(emitter: Emitter, a: Strided, b: Strided) -> Source:
+    """A long sum as a stack of short ones, each of whose operands stay in cache and on one core."""
+    (m, k), n = a.shape, b.shape[1]
+    count, rest = divmod(k, _CHUNK)
+    left = remap(a, (count, m, _CHUNK), [along(1), (0, ((0, _CHUNK), (2, 1)))])
+    right = remap(b, (count, _CHUNK, n), [(0, ((0, _CHUNK), (1, 1))), along(2)])
+    total = reduce(emitter, _product(emitter, left, right), [0], np.add, (m, n))
+    if not rest:
+        return total
+    left = remap(a, (m, rest), [along(0), along(1, k - rest)])
+    right = remap(b, (rest, n), [along(0, k - rest), along(1)])
+    return compute(np.add, total, _product(emitter, left, right))
 
 
 def _as_sum(emitter: Emitter, a: Strided, b: Strided, shape: tuple[int, ...]) -> Source:
