@@ -11,6 +11,7 @@ from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.shapes import is_known, same_shape, shape_of
 from autotape._core.types import Array, Arrays, Cotangent, Shaped
 from autotape._core.views import owns_buffer
+from autotape._kernels.elementwise import LARGE
 from autotape._ops import primitives as ops
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.elementwise import unmasked
@@ -57,6 +58,7 @@ class Total:
 
     def dense(self) -> Array:
         for part in self.parts:
+            writer = ops.add_at
             if self.array is None:
                 is_raw = _are_raw(part.value, part.arrays) and is_known(self.like.shape)
                 self.array = (
@@ -64,8 +66,10 @@ class Total:
                     if is_raw and self.like.shape
                     else ops.zeros(self.like)
                 )
+                if is_raw and not part.arrays and part.value.size >= LARGE:
+                    writer = ops.setitem  # which NumPy does to a slice three times as fast
             is_ours = _are_raw(part.value, part.arrays) and owns_buffer(self, "array")
-            add = (ops.add_at.in_place if is_ours else None) or ops.add_at
+            add = (writer.in_place if is_ours else None) or writer
             self.array = add(self.array, part.value, *part.arrays, index=part.index)
         self.parts.clear()
         return self.array

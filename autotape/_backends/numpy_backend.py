@@ -15,12 +15,13 @@ import numpy as np
 
 from autotape._backends.fused_sums import fuse_sums
 from autotape._compiler import control_ops
-from autotape._compiler.graph import Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value, walk
 from autotape._compiler.passes import everywhere, remove_markers
 from autotape._compiler.unwinding import unwound
 from autotape._compiler.unwinding.stacks import Frame, pop, push
 from autotape._compiler.unwinding.trimming import is_control, overwritten
-from autotape._core.shapes import size_in_bytes
+from autotape._core import recycling
+from autotape._core.shapes import is_known, size_in_bytes
 from autotape._core.types import Flags, Func
 from autotape._ops import primitives as ops
 
@@ -33,11 +34,24 @@ _OPERATORS: dict[Func, str] = {
     operator.truediv: "{} / {}", operator.neg: "-{}",
 }  # fmt: skip
 _POOLED_FROM = 512  # bytes; below this, allocating is as cheap as reusing
+_RECYCLED_FROM = 1 << 17  # bytes; the C library may give such a block back to the system
 
 
 def compile_graph(graph: Graph) -> Runner:
     """A function from arrays to arrays that share memory with nothing else."""
-    return _Generator(unwound(graph)).build()
+    run = _Generator(graph := unwound(graph)).build()
+    sizes = [size_in_bytes(y) for node in walk(graph) for y in node.outputs if is_known(y.shape)]
+    return functools.partial(_recycling, run) if max(sizes, default=0) >= _RECYCLED_FROM else run
+
+
+def _recycling(run: Runner, *arrays: object) -> tuple[Any, ...]:
+    """For the temporaries of kernels, and the results of those that take no buffer."""
+    is_started = recycling.start()
+    try:
+        return run(*arrays)
+    finally:
+        if is_started:
+            recycling.stop()
 
 
 def compile_traced(graph: Graph) -> Runner:

@@ -9,7 +9,7 @@ import autotape as at
 recycler = pytest.importorskip("autotape._core._recycler")
 
 
-def test_it_is_in_effect_only_while_a_tape_records_or_is_swept():
+def test_it_is_in_effect_while_a_tape_records_or_is_swept_and_not_after():
     usual, seen = get_handler_name(), []
 
     def f(x):
@@ -21,6 +21,14 @@ def test_it_is_in_effect_only_while_a_tape_records_or_is_swept():
     with pytest.raises(ZeroDivisionError):
         at.grad(f)(0.0)
     assert seen == ["autotape"] * 2 and get_handler_name() == usual != "autotape"
+
+
+@pytest.mark.parametrize(("size", "is_recycled"), [(10, False), (100_000, True)])
+def test_the_numpy_backend_uses_it_for_large_arrays(size, is_recycled):
+    usual, seen = get_handler_name(), []
+    spy = at.numpy_function(lambda x: seen.append(get_handler_name()) or x + 1)
+    at.function(lambda x: spy(x * 2), backend="numpy")(np.ones(size))
+    assert (seen[-1] == "autotape") == is_recycled and get_handler_name() == usual
 
 
 def test_a_block_is_used_again_and_zeros_are_zero():
