@@ -141,6 +141,15 @@ def test_larger_triangles_go_by_tiles(either_width, n, columns, dtype):
     assert_close(found, expected, 1e-12 if dtype == "d" else 1e-4)
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (3, 7, 4), (2, 1, 5, 9), (130, 130)])
+@pytest.mark.parametrize("dtype", "fdi")
+def test_lu_pivots_as_it_does_eagerly_even_at_ties(shape, dtype):
+    a = np.random.default_rng(0).integers(-2, 3, shape).astype(dtype)
+    (packed, swaps), expected = natively(lambda a: list(ops.lu(a)), a), ops.lu(a)
+    np.testing.assert_array_equal(swaps, expected[1], strict=True)
+    assert_close(packed, expected[0], 1e-5 if dtype == "f" else 1e-12)
+
+
 @pytest.mark.parametrize("place", [0, 20, 49])
 def test_tiles_fail_where_lapack_does(place):
     def solve(a, swaps):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 import autotape as at
-from autotape._backends.native import blas_products, jit
+from autotape._backends.native import blas_calls, jit
 from autotape._backends.native.products import ProductKernel
 from tests.oracle import assert_close
 
@@ -105,7 +105,7 @@ def test_the_bits_do_not_depend_on_the_threads():
 
 @pytest.mark.parametrize("shapes", [SHAPES[0], SHAPES[4], SHAPES[7]])
 def test_blas_takes_large_products_where_it_has_more_threads(monkeypatch, shapes):
-    monkeypatch.setattr(blas_products, "usable_cores", lambda: 64)
-    monkeypatch.setattr(blas_products, "_LARGE", 1)
+    monkeypatch.setattr(blas_calls, "usable_cores", lambda: 64)
+    monkeypatch.setattr(blas_calls, "_LARGE", 1)
     monkeypatch.delattr(ProductKernel, "emit")
     check_layouts([(*x[:-2], x[-2] + 1, x[-1] + 1) for x in shapes], "f")

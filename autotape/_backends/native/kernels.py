@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from autotape._backends.native.blas_products import gemm, is_for_blas
+from autotape._backends.native.blas_calls import gemm, is_for_blas
 from autotape._backends.native.functions import FUNCTIONS, name_of
 from autotape._backends.native.index_maps import broadcast
 from autotape._backends.native.jit import Kernel

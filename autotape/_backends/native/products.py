@@ -17,6 +17,7 @@ from autotape._core.types import DType
 
 _PANEL_BYTES = 1 << 15
 _MOST_ROWS = 512  # that share a panel, so that their part of the result stays in cache
+_TINY = 32  # elements of a `b` that are gathered sooner than copied and read back
 _LONGEST = 512  # of stretches, which also bounds the rounding error of a long sum
 
 
@@ -57,7 +58,7 @@ class ProductKernel(NamedTuple):
             blocks += 1
         depth, (b_down, b_across) = -(-k // stretches), self.strides[1][-2:]
         is_near = abs(b_down) * depth * itemsize <= _PANEL_BYTES
-        is_copied = b_across != 1 or (m > 2 * rows * blocks and not is_near)
+        is_copied = m > 2 * rows * blocks and not is_near if b_across == 1 else k * n > _TINY
         room = scratch(code, self.dtype, depth, width) if is_copied else None
         bases = [code.operand(i) for i in range(3)]
         layouts = [(self.dtype, *x) for x in zip([(m, k), (k, n), (m, n)], self.strides)]

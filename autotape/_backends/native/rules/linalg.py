@@ -1,4 +1,4 @@
-"""Linear algebra on matrices so small that a call of LAPACK from Python would cost more."""
+"""Linear algebra, where a call of LAPACK from Python would cost as much as its arithmetic."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 
 from autotape._backends.native import linalg, triangles
+from autotape._backends.native.blas_calls import getrf
 from autotape._backends.native.emitter import Emitter, cast, compute, lowers
-from autotape._backends.native.index_maps import along, broadcast, remap, turned
+from autotape._backends.native.index_maps import along, broadcast, remap, reshaped, turned
 from autotape._backends.native.schedule import Direct
 from autotape._backends.native.sources import Source, Strided, constant, fresh
-from autotape._backends.native.stacks import TiledKernel, stack_kernel
+from autotape._backends.native.stacks import StackKernel, TiledKernel, stack_kernel
 from autotape._compiler.graph import Node, Value
+from autotape._kernels.blas import routine
 from autotape._ops import primitives as ops
 
 MAX_ORDER = 16
@@ -37,17 +39,21 @@ def _work(a: Source, x: Source | Value) -> int:
     return a.shape[-1] * math.prod(x.shape[-2:])
 
 
+def _in_place(
+    emitter: Emitter, node: Node, kernel: StackKernel, given: Sequence[Strided], *changed: Strided
+) -> None:
+    views, work = [*given, *changed], changed[0].size * changed[0].shape[-2]
+    reads, writes = ({x.buffer: False for x in xs} for xs in (views, changed))
+    emitter.schedule.append(
+        Direct(reads, writes, None, np.linalg.LinAlgError, kernel, views, node.op.name, work)
+    )
+
+
 def _by_tiles(
     function: Callable[..., None], emitter: Emitter, node: Node, given: Sequence[Source], x: Strided
 ) -> None:
-    """Update `x`, which is ours."""
-    stack = x.shape[:-2]
-    views = [*[broadcast(emitter.stored(y), (*stack, *y.shape[-2:])) for y in given], x]
-    kernel, work = stack_kernel(function, views, TiledKernel), x.size * x.shape[-2]
-    reads, failure = {y.buffer: False for y in views}, np.linalg.LinAlgError
-    emitter.schedule.append(
-        Direct(reads, {x.buffer: False}, None, failure, kernel, views, node.op.name, work)
-    )
+    views = [broadcast(emitter.stored(y), (*x.shape[:-2], *y.shape[-2:])) for y in given]
+    _in_place(emitter, node, stack_kernel(function, [*views, x], TiledKernel), views, x)
 
 
 def _solved(
@@ -102,6 +108,19 @@ def _cholesky(emitter: Emitter, node: Node, a: Source) -> Sequence[Source] | Sou
     row, column = (remap(numbers, a.shape, [along(axis)]) for axis in (last - 1, last))
     is_kept, zero = compute(np.less_equal, column, row, dtype=bool), constant(dtype.type(0))
     return compute(ops.where, is_kept, cast(turned(upper), dtype), zero, dtype=dtype)
+
+
+@lowers(ops.lu)
+def _lu(emitter: Emitter, node: Node, a: Source) -> Sequence[Source] | None:
+    if min(a.shape[-2:]) == 1:
+        return None
+    packed, swaps = node.outputs
+    columns = turned(emitter.spaced(turned(cast(a, packed.dtype))))
+    rows = fresh(
+        (*swaps.shape[:-1], 1, swaps.shape[-1]), np.dtype(routine("getrf", packed.dtype).integer)
+    )
+    _in_place(emitter, node, stack_kernel(getrf, [columns, rows]), [], columns, rows)
+    return columns, cast(compute(np.subtract, reshaped(rows, swaps.shape), 1), swaps.dtype)
 
 
 @lowers(ops.cofactors)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotape._backends.native.blas_products import blas_layout, is_for_blas
+from autotape._backends.native.blas_calls import blas_layout, is_for_blas
 from autotape._backends.native.emitter import Emitter, cast, compute, lowers
 from autotape._backends.native.index_maps import along, broadcast, remap, turned
 from autotape._backends.native.rules.reductions import reduce
