@@ -1,5 +1,7 @@
 """The memory of one call in flight."""
 
+import ctypes
+
 import numpy as np
 
 from autotape._backends.native.driver import STACK_END, STACK_TOP, WORKSPACE
@@ -13,9 +15,9 @@ class Workspace:
     def __init__(self, size: int, slots: int) -> None:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         self.memory = raw[-raw.ctypes.data % ALIGNMENT :]
-        self.bases = np.zeros(slots, np.int64)
+        self.bases = (ctypes.c_int64 * slots)()  # quicker to write to than an ndarray
         self.bases[WORKSPACE] = self.memory.ctypes.data
-        self.address = self.bases.ctypes.data
+        self.address = ctypes.addressof(self.bases)
         self._blocks: dict[int, NDArray] = {}  # of the stacks, by where the one before ends
         self._first = 0, 0
 
@@ -33,7 +35,7 @@ class Workspace:
 
     def grow_stack(self, size: int, spare: int = 4) -> None:
         """Go on to a block with room for a frame. Blocks never move, as frames point to frames."""
-        end = int(self.bases[STACK_END])
+        end = self.bases[STACK_END]
         while (block := self._blocks.get(end)) is None or block.size < size:
             if block is None:
                 usual = min(max(_FIRST_BLOCK << len(self._blocks), spare * size), _LARGEST_BLOCK)
