@@ -31,7 +31,7 @@ class Workspace:
             self.bases[STACK_END] = 0
             self.grow_stack(size, spare=1)
         if self._blocks:
-            self.bases[STACK_TOP : STACK_END + 1] = self._first
+            self.bases[STACK_TOP], self.bases[STACK_END] = self._first
 
     def grow_stack(self, size: int, spare: int = 4) -> None:
         """Go on to a block with room for a frame. Blocks never move, as frames point to frames."""
@@ -42,8 +42,6 @@ class Workspace:
                 self._blocks[end] = np.empty(max(usual, size), np.uint8)
             else:
                 end = block.ctypes.data + block.size
-        ends = self.bases[STACK_TOP : STACK_END + 1] = (
-            block.ctypes.data,
-            block.ctypes.data + block.size,
-        )
+        ends = block.ctypes.data, block.ctypes.data + block.size
+        self.bases[STACK_TOP], self.bases[STACK_END] = ends
         self._first = self._first if end else ends
