@@ -23,7 +23,9 @@ _SHORT_ROW = 128  # NumPy starts its loop again for each row
 
 def _work_of_product(x: NDArray, y: NDArray) -> int:
     """More than it takes: BLAS would wake threads that compete with ours long after."""
-    if min(x.ndim, y.ndim) < 2 or 1 in (x.shape[-2], y.shape[-1]):
+    if min(x.ndim, y.ndim) < 2 or 1 in (x.shape[-2], y.shape[-1]) or 0 in x.shape + y.shape:
+        return 0
+    if x.shape == y.shape[::-1] and np.may_share_memory(x, y):  # BLAS does half of `x @ x.T`
         return 0
     multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
     return multiplications * x.itemsize // 40 + 2 * x.size * (x.ndim > 2)  # a call for each matrix

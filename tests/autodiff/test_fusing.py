@@ -121,6 +121,11 @@ def test_so_has_a_product_of_stacks(ledger, axes):
     assert "matmul" in ledger.ops
 
 
+def test_an_empty_stack_of_products(ledger):
+    gradient = at.grad(lambda w, x: np.sum(w @ x))(X, np.zeros((0, 240, 200)))
+    assert gradient.shape == X.shape and not gradient.any()
+
+
 def test_a_number_or_a_parameter_that_changes_is_not_frozen(ledger):
     def f(x, power, scale, shift):
         return np.sum(np.roll(np.sin(x) ** power, shift, 0) * scale * x)

@@ -20,6 +20,7 @@ SHAPES = [
     ((2, 100, 90), (2, 90, 80)),
     ((1031, 37), (37, 70)),  # several blocks of rows
     ((23, 1543), (1543, 67)),  # several stretches of the sum
+    ((7, 600), (600, 650)),  # and those innermost
     ((1024, 9), (9, 259)),  # turned, the columns of `a` are whole pages apart
     *[((19, k), (k, 35)) for k in (9 * 1024, 9 * 1024 + 1, 9999)],  # chunks, and what is left
 ]

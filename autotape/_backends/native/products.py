@@ -15,7 +15,7 @@ from autotape._backends.native.stacks import Index, Matrix, matrices_at, scratch
 from autotape._backends.native.tiles import Tile, copy_panel, tile_shape
 from autotape._core.types import DType
 
-_PANEL_BYTES = 1 << 15
+_PANEL_BYTES, _NEAR_BYTES = 1 << 15, 1 << 20  # about the first cache, and the second
 _MOST_ROWS = 512  # that share a panel, so that their part of the result stays in cache
 _TINY = 32  # elements of a `b` that are gathered sooner than copied and read back
 _LONGEST = 512  # of stretches, which also bounds the rounding error of a long sum
@@ -63,38 +63,43 @@ class ProductKernel(NamedTuple):
         bases = [code.operand(i) for i in range(3)]
         layouts = [(self.dtype, *x) for x in zip([(m, k), (k, n), (m, n)], self.strides)]
 
-        def multiply(a: Matrix, b: Matrix, c: Matrix, block: Val) -> None:
+        def multiply(a: Matrix, b: Matrix, c: Matrix, block: Val, stretch: Val) -> None:
             """One block of rows, by one panel."""
-            first, tiles = _part_of(m // rows, blocks, block)
+            (first, tiles), (start, length) = (
+                _part_of(m // rows, blocks, block),
+                _part_of(k, stretches, stretch),
+            )
+            panel = b.part(start, 0, (k // stretches, b.shape[1]))
+            panel = copy_panel(panel, length, room, lanes) if room else panel
 
-            def stretch(number: Val) -> None:
-                start, length = _part_of(k, stretches, number)
-                panel = b.part(start, 0, (k // stretches, b.shape[1]))
-                panel = copy_panel(panel, length, room, lanes) if room else panel
+            def tile(i: Index, height: int) -> None:
+                out = Tile(c.part(i, 0, (height, c.shape[1])), lanes)
+                sums = out.product(a.part(i, start, a.shape), panel, length)
+                _either(code, start > 0, lambda: out.add(sums), lambda: out.store(sums))
 
-                def tile(i: Index, height: int) -> None:
-                    out = Tile(c.part(i, 0, (height, c.shape[1])), lanes)
-                    sums = out.product(a.part(i, start, a.shape), panel, length)
-                    _either(code, start > 0, lambda: out.add(sums), lambda: out.store(sums))
+            code.each(0, tiles, lambda i: tile((i + first) * rows, rows))
+            if m % rows:
+                code.when(block < 1, lambda: tile(m - m % rows, m % rows))
 
-                code.each(0, tiles, lambda i: tile((i + first) * rows, rows))
-                if m % rows:
-                    code.when(block < 1, lambda: tile(m - m % rows, m % rows))
-
-            code.each(0, stretches, stretch)
-
-        def task(number: Val) -> None:
+        def task(stretch: Val, number: Val) -> None:
             number, panel = divmod(number, panels)
             number, block = divmod(number, blocks)
             (a, b, c), j = matrices_at(code, bases, layouts, self.stack, number), panel * width
 
             def columns(size: int) -> None:
-                multiply(a, b.part(0, j, (k, size)), c.part(0, j, (m, size)), block)
+                multiply(a, b.part(0, j, (k, size)), c.part(0, j, (m, size)), block, stretch)
 
             is_whole = not n % width or panel < n // width
             _either(code, is_whole, lambda: columns(width), lambda: columns(n % width))
 
-        code.share(count * blocks * panels, self.parts, lambda i, j: code.each(i, j, task))
+        def part(low: Index, high: Index) -> None:
+            """What stays in cache is a piece of `a` for the next panel, or else the result."""
+            if k > n and count * m * n * itemsize <= self.parts * _NEAR_BYTES:
+                code.each(0, stretches, lambda i: code.each(low, high, lambda j: task(i, j)))
+            else:
+                code.each(low, high, lambda j: code.each(0, stretches, lambda i: task(i, j)))
+
+        code.share(count * blocks * panels, self.parts, part)
 
     def _is_uneven(self, tasks: int) -> bool:
         return 3 * self.parts * -(-tasks // self.parts) > 4 * tasks
