@@ -75,6 +75,19 @@ def test_any_size_and_strides_in_vectors_of_either_width(m, k, n, steps, data):
         np.testing.assert_array_equal(native(product)(a, b), product(a, b), strict=True)
 
 
+@pytest.mark.parametrize("shapes", [*SHAPES[:6], *SHAPES[7:9], SHAPES[-1], ((5, 1), (1, 4))])
+def test_a_sum_that_follows(shapes):
+    def sums(a, b, c, whole, row, column, narrow):
+        first = a @ b + whole, row + a @ c, column + (a + 1) @ b, (a + 2) @ b + narrow
+        return *first, (a + 3) @ b + (a + 4) @ c + (a + 5) @ c + row, (x := (a + 6) @ b) + x
+
+    a, b = whole_numbers(shapes, "d")
+    shape = (a @ b).shape
+    whole, row, column = whole_numbers([shape, shape[-1], (shape[-2], 1)], "d")
+    args = a, b, b + 1, whole, row, column, row.astype("f")
+    assert_close(native(sums)(*args), sums(*args), 0)
+
+
 def test_broadcast_operands():
     def product(u, v):
         return np.broadcast_to(u[:, None], (40, 300)) @ np.broadcast_to(v[:, None], (300, 90))

@@ -84,12 +84,12 @@ def _calls(step: Step, stored: Collection[Buffer]) -> Iterator[Launch]:
 
 
 def _product_kernel(step: Product) -> Kernel:
-    a, b, c = step.operands
+    a, _, c, *_ = step.operands
     stack, sizes = c.shape[:-2], (*c.shape[-2:], a.shape[-1])
     if is_for_blas(sizes):
         return stack_kernel(gemm, step.operands)
     parts = PARTS if math.prod(stack + sizes) >= _PARALLEL_PRODUCTS_FROM else 1
-    return ProductKernel(c.dtype, stack, sizes, (a.strides, b.strides, c.strides), parts)
+    return ProductKernel(c.dtype, stack, sizes, tuple(x.strides for x in step.operands), parts)
 
 
 def _alone(task: Task) -> Iterator[Launch]:

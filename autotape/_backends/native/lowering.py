@@ -1,6 +1,5 @@
 """From a graph to scheduled steps: which values are fused into their users, and which stored."""
 
-import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -8,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from autotape._backends.native.emitter import OF_ANY_DTYPE, RULES, Emitter, is_native
 from autotape._backends.native.functions import COSTLY
 from autotape._backends.native.recomputing import recompute_late
+from autotape._backends.native.regrouping import joined_sums, turned_products
 from autotape._backends.native.rules.arithmetic import elementwise
 from autotape._backends.native.schedule import Schedule
 from autotape._backends.native.sources import Buffer, Source, Strided, constant, fresh
 from autotape._backends.numpy_backend import Runner, kernel_of
-from autotape._compiler.graph import Builder, Graph, Node, Value
+from autotape._compiler.graph import Graph, Node, Value
 from autotape._compiler.unwinding.trimming import overwritten
 from autotape._core.counters import native_fallbacks
 from autotape._ops import primitives as ops
@@ -37,28 +37,6 @@ def lower(
         x.buffer.is_external = True
         outputs.append(x)
     return lowering.schedule, inputs, outputs
-
-
-def _turn_products(graph: Graph) -> Graph:
-    """`(a @ b).T` as `b.T @ a.T`, as in the gradient of `x @ w.T`: products take any strides."""
-    made = {node.outputs[0]: node for node in graph.nodes if node.op is ops.matmul}
-    turned = {
-        node.inputs[0]: node.outputs
-        for node in graph.nodes
-        if node.op is ops.transpose and node.params["axes"] == (1, 0) and node.inputs[0] in made
-    }
-    if not turned:
-        return graph
-    uses = Counter(itertools.chain(graph.outputs, *[node.inputs for node in graph.nodes]))
-    turned = {x: outputs for x, outputs in turned.items() if uses[x] == 1}
-    builder = Builder()
-    for node in graph.nodes:
-        if node.op is ops.matmul and node.outputs[0] in turned:
-            factors = [builder.add(ops.transpose, x, axes=(1, 0)) for x in node.inputs[::-1]]
-            builder.append(Node(ops.matmul, tuple(factors), {}, turned[node.outputs[0]]))
-        elif node.op is not ops.transpose or node.inputs[0] not in turned:
-            builder.append(node)
-    return Graph(graph.inputs, builder.nodes, graph.outputs)
 
 
 def _evaluations(graph: Graph) -> Counter[Value]:
@@ -141,7 +119,8 @@ class _Lowering(Emitter):
     def block(
         self, graph: Graph, operands: Sequence[Source], borrowed: Iterable[Source] = ()
     ) -> list[Source]:
-        graph, recomputed = recompute_late(_turn_products(graph))
+        graph, recomputed = recompute_late(turned_products(graph))
+        graph = joined_sums(graph)
         evaluations, updated = _evaluations(graph), overwritten(graph)
         self.scopes.append(scope := _Scope(graph, borrowed))
         scope.define(graph.inputs, operands)

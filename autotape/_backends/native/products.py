@@ -40,12 +40,12 @@ def _either(
 
 
 class ProductKernel(NamedTuple):
-    """`c = a @ b` for each index of `stack`."""
+    """`c = a @ b` for each index of `stack`, plus a fourth operand if there is one."""
 
     dtype: DType
     stack: Shape
     sizes: Shape  # of a's rows, b's columns, and the sum
-    strides: tuple[Shape, Shape, Shape]
+    strides: tuple[Shape, ...]
     parts: int
 
     def emit(self, code: Code, vector_bytes: int) -> None:
@@ -60,10 +60,10 @@ class ProductKernel(NamedTuple):
         is_near = abs(b_down) * depth * itemsize <= _PANEL_BYTES
         is_copied = m > 2 * rows * blocks and not is_near if b_across == 1 else k * n > _TINY
         room = scratch(code, self.dtype, depth, width) if is_copied else None
-        bases = [code.operand(i) for i in range(3)]
-        layouts = [(self.dtype, *x) for x in zip([(m, k), (k, n), (m, n)], self.strides)]
+        bases = [code.operand(i) for i in range(len(self.strides))]
+        layouts = [(self.dtype, *x) for x in zip([(m, k), (k, n), (m, n), (m, n)], self.strides)]
 
-        def multiply(a: Matrix, b: Matrix, c: Matrix, block: Val, stretch: Val) -> None:
+        def multiply(a: Matrix, b: Matrix, cs: list[Matrix], block: Val, stretch: Val) -> None:
             """One block of rows, by one panel."""
             (first, tiles), (start, length) = (
                 _part_of(m // rows, blocks, block),
@@ -73,9 +73,11 @@ class ProductKernel(NamedTuple):
             panel = copy_panel(panel, length, room, lanes) if room else panel
 
             def tile(i: Index, height: int) -> None:
-                out = Tile(c.part(i, 0, (height, c.shape[1])), lanes)
+                out, *addend = (Tile(c.part(i, 0, (height, c.shape[1])), lanes) for c in cs)
                 sums = out.product(a.part(i, start, a.shape), panel, length)
-                _either(code, start > 0, lambda: out.add(sums), lambda: out.store(sums))
+                _either(
+                    code, start > 0, lambda: out.store(sums, out), lambda: out.store(sums, *addend)
+                )
 
             code.each(0, tiles, lambda i: tile((i + first) * rows, rows))
             if m % rows:
@@ -84,10 +86,11 @@ class ProductKernel(NamedTuple):
         def task(stretch: Val, number: Val) -> None:
             number, panel = divmod(number, panels)
             number, block = divmod(number, blocks)
-            (a, b, c), j = matrices_at(code, bases, layouts, self.stack, number), panel * width
+            (a, b, *cs), j = matrices_at(code, bases, layouts, self.stack, number), panel * width
 
             def columns(size: int) -> None:
-                multiply(a, b.part(0, j, (k, size)), c.part(0, j, (m, size)), block, stretch)
+                parts = [c.part(0, j, (m, size)) for c in cs]
+                multiply(a, b.part(0, j, (k, size)), parts, block, stretch)
 
             is_whole = not n % width or panel < n // width
             _either(code, is_whole, lambda: columns(width), lambda: columns(n % width))

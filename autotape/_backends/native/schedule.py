@@ -52,7 +52,7 @@ class Loop(Step):
 
 @dataclass(eq=False)
 class Product(Step):
-    """`out = a @ b` for `operands = [a, b, out]`, all with the same leading axes."""
+    """`out = a @ b + x` for `operands = [a, b, out, x]`, all of one stack. There may be no `x`."""
 
     operands: Sequence[Strided] = ()
 

@@ -59,12 +59,11 @@ class Tile:
     def load(self) -> list[Val]:
         return [self.matrix.load(i, j, self.lanes) for i, j in self.places]
 
-    def store(self, vectors: Sequence[Val]) -> None:
+    def store(self, vectors: Sequence[Val], plus: "Tile | None" = None) -> None:
+        if plus:  # all is read first, as vectors may overlap
+            vectors = [x + y for x, y in zip(plus.load(), vectors)]
         for (i, j), x in zip(self.places, vectors):
             self.matrix.store(i, j, x)
-
-    def add(self, vectors: Sequence[Val]) -> None:
-        self.store([x + y for x, y in zip(self.load(), vectors)])
 
     def product(self, a: Matrix, b: Matrix, length: Index) -> list[Val]:
         """`a[:, :length] @ b[:length]`, as far as it reaches."""
