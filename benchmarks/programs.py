@@ -1,5 +1,6 @@
 """Value and gradient of short programs of many kinds, to show what the ten workloads do not."""
 
+import argparse
 from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean
@@ -144,7 +145,7 @@ def call(program: Any, tool: str) -> Callable[[], Any]:
     return partial(lib.finish(lib.f.value_and_grad(loss)), *arrays)
 
 
-def main() -> None:
+def main(rounds: int = 5) -> None:
     as_in_a_notebook()
     print("| Program | Eager ÷ PyTorch | `native` ÷ `jax.jit` |\n|---|---|---|")
     rows = []
@@ -153,12 +154,13 @@ def main() -> None:
         want, *others = [np.asarray(run()[1]) for run in calls.values()]
         for got in others:
             assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want), program.__name__
-        torch, eager, jit, native = best_times(calls).values()
+        torch, eager, jit, native = best_times(calls, rounds).values()
         rows.append((eager / torch, native / jit))
         print("| `{}` | {:.2f} | {:.2f} |".format(program.__name__, *rows[-1]), flush=True)
     batch = [x[:64] for x in training.load_digits()[0]]
     steps = {"torch": training.torch_network()[0], "autotape": training.our_network("eager")[0]}
-    torch, eager = best_times({name: partial(f, *batch) for name, f in steps.items()}).values()
+    calls = {name: partial(f, *batch) for name, f in steps.items()}
+    torch, eager = best_times(calls, rounds).values()
     print(f"| A convolutional step, with Adam | {eager / torch:.2f} | |")
     eagers, natives = zip(*rows)
     means = geometric_mean([*eagers, eager / torch]), geometric_mean(natives)
@@ -166,4 +168,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    main(**vars(parser.parse_args()))
