@@ -217,6 +217,8 @@ def linspace(
     start, stop = (ops.cast(x, _floating(start, stop)) for x in (start, stop))
     intervals = num - bool(endpoint)
     step = (stop - start) / max(intervals, 1)
+    if step.ndim > 1 and np.lib.NumpyVersion(np.__version__) >= "2.6.0":  # earlier, as the ends
+        step = ops.copy(step, order="C")
     samples = ops.on_axis(np.arange(num).astype(step.dtype), step.ndim + 1, 0) * step + start
     if endpoint and num > 1:
         samples = _with_end(samples, num - 1, stop)

@@ -10,7 +10,7 @@ from autotape._core.shapes import normalize_axes, reduced_shape
 from autotape._core.types import Array, ArrayLike, Axes, AxisLike, DType, DTypeLike, Result
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, operand
-from autotape.numpy._dispatch import implements
+from autotape.numpy._dispatch import if_present, implements
 from autotape.numpy._elementwise import inexact
 from autotape.numpy._rearranging import expand_dims, ravel, reshape, with_axis
 
@@ -134,6 +134,14 @@ def _extreme(op: Op, pairwise: Op, sign: int) -> Result:
 
 max = implements(np.max, np.amax)(_extreme(ops.reduce_max, ops.maximum, 1))
 min = implements(np.min, np.amin)(_extreme(ops.reduce_min, ops.minimum, -1))
+
+
+@implements(*if_present("minmax"))
+def minmax(
+    a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Array, Array]:
+    low, high = initial if type(initial) is tuple else (initial, initial)
+    return min(a, axis, keepdims, low, where), max(a, axis, keepdims, high, where)
 
 
 @implements(np.ptp)
