@@ -13,7 +13,7 @@ MODULES = """numpy numpy.emath numpy.fft numpy.linalg scipy.fft scipy.integrate 
 scipy.linalg scipy.ndimage scipy.optimize scipy.optimize.elementwise scipy.signal
 scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.spatial.transform scipy.special
 scipy.stats""".split()
-DEPRECATED = {"row_stack", "trapz"}  # only some versions of NumPy have them
+NOT_IN_ALL = {"minmax", "row_stack", "trapz"}  # only some versions of NumPy have them
 
 
 def supported(module):
@@ -27,7 +27,7 @@ def supported(module):
             return own.__wrapped__ in FUNCTIONS
         return own is not vars(theirs)[name] and not (isinstance(own, Extended) and own.is_borrowed)
 
-    return sorted(filter(is_ours, set(ours.__all__) - DEPRECATED), key=str.lower)
+    return sorted(filter(is_ours, set(ours.__all__) - NOT_IN_ALL), key=str.lower)
 
 
 def page():

@@ -22,6 +22,11 @@ def with_holes(d):
     return x, np.where(np.indices(x.shape).sum(0) % 4 == 1, np.nan, 0).astype(d.dtype)
 
 
+def _separately(xp):
+    """For JAX, which has no `minmax`."""
+    return lambda x, **options: (xp.min(x, **options), xp.max(x, **options))
+
+
 @row
 def products(d):
     x = d.array(d.shape(1), complex=True)
@@ -61,6 +66,8 @@ def spreads(d):
 
     def f(xp, x, mean):
         given = xp.std(x, mean=mean, **options), xp.ptp(xp.real(x), **options)
+        if hasattr(np, "minmax"):
+            given += tuple(getattr(xp, "minmax", _separately(xp))(xp.real(x), **options))
         return each(xp, "var std", x, **options, **freedom), given
 
     return f, x, d.array(())
