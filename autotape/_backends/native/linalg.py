@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape._backends.native.ir import INDEX, Val
 from autotape._backends.native.stacks import UNROLLED, Index, Matrix, each, scratch
+from autotape._backends.native.tiles import overlapping
 from autotape._backends.native.vector_math import by_lane
 
 _DOUBLE = np.dtype(np.float64)
@@ -128,14 +129,10 @@ def _by_columns(
             step(x)
         each(code, 0, n, lambda i: out.store(i, column, x.load(i, 0, lanes)))
 
-    def overlapping(number: Val, _: object) -> list[Val]:
-        block((number * lanes > count - lanes).select(count - lanes, number * lanes))
-        return []
-
     if count == lanes:
         block(0)
     else:
-        code.repeat(0, -(-count // lanes), overlapping)
+        overlapping(code, count, lanes, block)
 
 
 def _substitute(triangle: Matrix, x: Matrix, lower: bool, unit: bool = False) -> None:

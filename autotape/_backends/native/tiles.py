@@ -89,7 +89,7 @@ def _transposed(rows: list[Val]) -> list[Val]:
     return rows
 
 
-def _overlapping(code: Code, extent: Index, size: int, body: Callable[[Val], None]) -> None:
+def overlapping(code: Code, extent: Index, size: int, body: Callable[[Val], None]) -> None:
     """`body(start)` for pieces of one size. The last overlaps the one before."""
     last = extent - size
     code.each(
@@ -112,8 +112,8 @@ def copy_panel(source: Matrix, height: Index, room: Matrix, most_lanes: int) -> 
 
     if source.strides[0] == 1 != source.strides[1]:
         side, _ = _vectors(min(least, width), most_lanes)
-        _overlapping(
-            code, width, side, lambda j: _overlapping(code, height, side, lambda i: square(i, j))
+        overlapping(
+            code, width, side, lambda j: overlapping(code, height, side, lambda i: square(i, j))
         )
     else:
         code.each(0, height, row)

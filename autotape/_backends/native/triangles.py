@@ -1,7 +1,7 @@
 """LLVM IR for triangular solves and Cholesky factors of middling order, in place and by tiles."""
 
 from autotape._backends.native.ir import Val
-from autotape._backends.native.stacks import Index, Matrix
+from autotape._backends.native.stacks import Index, Matrix, each
 from autotape._backends.native.tiles import Tile, pieces
 
 _VECTORS = 3  # in a row of a tile
@@ -117,7 +117,7 @@ def _factor_corner(corner: Matrix, lanes: int) -> None:
             factor, below = (-corner.load(j, i)).spread(done.lanes), row(i)
             below.store([factor.fma(y, total) for y, total in zip(ys, below.load())])
 
-        code.when(j < size - 1, lambda: code.each(j + 1, size, update))
+        each(code, j + 1, size, update)
 
     code.each(0, size, finish)
 
