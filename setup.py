@@ -38,8 +38,10 @@ def extensions() -> list[Extension]:
 
     package = Path("autotape")
     sources = [path.with_suffix(".py") for path in package.rglob("*.pxd")]
+    oldest_api = "NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"
+    with_numpy = {"include_dirs": [numpy.get_include()], "define_macros": [oldest_api]}
     modules = [
-        Extension(".".join(x.with_suffix("").parts), [str(x)], include_dirs=[numpy.get_include()])
+        Extension(".".join(x.with_suffix("").parts), [str(x)], **with_numpy)
         for x in sorted([*sources, *package.rglob("*.pyx")])
     ]
     # The annotations are for mypy. Were they enforced, the two builds could behave differently.

@@ -66,6 +66,8 @@ def execute(
         else:
             return execute(op, [_as_read(x) for x in operands], params, kernel)
 
+    if not routine and op.is_shortcut and op.expansion:
+        return op.expansion(*operands, **params)
     marks = unseen_by(nodes, context) if shared else ()
     recorders = context.recorders if linked else []
     try:

@@ -10,16 +10,18 @@ from autotape._core.errors import ArgumentError
 from autotape._core.records import NAMESPACE, RECORDS, is_record, refuse_derived
 from autotape._core.tensor import Tensor
 from autotape._core.types import Nest
+from autotape._core.variable import Variable
 
 Structure: TypeAlias = optree.PyTreeSpec
 Flat: TypeAlias = tuple[list[Nest], Structure]
 
 _LEAF = optree.treespec_leaf()
-_USUAL = frozenset({Tensor, np.ndarray, float, np.float64, np.float32})
+_TENSORS = frozenset({Tensor, Variable})
+_USUAL = _TENSORS | frozenset({np.ndarray, float, np.float64, np.float32})
 
 
 def flatten(nest: Nest) -> Flat:
-    return ([nest], _LEAF) if type(nest) is Tensor else flatten_until(nest, None)
+    return ([nest], _LEAF) if type(nest) in _TENSORS else flatten_until(nest, None)
 
 
 def flatten_until(nest: Nest, is_leaf: Callable[[Nest], bool] | None) -> Flat:

@@ -70,8 +70,11 @@ class Op(Runnable):
     in_place: Kernel | None = None  # as `kernel`, but reuses its first argument
     tuned: Callable[..., Kernel | None] | None = None  # a faster kernel for some large shapes
     # (*operands, **params) -> its value on real numbers, from other ops and with no branch on
-    # values, for a compiler that has no code for it; or `None`. It is never differentiated.
+    # values, for a compiler that has no code for it; or `None`.
     expansion: Rule | None = None
+    # It runs only at once and on NumPy data. Traces, `vmap`, devices and monitors see its expansion
+    # instead, so it needs no `infer` or `batch`, and no saved function holds it.
+    is_shortcut: bool = False
 
     # Traits, which the sweep, the passes and the backends ask about.
     elementwise: bool = False  # broadcasts its operands, and works on each element alone
@@ -119,7 +122,7 @@ OPS: dict[str, Op] = {}
 def declare(name: str, kernel: Kernel, takes: Takes | None, **fields: Any) -> Op:
     """An op that a saved function can find by its name."""
     op = Op(name, kernel, takes, **fields)
-    for known_as in (name, *(op.formerly or ())):
+    for known_as in () if op.is_shortcut else (name, *(op.formerly or ())):
         if OPS.setdefault(known_as, op) is not op:
             raise ValueError(f"there are two ops named {known_as!r}")
     return op

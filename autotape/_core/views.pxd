@@ -7,6 +7,8 @@ cdef class History:
     cdef public object context, doubtful, last_slice, lock, original, swap, version, watched_views
     cdef public object writes
 
+    cpdef changed(self, context)
+
 
 cdef class View:
     cdef public History history

@@ -62,6 +62,11 @@ class History:
         self.doubtful: list[weakref.ref[Tensor]] | None = None
         self.watched_views: list[weakref.ref[Tensor]] = []
 
+    def changed(self, context: Context) -> None:
+        self.version += 1
+        self.writes += 1
+        self.context = context
+
 
 class View:
     __slots__ = (
@@ -291,6 +296,16 @@ def write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
             _write(target, change)
 
 
+def overwrite(variable: Tensor, value: Array) -> None:
+    """`write` a new value of the variable's own shape and dtype. The caller holds its lock."""
+    history, context = history_of(variable), current()
+    if isinstance(value, Tensor) or context.active or history.lock:
+        _write(variable, lambda _: value if isinstance(value, Tensor) else wrap(value))
+    else:
+        variable._data = value
+        history.changed(context)
+
+
 def _write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     history = history_of(target)
     if history.lock:
@@ -318,9 +333,7 @@ def _write(target: Tensor, change: Callable[[Tensor], Array]) -> None:
     chain[-1]._rebind(snapshot(value))
     if type(chain[-1]) is Tensor and order != order_of(chain[-1]):  # the new data may not show it
         set_order(chain[-1], order)
-    history.version += 1
-    history.writes += 1
-    history.context = context
+    history.changed(context)
 
 
 def _refuse_spoiled(parent: Array) -> NoReturn:

@@ -15,7 +15,14 @@ from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 from autotape._ops import primitives as ops
 
-_OTHERS = {ops.reduce_sum, ops.reduce_max, ops.reduce_min, ops.cumsum, ops.matmul}
+_OTHERS = {
+    ops.reduce_sum,
+    ops.reduce_max,
+    ops.reduce_min,
+    ops.cumsum,
+    ops.matmul,
+    ops.correlate_images,
+}
 _LEAST_WORK = 100_000  # below it, the call costs as much as it gains
 _COST = 15_000_000
 _SHORT_ROW = 128  # NumPy starts its loop again for each row
@@ -31,11 +38,14 @@ def _work_of_product(x: NDArray, y: NDArray) -> int:
     return multiplications * x.itemsize // 40 + 2 * x.size * (x.ndim > 2)  # a call for each matrix
 
 
-def _work(op: Op, values: Values) -> int:
+def _work(op: Op, values: Values, params: Params) -> int:
     arrays = [x for x in values if type(x) is np.ndarray]
     first = arrays[0]
     if op is ops.matmul:
         return _work_of_product(*arrays) if len(arrays) == 2 else 0
+    if op is ops.correlate_images:
+        places = math.prod(first.shape[:-3]) * params["rows"].stops * params["columns"].stops
+        return places * arrays[1].nbytes // 40
     if not op.elementwise:
         is_short = first.shape[-1] < _SHORT_ROW or op is ops.cumsum
         return (
@@ -55,7 +65,7 @@ def fused_op(op: Op, values: Values, params: Params) -> Data:
     """The op's result, or `None` if its kernel is to compute it."""
     if op.compares or not ((op.elementwise and op.allocates) or op in _OTHERS):
         return None
-    if (work := _work(op, values)) < _LEAST_WORK or np.geterr()["under"] != "ignore":
+    if (work := _work(op, values, params)) < _LEAST_WORK or np.geterr()["under"] != "ignore":
         return None
     key, build = (op, *map(kind_of, values), *params.items()), partial(_build, op, values, params)
     results = LEDGER.run(key, work, _COST, build, [x for x in values if is_argument(x)])

@@ -63,6 +63,12 @@ def total(x: Data, axis: Axes, keepdims: Any) -> Data:
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
+def count_true(mask: Data, axis: Axes, keepdims: bool) -> Data:
+    """In the narrowest type that holds any count, as widening costs more than adding."""
+    dtype = np.min_scalar_type(math.prod([mask.shape[i] for i in axis]))
+    return np.add.reduce(mask.view(np.uint8), axis, dtype, keepdims=keepdims)
+
+
 def sum_of_squares(x: Data) -> Data:
     """Finite only if all the elements are, and several times as quick as a test of each."""
     return np.vdot(x, x) if type(x) is np.ndarray else x

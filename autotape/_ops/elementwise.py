@@ -182,8 +182,10 @@ def _check(name: str, report: Callable[[str], None]) -> Op:
     """An op that passes `x` on, and reports `message` if `condition` holds anywhere."""
 
     def kernel(x: Data, condition: Data, message: str) -> Data:
-        if np.any(condition):
+        if np.count_nonzero(condition):
             report(message)
+        if type(x) is np.ndarray and x.ndim and x.shape == shape_of(condition):
+            return x
         return np.broadcast_to(x, np.broadcast(x, condition).shape)[()]
 
     return elementwise(

@@ -17,6 +17,7 @@ from autotape._core.op import declare
 from autotape._core.shapes import broadcast_shapes, is_known, shape_of
 from autotape._core.tensor import data_of
 from autotape._core.types import Array, Arrays, Data, Flags, Index, Params, Result, Shape, Tangents
+from autotape._kernels.rows import add_into
 from autotape._ops.cotangents import Cleared, Masked, Scattered
 from autotape._ops.linear import batch_all, expand, reshape, with_rank, zeros
 from autotape._ops.parameters import SIZE, WHOLE, each, takes
@@ -270,7 +271,9 @@ def _flat_rows(arrays: Arrays, shape: Shape) -> Data:
 
 
 def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Data:
-    if not arrays:
+    if not arrays and type(value) is np.ndarray and value.ndim > 1:
+        add_into(x[index], value)
+    elif not arrays:
         x[index] += value
     elif index:
         x[key_of(arrays, index)] += value

@@ -10,6 +10,7 @@ from autotape._ops.elementwise import *
 from autotape._ops.equations import *
 from autotape._ops.factors import *
 from autotape._ops.fourier import *
+from autotape._ops.images import *
 from autotape._ops.indexing import *
 from autotape._ops.joining import *
 from autotape._ops.lapack import *

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from autotape._core import ShapeError, Spec
 from autotape._core.types import Data
+from autotape._kernels.rows import add_into
 from autotape._ops.linear import linear, shifting_axis
 from autotape._ops.parameters import AXIS, SIZE, takes
 
@@ -32,7 +33,7 @@ def _overlap_add(x: Data, axis: int) -> Data:
     # In the memory order of `x`, whose window axes are often outermost after a product.
     total = np.zeros_like(x[..., 0], shape=shape) if x.size else np.zeros(shape, x.dtype)
     for offset in range(x.shape[-1]):
-        total[*[slice(None)] * axis, offset : offset + x.shape[axis]] += x[..., offset]
+        add_into(total[*[slice(None)] * axis, offset : offset + x.shape[axis]], x[..., offset])
     return total
 
 

@@ -1,30 +1,24 @@
-"""Convolution and pooling of images of shape `(..., height, width, channels)`.
+"""Convolution and pooling of images of shape `(..., height, width, channels)`."""
 
-A window is never looped over: each position in it is one strided slice of the whole image.
-"""
-
+import itertools
 import operator
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 
-from autotape._core import ArgumentError, ShapeError, Spec
+from autotape._core import ArgumentError, ShapeError
 from autotape._core.types import Array
+from autotape._kernels.images import Window
 from autotape._ops import primitives as ops
 from autotape.nn._activations import floats, widened
 
-
-class _Sweep(NamedTuple):
-    """How a window moves along one axis of an image."""
-
-    padding: tuple[int, int]
-    taps: list[slice]  # for each position in the window, the elements that it meets
+Pair = tuple[int, int]
 
 
-def _pair(given: Any, what: str, least: int = 1) -> tuple[int, int]:
+def _pair(given: Any, what: str, least: int = 1) -> Pair:
     try:
-        is_pair = type(given) is not int and np.ndim(given)
+        is_pair = type(given) is tuple or (type(given) is not int and np.ndim(given))
         first, second = map(operator.index, given if is_pair else (given, given))
     except (TypeError, ValueError):
         raise ArgumentError(f"{what} must be an integer or a pair of them, not {given!r}") from None
@@ -33,12 +27,13 @@ def _pair(given: Any, what: str, least: int = 1) -> tuple[int, int]:
     return first, second
 
 
-def _sweep(length: int, size: int, stride: int, dilation: int, padding: object) -> _Sweep:
+@lru_cache(maxsize=256)
+def _window(length: int, size: int, step: int, dilation: int, padding: str | Pair) -> Window:
     span = (size - 1) * dilation + 1
     if not isinstance(padding, str):
-        before, after = _pair(padding, "padding", least=0)
+        before, after = padding
     elif padding.lower() in ("valid", "same"):
-        needed = (length - 1) // stride * stride + span - length
+        needed = (length - 1) // step * step + span - length
         total = max(needed, 0) if padding.lower() == "same" else 0
         before, after = total // 2, total - total // 2
     else:
@@ -46,32 +41,23 @@ def _sweep(length: int, size: int, stride: int, dilation: int, padding: object) 
     slack = before + length + after - span
     if slack < 0:
         raise ShapeError(f"a window that spans {span} does not fit in {span + slack} pixels")
-    taps = [slice(start, start + slack + 1, stride) for start in range(0, span, dilation)]
-    return _Sweep((before, after), taps)
+    step, dilation = min(step, slack + 1), min(dilation, span)  # or a stride in bytes may overflow
+    return Window(length, before, after, size, step, dilation, slack // step + 1)
 
 
-def _sweeps(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[_Sweep]:
+def _windows(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Window]:
     if x.ndim < 3:
         raise ShapeError(f"images have shape (..., height, width, channels), not {x.shape}")
     paddings = padding if isinstance(padding, tuple | list) else (padding, padding)
     if len(paddings) != 2:
         raise ArgumentError(f"padding needs an entry for height and for width, not {padding!r}")
     settings = _pair(size, "the window"), _pair(stride, "stride"), _pair(dilation, "dilation")
-    return list(map(_sweep, map(int, x.shape[-3:-1]), *settings, paddings))
-
-
-def _padded(x: Array, rows: _Sweep, columns: _Sweep, fill: float) -> Array:
-    if not any(rows.padding + columns.padding):
-        return x
-    (top, bottom), (left, right) = rows.padding, columns.padding
-    height, width = map(int, x.shape[-3:-1])
-    shape = *x.shape[:-3], top + height + bottom, left + width + right, x.shape[-1]
-    inside = ..., slice(top, top + height), slice(left, left + width), slice(None)
-    return ops.setitem(ops.full(Spec(shape, x.dtype), fill), x, index=inside)
+    paddings = [p if isinstance(p, str) else _pair(p, "padding", least=0) for p in paddings]
+    return list(map(_window, map(int, x.shape[-3:-1]), *settings, paddings))
 
 
 def _part(x: Array, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
-    return ops.getitem(x, index=(..., rows, columns, slice(None)))
+    return ops.getitem(x, index=ops.pixels(rows, columns))
 
 
 def conv2d(x: Any, kernel: Any, stride: Any = 1, padding: Any = "valid", dilation: Any = 1) -> Any:
@@ -90,12 +76,8 @@ def conv2d(x: Any, kernel: Any, stride: Any = 1, padding: Any = "valid", dilatio
             "conv2d needs images (..., height, width, inputs) and a kernel (rows, columns, inputs, "
             f"outputs), not {x.shape} and {kernel.shape}"
         )
-    rows, columns = _sweeps(x, kernel.shape[:2], stride, padding, dilation)
-    x = _padded(x, rows, columns, 0)
-    # One axis at a time takes fewer slices, and the large copy moves long runs.
-    x = ops.join([_part(x, columns=tap) for tap in columns.taps], x.ndim - 1)
-    patches = ops.join([_part(x, rows=tap) for tap in rows.taps], x.ndim - 1)
-    return ops.product(patches, ops.reshape(kernel, shape=(patches.shape[-1], kernel.shape[3])))
+    rows, columns = _windows(x, kernel.shape[:2], stride, padding, dilation)
+    return ops.correlate_images(x, kernel, rows=rows, columns=columns)
 
 
 def max_pool2d(
@@ -106,10 +88,19 @@ def max_pool2d(
     `stride` defaults to `size`. The other arguments are those of `conv2d`; padding never wins.
     """
     x = floats(x)
-    rows, columns = _sweeps(x, size, size if stride is None else stride, padding, dilation)
-    x = _padded(x, rows, columns, -np.inf)
-    parts = [_part(x, row, column) for row in rows.taps for column in columns.taps]
-    return np.max(np.stack(parts), axis=0)
+    rows, columns = _windows(x, size, size if stride is None else stride, padding, dilation)
+    return np.max(_layers(ops.padded_image(x, rows, columns, -np.inf), rows, columns), axis=0)
+
+
+def _layers(x: Array, rows: Window, columns: Window) -> Array:
+    """A stack with an image for each element of the window."""
+    if not (rows.tiles and columns.tiles):
+        taps = itertools.product(rows.taps(rows.stops), columns.taps(columns.stops))
+        return np.stack([_part(x, *tap) for tap in taps])
+    lead, n, channels = x.shape[:-3], x.ndim - 3, x.shape[-1]
+    x = ops.reshape(x, shape=(*lead, rows.stops, rows.size, columns.stops, columns.size, channels))
+    x = ops.transpose(x, axes=(n + 1, n + 3, *range(n), n, n + 2, n + 4))
+    return ops.reshape(x, shape=(rows.size * columns.size, *x.shape[2:]))
 
 
 def avg_pool2d(
@@ -117,13 +108,13 @@ def avg_pool2d(
 ) -> Array:
     """The mean of each window, as for `max_pool2d`. Padding does not count towards a mean."""
     x = floats(x)
-    rows, columns = _sweeps(x, size, size if stride is None else stride, padding, dilation)
+    rows, columns = _windows(x, size, size if stride is None else stride, padding, dilation)
     counts = _window_sums(np.ones((*map(int, x.shape[-3:-1]), 1)), rows, columns)
     sums = _window_sums(widened(x), rows, columns)
     return ops.cast(sums / ops.cast(counts, sums.dtype), x.dtype)
 
 
-def _window_sums(x: Array, rows: _Sweep, columns: _Sweep) -> Array:
-    x = _padded(x, rows, columns, 0)
-    x = reduce(operator.add, [_part(x, rows=tap) for tap in rows.taps])
-    return reduce(operator.add, [_part(x, columns=tap) for tap in columns.taps])
+def _window_sums(x: Array, rows: Window, columns: Window) -> Array:
+    x = ops.padded_image(x, rows, columns, 0)
+    x = reduce(operator.add, [_part(x, rows=tap) for tap in rows.taps(rows.stops)])
+    return reduce(operator.add, [_part(x, columns=tap) for tap in columns.taps(columns.stops)])

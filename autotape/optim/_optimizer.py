@@ -12,10 +12,10 @@ from autotape._core.hooks import accelerator_of
 from autotape._core.indexed_slices import IndexedSlices
 from autotape._core.reading import read
 from autotape._core.shapes import same_shape
-from autotape._core.tensor import data_of, set_data, wrap
+from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Arrays, DType, is_a
 from autotape._core.updates import Locks, to_completion
-from autotape._core.views import write
+from autotape._core.views import overwrite
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import zeros_beside
 from autotape._ops.structure import cast
@@ -166,12 +166,15 @@ class Optimizer:
                 rules[real] = self._rule(cast(rate, real), step)
             targets = [variable, *self._slots_of(variable)]
             rows, values = _stepped(rules[real], targets, gradient)
-            writes += [(target, rows, value) for target, value in zip(targets, values)]
+            writes += [(x, rows, cast(value, x.dtype)) for x, value in zip(targets, values)]
+        writes.append((self.step, None, cast(step, self.step.dtype)))
 
         def store_all() -> None:
             for target, rows, value in writes:
-                _store(target, rows, value)
-            self.step.assign(step)
+                if rows is None:
+                    overwrite(target, value)
+                else:
+                    target[rows] = value
 
         to_completion(store_all)
 
@@ -191,14 +194,6 @@ class Optimizer:
                     set_data(slot, data_of(zeros_beside(slot, variable)))
             self._slots.setdefault(variable, slots)  # another thread may have got there first
         return self._slots[variable]
-
-
-def _store(target: Variable, rows: Array, value: Array) -> None:
-    if rows is not None:
-        target[rows] = value
-    else:  # the value is new and fits, so it needs none of the checks and copies of `assign`
-        value = cast(value, target.dtype)
-        write(target, lambda _: value if isinstance(value, Tensor) else wrap(value))
 
 
 def _checked_rate(rate: Any) -> Any:

@@ -1,0 +1,3 @@
+from autotape._core.types import NDArray
+
+def add_rows(total: NDArray, term: NDArray) -> bool: ...
