@@ -24,6 +24,7 @@ from autotape.numpy._conversion import as_mutable, constant, tensor
 Argnums = int | Sequence[int]
 
 _NUMPY = (np.ndarray, np.generic)
+_ARRAYS = frozenset({Tensor, np.ndarray})
 NUMBERS = (Tensor, *_NUMPY, int, float, complex)
 
 
@@ -150,6 +151,8 @@ def _shielded(nest: Nest) -> Nest:
     """An argument that is not differentiated, with handles of its own for its tensors."""
     if type(nest) is Tensor or type(nest) is np.ndarray:
         return snapshot(nest) if type(nest) is Tensor else nest
+    if type(nest) is list and nest and _ARRAYS.issuperset(kinds := set(map(type, nest))):
+        return [_shielded(x) for x in nest] if Tensor in kinds else nest
     leaves, structure = nests.flatten_objects(nest)
     if Tensor not in map(type, leaves):
         return nest

@@ -134,7 +134,8 @@ class Recorder(Scope):
         self.large_elements = 0  # of the large operands that it has seen, if so
 
     def __enter__(self) -> Self:
-        has_recorded.set(True)
+        if not has_recorded.get():
+            has_recorded.set(True)
         super().__enter__()
         self._recycles = recycling.start()
         return self

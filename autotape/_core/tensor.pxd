@@ -9,6 +9,9 @@ cdef class Handle:
     cdef public TapeTensor _node
 
 
+cdef type _Tensor
+
+
 @cython.locals(tensor=Handle)
 cpdef Handle wrap(data, TapeTensor node=*)
 cpdef TapeTensor node_of(Handle tensor)

@@ -120,9 +120,12 @@ class Tensor(Handle):
         def __getattr__(self, name: str) -> Any: ...
 
 
+_Tensor = Tensor  # which the compiled core can allocate without looking it up
+
+
 def wrap(data: object, node: TapeTensor | None = None) -> Tensor:
     """A new handle on `data`, which the caller gives up the right to change."""
-    tensor = Handle.__new__(Tensor)
+    tensor = _Tensor.__new__(_Tensor)
     tensor._data = data
     tensor._node = node
     tensor._view = tensor._history = tensor._order = None

@@ -31,6 +31,7 @@ np.import_ufunc()
 
 
 cdef inline void add_row(floating *total, floating *term, np.npy_intp length) noexcept nogil:
+    cdef np.npy_intp i
     for i in range(length):
         total[i] += term[i]
 

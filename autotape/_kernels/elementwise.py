@@ -5,13 +5,18 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from autotape._core.shapes import shape_of
 from autotape._core.types import Data, NDArray, Shape, Shaped
+from autotape._kernels.selection import select
 
 LARGE = 1 << 15  # elements, from which a pass over memory costs more than the Python around it
 
-_BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
+_HAS_VECTOR_COSH = any(
+    not loop["current"].startswith("baseline")
+    for loop in opt_func_info("^cosh$").get("cosh", {}).values()
+)
 _SHORT_ROW, _MANY_ROWS = 32, 512
 
 
@@ -63,7 +68,10 @@ def power(x: Data, y: Data) -> Data:
 def sech_squared(x: Data) -> Data:
     if x.size < 256 or x.dtype.kind != "f":
         return np.square(1 / np.cosh(x))
-    result = np.exp(x)  # NumPy vectorises exp on more processors than it does cosh
+    if _HAS_VECTOR_COSH:
+        result = np.cosh(x)
+        return np.square(np.reciprocal(result, result), result)
+    result = np.exp(x)
     result += np.reciprocal(result)
     return np.square(np.divide(2, result, result), result)
 
@@ -83,29 +91,9 @@ def tanh_slope(x: Data, tanh: Data) -> Data:
     return slope
 
 
-def _are_values_and_zero(x: Data, other: Data, shape: Shape) -> bool:
-    if shape_of(x) != shape or x.dtype not in _BITS or shape_of(other):
-        return False
-    if type(other) is int:
-        return other == 0
-    return other == 0 and np.result_type(x, other) == x.dtype and not np.signbit(other)
-
-
-def _kept(x: Data, mask: Data) -> Data:
-    bits = _BITS[x.dtype]
-    result = np.empty(x.shape, x.dtype)
-    np.multiply(x.view(bits), mask, result.view(bits))
-    return result
-
-
 def where(condition: Data, x: Data, y: Data) -> Data:
-    """NumPy branches on each element. To choose between a value and 0, multiply its bits."""
-    is_mask = type(condition) is np.ndarray and condition.dtype == bool
-    if is_mask and condition.size >= 512 and condition.flags.c_contiguous:
-        if _are_values_and_zero(x, y, condition.shape):
-            return _kept(x, condition)
-        if _are_values_and_zero(y, x, condition.shape):
-            return _kept(y, ~condition)
+    if (result := select(condition, x, y)) is not None:
+        return result
     return np.asarray(np.where(condition, x, y))[()]
 
 

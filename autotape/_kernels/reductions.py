@@ -11,6 +11,7 @@ from autotape._core.types import Axes, Data, Shape
 
 _FEW_ROWS = 48
 _SHORT_ROW = 128  # NumPy's pairwise summation starts above this, so no accuracy is lost below it
+_ONES = {np.dtype(code): np.ones(_SHORT_ROW, code) for code in "fd"}
 
 
 def _has_many_rows(x: Data) -> bool:
@@ -61,6 +62,21 @@ def total(x: Data, axis: Axes, keepdims: Any) -> Data:
     if is_dense and _needs_no_pairing(x.shape, axis):
         return _flat_total(x, axis).reshape(reduced_shape(x.shape, axis, keepdims))
     return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def small_total(x: Data, target: Shape) -> Data:
+    """The sums of a small matrix's columns or rows, if those have the `target` shape; else `None`.
+
+    A product with ones starts four times as fast as a reduction.
+    """
+    if x.ndim != 2 or x.size > 8192 or x.dtype not in _ONES or not x.flags.c_contiguous:
+        return None
+    rows, columns = x.shape
+    if target == (columns,) and rows <= _SHORT_ROW:
+        return _ONES[x.dtype][:rows].dot(x)
+    if target == (rows, 1) and columns <= _SHORT_ROW:
+        return x.dot(_ONES[x.dtype][:columns, None])
+    return None
 
 
 def count_true(mask: Data, axis: Axes, keepdims: bool) -> Data:

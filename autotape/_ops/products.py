@@ -73,12 +73,16 @@ def _outer(x: Array, y: Array) -> Array:
 
 
 def _left_transpose(g: Array, y: Array) -> Array:
+    if type(g) is type(y) is np.ndarray and g.ndim == 2 == y.ndim:
+        return _matmul(g, y.T)
     if g.ndim > 1:
         return product(g, swap_last(y))
     return product(y, g) if y.ndim > 1 else _outer(g, y)
 
 
 def _right_transpose(g: Array, x: Array) -> Array:
+    if type(g) is type(x) is np.ndarray and g.ndim == 2 == x.ndim:
+        return _matmul(x.T, g)
     if g.ndim > 1:
         return product(swap_last(x), g)
     return product(g, x) if x.ndim > 1 else _outer(x, g)

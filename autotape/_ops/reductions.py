@@ -133,8 +133,11 @@ def fit(value: Array, like: Shaped) -> Array:
         value = np.asarray(value)[()]
     dtype, target = like.dtype, like.shape
     are_known = is_known(value.shape + target)
-    if are_known and value.shape == target and value.dtype is dtype:
-        return value
+    if are_known and value.dtype is dtype:
+        if value.shape == target:
+            return value
+        if type(value) is np.ndarray and (total := kernels.small_total(value, target)) is not None:
+            return total
     if value.dtype.kind == "c" and dtype.kind != "c":
         value = real(value)
     plan = _known_fitting if are_known else _fitting

@@ -1,0 +1,3 @@
+from autotape._core.types import Data, NDArray
+
+def select(mask: Data, x: Data, y: Data) -> NDArray | None: ...
