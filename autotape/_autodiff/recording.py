@@ -30,7 +30,7 @@ from autotape._core.types import Arrays, Data, NDArray, Params, Result, Values
 from autotape._core.views import note_watched, view_of
 
 ASSIGNMENT = "an assignment to a Variable"
-_FUSING = os.environ.get("AUTOTAPE_FUSE")
+FUSING = os.environ.get("AUTOTAPE_FUSE")
 _REAL_OR_COMPLEX = frozenset(type(np.dtype(code)) for code in np.typecodes["AllFloat"])
 _BOOL = np.dtype(bool)
 _DISTINCT_BITS = 1024  # later sources share a bit, which bounds the size of `reach`
@@ -84,7 +84,7 @@ class Recording(Recorder):
         RECORDINGS.add(weakref.ref(self, RECORDINGS.discard))
         self.persistent = persistent
         self.watch_variables = watch_variables
-        self.may_fuse = _FUSING != "0"
+        self.may_fuse = FUSING != "0"
         self.recomputes = False  # some saved values are `Recomputed`
         self.spent = False  # it has given its gradient, and freed what it saved
         self.source_bits = 0
@@ -182,7 +182,7 @@ class Recording(Recorder):
 
     def meet_variable(self) -> None:
         """Training must round alike at every step, or it would not resume bit for bit."""
-        self.may_fuse = _FUSING == "1"
+        self.may_fuse = FUSING == "1"
 
     def read(self, tensor: Tensor) -> Tensor:
         self.meet_variable()

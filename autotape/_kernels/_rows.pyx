@@ -15,7 +15,8 @@ cdef extern from "numpy/arrayobject.h":
         pass
     ctypedef int (*NextRow "NpyIter_IterNextFunc *")(NpyIter *) noexcept nogil
     enum:
-        NPY_ITER_EXTERNAL_LOOP, NPY_ITER_COPY_IF_OVERLAP, NPY_ITER_READWRITE, NPY_ITER_READONLY
+        NPY_ITER_EXTERNAL_LOOP, NPY_ITER_COPY_IF_OVERLAP, NPY_ITER_NO_BROADCAST
+        NPY_ITER_READWRITE, NPY_ITER_READONLY
 
     NpyIter *NpyIter_MultiNew(
         int, Array *, np.npy_uint32, np.NPY_ORDER, np.NPY_CASTING, np.npy_uint32 *, void *
@@ -43,11 +44,14 @@ def add_rows(total, term):
     cdef int kind = np.PyArray_TYPE(total)
     if kind != np.PyArray_TYPE(term) or (kind != np.NPY_FLOAT and kind != np.NPY_DOUBLE):
         return False
-    if not (np.PyArray_ISBEHAVED(total) and np.PyArray_ISBEHAVED_RO(term) and np.PyArray_SIZE(total)):
+    if not (np.PyArray_ISBEHAVED(total) and np.PyArray_ISBEHAVED_RO(term)):
+        return False
+    if not np.PyArray_SIZE(total):
         return False
     cdef Array operands[2]
     cdef np.npy_uint32 uses[2]
-    operands[:], uses[:] = [<Array>total, <Array>term], [NPY_ITER_READWRITE, NPY_ITER_READONLY]
+    operands[:] = [<Array>total, <Array>term]
+    uses[:] = [NPY_ITER_READWRITE | NPY_ITER_NO_BROADCAST, NPY_ITER_READONLY]
     cdef np.npy_uint32 flags = NPY_ITER_EXTERNAL_LOOP | NPY_ITER_COPY_IF_OVERLAP
     cdef NpyIter *rows = NpyIter_MultiNew(
         2, operands, flags, np.NPY_KEEPORDER, np.NPY_NO_CASTING, uses, NULL

@@ -72,8 +72,8 @@ def _patches(x: NDArray, rows: Window, columns: Window, dtype: DType) -> NDArray
         padded[:, rows.inside, columns.inside] = x
     image, down, across, item = padded.strides
     moves = down * rows.step, across * columns.step, down * rows.dilation, across * columns.dilation
-    shape = len(x), rows.stops, columns.stops, rows.size, columns.size, x.shape[3]
-    return np.ndarray(shape, dtype, padded, 0, (image, *moves, item))
+    patches = len(x), rows.stops, columns.stops, rows.size, columns.size, x.shape[3]
+    return np.ndarray(patches, dtype, padded, 0, (image, *moves, item))
 
 
 def _patch_matrix(patches: NDArray) -> NDArray:
@@ -95,7 +95,7 @@ def _blocks(images: int, rows: int, bytes_of_a_row: int) -> Iterator[tuple[slice
 
 
 def _blocks_of(patches: NDArray) -> Iterator[tuple[slice, slice]]:
-    return _blocks(*patches.shape[:2], math.prod(patches.shape[2:]) * patches.itemsize)
+    return _blocks(len(patches), patches.shape[1], math.prod(patches.shape[2:]) * patches.itemsize)
 
 
 def correlate(x: NDArray, weights: NDArray, rows: Window, columns: Window) -> NDArray:
@@ -122,7 +122,9 @@ def to_images(g: NDArray, weights: NDArray, rows: Window, columns: Window) -> ND
     matrix, window = _as_matrix(weights).T.astype(dtype, copy=False), weights.shape[:3]
     total = np.zeros((len(stack), rows.padded, columns.padded, channels), dtype)
     across = columns.taps(columns.stops)
-    for block in _blocks(*stack.shape[:2], columns.stops * math.prod(window) * dtype.itemsize):
+    for block in _blocks(
+        len(stack), rows.stops, columns.stops * math.prod(window) * dtype.itemsize
+    ):
         part = stack[block]
         patches = (_as_matrix(part) @ matrix).reshape(part.shape[:3] + window)
         down, top = rows.taps(part.shape[1]), block[1].start * rows.step

@@ -79,7 +79,7 @@ def small_total(x: Data, target: Shape) -> Data:
     return None
 
 
-def count_true(mask: Data, axis: Axes, keepdims: bool) -> Data:
+def count_true(mask: Data, axis: Axes, keepdims: Any) -> Data:
     """In the narrowest type that holds any count, as widening costs more than adding."""
     dtype = np.min_scalar_type(math.prod([mask.shape[i] for i in axis]))
     return np.add.reduce(mask.view(np.uint8), axis, dtype, keepdims=keepdims)

@@ -34,6 +34,8 @@ _ORDERS = {letter: letter.upper() for letter in "CFAKcfak"}
 
 
 def as_shape(shape: Any) -> Shape:
+    if type(shape) is tuple and is_known(shape):
+        return shape
     is_one_number = isinstance(shape, UnknownDimension) or getattr(shape, "ndim", None) == 0
     if is_a(shape, float):
         raise ArgumentError(f"a shape must be an integer or a tuple of them, not {shape}")

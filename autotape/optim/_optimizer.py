@@ -1,6 +1,7 @@
 """What all optimizers share: checking gradients, keeping slots and assigning variables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,17 @@ from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Arrays, DType, is_a
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import overwrite
+from autotape._fusing.exact import fused_exactly
+from autotape._kernels.elementwise import LARGE
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import zeros_beside
-from autotape._ops.structure import cast
-from autotape.numpy._conversion import array
+from autotape._ops.structure import cast, identity
+from autotape.numpy._conversion import array, as_mutable
 from autotape.optim._gradients import add_repeated_rows
 
-# (value, gradient, *slots) -> (value, *slots), for all of a variable or for some of its rows
-Rule = Callable[..., Arrays]
+# (value, gradient, *slots) -> (value, *slots), for all of a variable or for some of its rows.
+# All else that it reads is bound as arguments, so that one compiled loop serves every step.
+Rule = partial[Arrays]
 
 _PAIRS = (
     "Pass (gradient, variable) pairs: zip(gradients, variables) for lists, or "
@@ -39,8 +43,9 @@ def _operand(x: Array) -> Array:
     return x if isinstance(data, Foreign) else data
 
 
-def _working_dtype(variable: Variable) -> DType:
-    return np.result_type(variable.dtype, np.float32)  # half precision cannot hold a moment
+@cache
+def _working_dtype(dtype: DType) -> DType:
+    return np.result_type(dtype, np.float32)  # half precision cannot hold a moment
 
 
 def _checked_variable(variable: object) -> Variable:
@@ -64,7 +69,9 @@ def _checked_gradient(gradient: Any, variable: Variable) -> Any:
             f"a gradient of shape {gradient.shape} does not fit {variable._label()} of shape "
             f"{variable.shape}; are the gradients in the order of their variables?"
         )
-    if not np.can_cast(gradient.dtype, variable.dtype, "same_kind"):
+    if gradient.dtype != variable.dtype and not np.can_cast(
+        gradient.dtype, variable.dtype, "same_kind"
+    ):
         raise ArgumentError(
             f"a {gradient.dtype} gradient does not fit {variable._label()} of {variable.dtype}"
         )
@@ -116,7 +123,11 @@ class Optimizer:
     @property
     def learning_rate(self) -> Any:
         """The rate of the next step. Setting it reaches functions that are already compiled."""
-        return self._rate(self.step.copy()) if callable(self._rate) else self._rate.copy()
+        return (
+            self._rate(self.step.copy())
+            if callable(self._rate)
+            else as_mutable(identity(self._rate))
+        )
 
     @learning_rate.setter
     def learning_rate(self, rate: object) -> None:
@@ -161,11 +172,10 @@ class Optimizer:
         rules: dict[DType, Rule] = {}
         writes = []
         for variable, gradient in gradients.items():
-            real = np.finfo(_working_dtype(variable)).dtype
-            if real not in rules:
-                rules[real] = self._rule(cast(rate, real), step)
+            if (dtype := _working_dtype(variable.dtype)) not in rules:
+                rules[dtype] = self._rule(cast(rate, np.finfo(dtype).dtype), step)
             targets = [variable, *self._slots_of(variable)]
-            rows, values = _stepped(rules[real], targets, gradient)
+            rows, values = _stepped(rules[dtype], targets, gradient, dtype)
             writes += [(x, rows, cast(value, x.dtype)) for x, value in zip(targets, values)]
         writes.append((self.step, None, cast(step, self.step.dtype)))
 
@@ -184,7 +194,7 @@ class Optimizer:
 
     def _slots_of(self, variable: Variable) -> list[Variable]:
         if variable not in self._slots:
-            dtype = _working_dtype(variable)
+            dtype = _working_dtype(variable.dtype)
             slots = [
                 Variable(np.zeros(variable.shape, dtype), trainable=False, name=name)
                 for name in self._slot_names
@@ -208,13 +218,22 @@ def _checked_rate(rate: Any) -> Any:
     return rate
 
 
-def _stepped(rule: Rule, targets: list[Variable], gradient: Any) -> tuple[Array, Arrays]:
+def _stepped(
+    rule: Rule, targets: list[Variable], gradient: Any, dtype: DType
+) -> tuple[Array, Arrays]:
     """The rows that change, or `None` for all, and their new values in a variable and its slots."""
-    dtype, rows, old = _working_dtype(targets[0]), None, list(map(_operand, targets))
+    rows, old = None, list(map(_operand, targets))
     if is_a(gradient, IndexedSlices):
         # Each mention of a row gets the row's total, so all of them write the same result.
         rows, values = _operand(gradient.indices), cast(_operand(gradient.values), dtype)
         totals, places = add_repeated_rows(values, rows, gradient.shape[0])
         gradient = getitem(totals, places, index=())
         old = [getitem(x, rows, index=()) for x in old]
-    return rows, rule(cast(old[0], dtype), cast(_operand(gradient), dtype), *old[1:])
+    operands = cast(old[0], dtype), cast(_operand(gradient), dtype), *old[1:]
+    if _are_large_and_dense(old[0], *operands[2:]) and type(operands[1]) is np.ndarray:
+        return rows, fused_exactly(rule.func, (*rule.args, *operands))
+    return rows, rule(*operands)
+
+
+def _are_large_and_dense(*state: Array) -> bool:
+    return all(type(x) is np.ndarray and x.size >= LARGE and x.flags.c_contiguous for x in state)

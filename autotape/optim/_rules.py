@@ -1,11 +1,12 @@
 """The update rules. Their formulas and defaults are those of Optax."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotape._core import ArgumentError
-from autotape._core.types import Array
+from autotape._core.types import Array, Arrays
 from autotape._ops.structure import cast
 from autotape.optim._gradients import squared_magnitude
 from autotape.optim._optimizer import Optimizer, Rule
@@ -26,12 +27,21 @@ class SGD(Optimizer):
         self._slot_names = ("velocity",) if momentum else ()
 
     def _rule(self, rate: Array, step: Array) -> Rule:
-        def with_momentum(value: Array, g: Array, velocity: Array) -> tuple[Array, ...]:
-            velocity = velocity * self._momentum + g
-            direction = velocity * self._momentum + g if self._nesterov else velocity
-            return value - direction * rate, velocity
+        if not self._momentum:
+            return partial(_descend, rate)
+        return partial(_with_momentum, rate, self._momentum, bool(self._nesterov))
 
-        return with_momentum if self._momentum else lambda value, g: (value - g * rate,)
+
+def _descend(rate: Array, value: Array, g: Array) -> Arrays:
+    return (value - g * rate,)
+
+
+def _with_momentum(
+    rate: Array, momentum: float, nesterov: bool, value: Array, g: Array, velocity: Array
+) -> Arrays:
+    velocity = velocity * momentum + g
+    direction = velocity * momentum + g if nesterov else velocity
+    return value - direction * rate, velocity
 
 
 class Adam(Optimizer):
@@ -53,15 +63,25 @@ class Adam(Optimizer):
         root = np.sqrt(1 - b2**count)
         size = rate * cast(root / (1 - b1**count), rate.dtype)
         eps = cast(root * self._eps, rate.dtype)
+        shrinkage = rate * self._weight_decay if self._weight_decay else None
+        return partial(_adam, size, eps, shrinkage, b1, b2)
 
-        def update(value: Array, g: Array, mean: Array, mean_square: Array) -> tuple[Array, ...]:
-            mean = mean * b1 + g * (1 - b1)
-            mean_square = mean_square * b2 + squared_magnitude(g) * (1 - b2)
-            if self._weight_decay:
-                value = value - value * (rate * self._weight_decay)
-            return value - mean * size / (np.sqrt(mean_square) + eps), mean, mean_square
 
-        return update
+def _adam(
+    size: Array,
+    eps: Array,
+    shrinkage: Array,
+    b1: float,
+    b2: float,
+    value: Array,
+    g: Array,
+    *slots: Array,
+) -> Arrays:
+    mean = slots[0] * b1 + g * (1 - b1)
+    mean_square = slots[1] * b2 + squared_magnitude(g) * (1 - b2)
+    if shrinkage is not None:
+        value = value - value * shrinkage
+    return value - mean * size / (np.sqrt(mean_square) + eps), mean, mean_square
 
 
 class AdamW(Adam):
@@ -89,8 +109,11 @@ class RMSprop(Optimizer):
         self._decay, self._eps = _below(1, "decay", decay), _below(np.inf, "eps", eps)
 
     def _rule(self, rate: Array, step: Array) -> Rule:
-        def update(value: Array, g: Array, mean_square: Array) -> tuple[Array, ...]:
-            mean_square = mean_square * self._decay + squared_magnitude(g) * (1 - self._decay)
-            return value - g * rate / np.sqrt(mean_square + self._eps), mean_square
+        return partial(_rms, rate, self._decay, self._eps)
 
-        return update
+
+def _rms(
+    rate: Array, decay: float, eps: float, value: Array, g: Array, mean_square: Array
+) -> Arrays:
+    mean_square = mean_square * decay + squared_magnitude(g) * (1 - decay)
+    return value - g * rate / np.sqrt(mean_square + eps), mean_square

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import autotape as at
 from autotape._ops.elementwise import where
@@ -46,6 +47,36 @@ def test_the_slope_of_tanh_is_accurate_for_every_element(dtype, spread, order):
     got = at.grad(lambda x: np.sum(np.tanh(x)))(x)
     assert got.dtype == dtype
     np.testing.assert_allclose(got, want, rtol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("has_vector_cosh", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_both_routes_to_the_slope_of_tanh(monkeypatch, dtype, has_vector_cosh):
+    monkeypatch.setattr("autotape._kernels.elementwise._HAS_VECTOR_COSH", has_vector_cosh)
+    x = np.r_[np.linspace(-40, 40, 1000), 1e4, -np.inf, np.nan].astype(dtype)
+    want = ((1 / np.cosh(x.astype(np.longdouble))) ** 2).astype(dtype)
+    got = at.grad(lambda x: np.sum(np.tanh(x)))(x)
+    np.testing.assert_allclose(got, want, rtol=10 * np.finfo(dtype).eps)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 85), (np.float64, 700)])
+def test_expit_is_accurate_in_both_tails(dtype, reach):
+    x = np.r_[np.linspace(-reach, reach, 5000), 1e4, -1e4, np.inf, -np.inf, np.nan].astype(dtype)
+    value, slope = at.jvp(expit, (x,), (np.ones_like(x),))
+    wide, rtol = x.astype(np.longdouble), 8 * np.finfo(dtype).eps
+    assert value.dtype == slope.dtype == dtype
+    np.testing.assert_allclose(value, expit(x), rtol)
+    np.testing.assert_allclose(slope, expit(wide) * expit(-wide), rtol, np.finfo(dtype).tiny)
+
+
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("count", [255, 256, 70_000])
+def test_many_ties_share_the_derivative(dtype, count):
+    x = np.ones((count + 1, 2), dtype)
+    x[0] = 0, 2
+    want = np.float64(x == [1, 2]) / [count, 1] * 1024
+    assert_close(at.grad(lambda x: np.sum(x.max(0)) * 1024)(x), want.astype(dtype), 1e-3)
 
 
 def test_half_precision_slopes():

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.special
 
 from autotape._core import Op
-from autotape._core.types import Array, Data, Rule
+from autotape._core.types import Array, Data, Kernel, Rule
 from autotape._ops.families import elementwise
 from autotape._ops.parameters import ORDER, between, takes
 from autotape._ops.structure import cast
@@ -22,9 +22,9 @@ from autotape.numpy._dispatch import implements
 PART = between(0, 3)  # which of several results
 
 
-def special(function: Any, /, **partials: Any) -> Op:
+def special(function: Any, kernel: Kernel | None = None, /, **partials: Any) -> Op:
     """The op of one of SciPy's ufuncs, which SCIPY_ARRAY_API=1 hides inside a wrapper."""
-    op = elementwise(inspect.unwrap(function), **partials)
+    op = elementwise(inspect.unwrap(function), kernel, **partials)
     implements(function)(op)
     return op
 

@@ -1,5 +1,6 @@
 """The logistic function, entropies, robust losses and power transforms."""
 
+import inspect
 import math
 
 import numpy as np
@@ -12,8 +13,22 @@ from autotape.numpy._conversion import operand
 from autotape.numpy._dispatch import implements
 from autotape.scipy._special.families import composed, derivatives, series, special
 
+_EXPIT = inspect.unwrap(sp.expit)
+
+
+def _expit(x: Data) -> Data:
+    """SciPy's formula, with NumPy's vectors."""
+    if type(x) is not np.ndarray or x.size < 2048 or x.dtype.char not in "fd":
+        return _EXPIT(x)
+    result = np.negative(x)
+    with np.errstate(all="ignore"):
+        np.exp(result, result)
+        result += 1
+        return np.reciprocal(result, result)
+
+
 # 1 - expit(x) would cancel to nothing in the tail.
-expit = special(sp.expit, x=lambda g, out, x: g * out * expit(-x), activation=True)
+expit = special(sp.expit, _expit, x=lambda g, out, x: g * out * expit(-x), activation=True)
 log_expit = special(sp.log_expit, x=lambda g, x: g * expit(-x))
 logit = special(sp.logit, x=lambda g, x: g / (x * (1 - x)))
 exp10 = special(sp.exp10, x=lambda g, out: g * out * math.log(10))
