@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import optree
+
 from autotape._backends import Runner
 from autotape._compiler.guards import DATA_ERRORS
 from autotape._compiler.tracing import GuardFailed
@@ -16,11 +18,38 @@ from autotape._function.variants import Variant
 
 UNLIKE = object()
 _CONSTANTS = (int, bool, str)
+_PLAIN_NODES = frozenset({None, type(None), list, tuple, dict})  # the first stands for a leaf
+_FAILURES = (GuardFailed, *DATA_ERRORS)
+
+
+def _has_plain_nodes(structure: nests.Structure) -> bool:
+    kind = structure.type
+    is_plain = kind in _PLAIN_NODES or optree.is_namedtuple_class(kind)
+    return is_plain and all(map(_has_plain_nodes, structure.children()))
+
+
+def _gather(model: Nest, nest: Nest, leaves: list[Any]) -> bool:
+    """Put each leaf in the place that `model` has for it, if the two nests are alike."""
+    kind = type(model)
+    if kind is int:
+        leaves[model] = nest
+        return True
+    if type(nest) is not kind:
+        return False
+    if model is None:
+        return True
+    if len(nest) != len(model) or (kind is dict and list(nest) != list(model)):
+        return False
+    for key in model if kind is dict else range(len(model)):
+        if not _gather(model[key], nest[key], leaves):
+            return False
+    return True
 
 
 class Repeat:
     def __init__(self, call: Arguments, variant: Variant, run: Runner) -> None:
-        leaves, self.structure, self.variant, self.run = call.leaves, call.structure, variant, run
+        leaves, self.variant, self.run = call.leaves, variant, run
+        self.model = call.structure.unflatten(range(len(leaves)))
         self.types = list(map(type, leaves))
         self.constants = [x for x in leaves if type(x) in _CONSTANTS]
         self.specs = [spec_of(x) for x in leaves if type(x) not in _CONSTANTS]
@@ -29,17 +58,20 @@ class Repeat:
     @staticmethod
     def of(call: Arguments, variant: Variant) -> "Repeat | None":
         """If the arguments are arrays and plain constants, and the variant needs nothing else."""
-        _, dict_orders, *_ = call.key
-        if (run := variant.plain_runner) is None or dict_orders or call.expected:
+        if (run := variant.plain_runner) is None or call.expected:
             return None
         others = [x for x in call.leaves if type(x) not in _CONSTANTS]
         is_plain = all(is_traced(x) and (type(x) is Tensor or type(x) in RAW_TYPES) for x in others)
-        return Repeat(call, variant, run) if is_plain and unseen_data(others) is not None else None
+        if not is_plain or unseen_data(others) is None or not _has_plain_nodes(call.structure):
+            return None
+        return Repeat(call, variant, run)
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Nest:
         """The result, or `UNLIKE`."""
-        leaves, structure = nests.flatten_objects((args, kwargs))
-        if list(map(type, leaves)) != self.types or structure != self.structure or PARALLEL_DEVICES:
+        leaves: list[Any] = [None] * len(self.types)
+        if PARALLEL_DEVICES or not _gather(self.model, (args, kwargs), leaves):
+            return UNLIKE
+        if [type(x) for x in leaves] != self.types:
             return UNLIKE
         operands = leaves
         if self.constants:
@@ -53,5 +85,5 @@ class Repeat:
             return UNLIKE
         try:
             return self.variant.result(self.run(*arrays), self.gives_tensors)
-        except (GuardFailed, *DATA_ERRORS):  # the long way knows what to do about them
+        except _FAILURES:  # the long way knows what to do about them
             return UNLIKE
