@@ -100,12 +100,12 @@ def where(condition: Data, x: Data, y: Data) -> Data:
 def share(x: Data, y: Data) -> Data:
     dtype = np.result_type(x, y, np.float16)
     wins, ties = np.greater(x, y), np.equal(x, y)
-    return (wins + ties * dtype.type(0.5) if ties.any() else wins).astype(dtype)
+    return (wins + ties * dtype.type(0.5) if np.count_nonzero(ties) else wins).astype(dtype)
 
 
 def spared(x: Data, counts: Data) -> Data:
     is_nan = np.isnan(x)
-    if is_nan.any() or np.broadcast(x, counts).shape != is_nan.shape:
+    if np.count_nonzero(is_nan) or np.broadcast(x, counts).shape != is_nan.shape:
         return np.where(is_nan & np.logical_not(counts), 0, x)[()]
     return x
 
@@ -113,4 +113,4 @@ def spared(x: Data, counts: Data) -> Data:
 def gated(x: Data, weight: Data) -> Data:
     result = np.multiply(x, weight)
     # `where` is several times as slow as a product, and is needed only if that made a NaN.
-    return np.where(weight == 0, 0, result)[()] if np.isnan(result).any() else result
+    return np.where(weight == 0, 0, result)[()] if np.count_nonzero(np.isnan(result)) else result

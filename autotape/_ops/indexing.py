@@ -119,6 +119,19 @@ def _getitem_layout(x: Data, *arrays: Data, index: Index) -> Data:
     return x[*[{slice: slice(None), int: 0, str: 0}.get(type(item), item) for item in index]]
 
 
+def _only_adds_axes(index: Index) -> bool:
+    return None in index and all(
+        x is None or x is ... or (type(x) is slice and x.start is x.stop is x.step is None)
+        for x in index
+    )
+
+
+def _getitem_vjp(g: Array, wanted: int, out: Result, inputs: Arrays, params: Params) -> Result:
+    if _only_adds_axes(index := params["index"]):
+        return (reshape(g, shape=inputs[0].shape),)
+    return (Scattered(g, tuple(inputs[1:]), index),)
+
+
 def _is_index_item(x: object, operands: Sequence[Spec]) -> bool:
     if type(x) is slice:
         return all(part is None or WHOLE(part, operands) for part in (x.start, x.stop, x.step))
@@ -137,7 +150,7 @@ getitem = declare(
     takes(0, ..., index=each(_is_index_item), fits=_can_index),
     infer=lambda x, *arrays, index: Spec(indexed_shape(x.shape, arrays, index), x.dtype),
     batch=_getitem_batch,
-    vjp=lambda g, wanted, out, inputs, params: (Scattered(g, tuple(inputs[1:]), params["index"]),),
+    vjp=_getitem_vjp,
     jvp=lambda tangents, out, inputs, params: getitem(tangents[0], *inputs[1:], **params),
     saves=lambda wanted: (-1 << 1, False),
     layout=_getitem_layout,
@@ -279,6 +292,8 @@ def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Data:
         x[key_of(arrays, index)] += value
     elif not any(map(shape_of, arrays)):
         x[*map(int, arrays)] += value
+    elif value is np.True_ and x.dtype == bool:
+        x[arrays] = True
     elif x.ndim > 1 and x.flags.c_contiguous and x.size:
         # ufunc.at has a fast loop for one dimension only.
         rows, row_shape = _flat_rows(arrays, x.shape), x.shape[len(arrays) :]
@@ -289,7 +304,8 @@ def _add(x: Any, value: Any, *arrays: Any, index: Index) -> Data:
             flat = np.arange(x.size).reshape(-1, width).take(rows, 0)
         else:
             flat = (rows * width)[..., None] + np.arange(width)
-        spread = np.broadcast_to(value, (*rows.shape, *row_shape))
+        flat = flat.reshape(rows.shape + row_shape)
+        spread = value if shape_of(value) == flat.shape else expand(value, flat.shape)
         np.add.at(x.reshape(-1), flat.reshape(-1), spread.reshape(-1))
     else:
         np.add.at(x, arrays, value)

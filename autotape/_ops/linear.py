@@ -1,6 +1,7 @@
 """The family of linear ops, and the two of them on which all batching and broadcasting rest."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,12 +51,26 @@ reshape = linear(
 )
 
 
+@lru_cache(maxsize=1024)
+def _stretching(shape: Shape, target: Shape, itemsize: int) -> Shape | None:
+    """The strides with which an array in C order has the `target` shape, if it broadcasts to it."""
+    if len(shape) > len(target) or any(m not in (1, n) for m, n in zip(shape[::-1], target[::-1])):
+        return None
+    strides = [itemsize * math.prod(shape[i + 1 :]) * (n > 1) for i, n in enumerate(shape)]
+    return (0,) * (len(target) - len(shape)) + tuple(strides)
+
+
 def _broadcast_to(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
     if x.ndim == 0 and shape:  # these are several times as fast as np.broadcast_to
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
-    if x.size and x.flags.c_contiguous and shape and x.shape == (*shape[:-1], 1):
-        return np.ndarray(shape, x.dtype, x, 0, (*x.strides[:-1], 0))
+    if (
+        x.size
+        and x.flags.c_contiguous
+        and shape
+        and (steps := _stretching(x.shape, shape, x.itemsize))
+    ):
+        return np.ndarray(shape, x.dtype, x, 0, steps)
     return np.broadcast_to(x, shape)[()]
 
 

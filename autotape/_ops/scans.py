@@ -33,13 +33,13 @@ cumsum = linear(
 
 
 def _recurrence(a: Data, b: Data) -> Data:
-    shape, dtype = np.broadcast_shapes(a.shape, b.shape), np.result_type(a, b)
-    a, y = (np.array(np.broadcast_to(x, shape), dtype) for x in (a, b))
+    shape, dtype = np.broadcast(a, b).shape, np.result_type(a, b)
+    a, y = (np.full(shape, x, dtype) for x in (a, b))
     a[..., :1] = 1
     try:
         with np.errstate(all="raise"):
-            scale = np.cumprod(a, -1)
-            return scale * np.cumsum(y / scale, -1)
+            scale = a.cumprod(-1)
+            return scale * (y / scale).cumsum(-1)
     except FloatingPointError:  # a zero, or a product out of range: double the reach instead
         reach = 1
         with np.errstate(all="ignore"):

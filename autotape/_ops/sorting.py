@@ -36,9 +36,16 @@ def _partition_order(x: Data, kth: tuple[int, ...]) -> Data:
     return order
 
 
-argsort = _permutation(
-    "argsort", lambda x, stable: np.argsort(x, stable=stable), stable=among(False, True, None)
-)
+def _argsort(x: Data, stable: bool | None) -> Data:
+    if stable and x.shape[-1] >= 1024 and x.dtype.char in "fd":
+        order = np.argsort(x)  # which has vector code, and differs only in ties
+        ranked = np.take_along_axis(x, order, -1)
+        if (ranked[..., :-1] < ranked[..., 1:]).all():
+            return order
+    return np.argsort(x, stable=stable)
+
+
+argsort = _permutation("argsort", _argsort, stable=among(False, True, None))
 argpartition = _permutation("argpartition", lambda x, kth: np.argpartition(x, kth), kth=each(WHOLE))
 partition_order = _permutation("partition_order", _partition_order, kth=each(WHOLE))
 

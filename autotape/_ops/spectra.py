@@ -51,6 +51,8 @@ def _inverse_gaps(values: Array) -> Array:
 
 def eigenvectors(v: Array, w: Array) -> Array:
     """`v`, with the vectors of tied values marked as ambiguous."""
+    if type(v) is np.ndarray:  # which has no derivative
+        return v
     return ambiguous(v, tied(as_row(w)), np.False_)
 
 
@@ -170,6 +172,8 @@ def _infer_svd(a: Spec, full: bool) -> tuple[Spec, Spec, Spec]:
 
 def singular_vectors(u: Array, s: Array) -> Array:
     """The columns of `u` or `v`, marked as ambiguous where the matrix does not determine them."""
+    if type(u) is np.ndarray:
+        return u
     s, (size, count), k = as_row(s), map(int, u.shape[-2:]), int(s.shape[-1])
     has_phase = u.dtype.kind == "c"
     ties = tied(s)

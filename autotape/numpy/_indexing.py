@@ -12,7 +12,7 @@ from autotape._core.execute import execute
 from autotape._core.foreign import is_foreign
 from autotape._core.reading import snapshot
 from autotape._core.rich import bare
-from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_one, shape_of
+from autotape._core.shapes import UnknownDimension, broadcast_shapes, is_known, is_one, shape_of
 from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Index, is_a
 from autotape._core.views import update, view, view_of, was_written, write
@@ -127,10 +127,24 @@ def _placed(items: Index, ndim: int) -> tuple[list[Tensor], Index]:
     return scalars, () if len(scalars) == len(items) <= ndim else index
 
 
+def _are_alike_positions(items: Index) -> bool:
+    """Arrays of integers with one shape, which need no plan."""
+    for item in items:
+        if (type(item) is not np.ndarray and type(item) is not Tensor) or item.dtype.kind == "b":
+            return False
+        if item is not items[0] and not (
+            is_known(item.shape + items[0].shape) and item.shape == items[0].shape
+        ):
+            return False
+    return True
+
+
 def _gather(x: Array, items: Index) -> Array:
     if all(map(_acts_as_basic, items)):
         scalars, index = _placed(items, x.ndim)
         return ops.getitem(x, *scalars, index=index)
+    if len(items) <= x.ndim and _are_alike_positions(items):
+        return ops.getitem(x, *items, index=())
     basic, axes, arrays, order = _plan(x.shape, items)
     x = permute(ops.getitem(x, index=basic) if basic else x, axes)
     return permute(ops.getitem(x, *arrays, index=()), order)

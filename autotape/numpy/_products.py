@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape._core import ArgumentError, ShapeError
 from autotape._core.orders import C_ORDER
+from autotape._core.shapes import is_known
 from autotape._core.types import Array, ArrayLike
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, as_mutable
@@ -143,21 +144,32 @@ def multi_dot(arrays: Any) -> Array:
     return run(0, len(chain))
 
 
+def _moved(x: Array, source: int, destination: int) -> Array:
+    return x if x.ndim and source == destination == -1 else moveaxis(x, source, destination)
+
+
+def _next(x: Array) -> Array:
+    return ops.roll(x, shift=-1, axis=x.ndim - 1)
+
+
 @implements(np.cross)
 def cross(
     a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    a, b = _moved(array(a), axisa, -1), _moved(array(b), axisb, -1)
     if a.shape[-1] not in (2, 3) or b.shape[-1] not in (2, 3):
         raise ShapeError(f"cross takes vectors of length 2 or 3, not {a.shape[-1]}, {b.shape[-1]}")
+    if is_known(a.shape + b.shape) and a.shape[-1] == 3 == b.shape[-1] and a.size + b.size < 8192:
+        vectors = _next(a * _next(b) - _next(a) * b)  # a quarter of the ops, on short rows
+        return _moved(in_order(vectors, C_ORDER), -1, axisc)
     u, v = ([*unstack(x, axis=-1), x.dtype.type(0)] for x in (a, b))
     third = u[0] * v[1] - u[1] * v[0]
     if a.shape[-1] == 2 == b.shape[-1]:
         return in_order(third, C_ORDER)
     vectors = stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], third], -1)
-    return moveaxis(in_order(vectors, C_ORDER), -1, axisc)
+    return _moved(in_order(vectors, C_ORDER), -1, axisc)
 
 
 @implements(np.linalg.cross)

@@ -43,7 +43,7 @@ def only(where: ArrayLike, a: Array, filler: object) -> Array:
 def count(a: Array, axis: AxisLike, keepdims: bool, where: ArrayLike) -> Any:
     """How many elements are reduced, in a type that keeps the precision of an inexact `a`."""
     if where is True:
-        return math.prod([a.shape[i] for i in axes_of(a, axis)])
+        return math.prod(a.shape if axis is None else [a.shape[i] for i in axes_of(a, axis)])
     return ops.cast(sum(selection(where, a), axis, keepdims=keepdims), np.finfo(a.dtype).dtype)
 
 

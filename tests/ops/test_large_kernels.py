@@ -1,5 +1,7 @@
 """Kernels that take another route on large arrays, which the sample table does not reach."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -77,6 +79,24 @@ def test_many_ties_share_the_derivative(dtype, count):
     x[0] = 0, 2
     want = np.float64(x == [1, 2]) / [count, 1] * 1024
     assert_close(at.grad(lambda x: np.sum(x.max(0)) * 1024)(x), want.astype(dtype), 1e-3)
+
+
+@pytest.mark.parametrize("odd_ones", [(), (0.5, 0.5), (0.0, -0.0), (np.nan, np.nan)], ids=str)
+def test_a_long_stable_sort_keeps_ties_in_order(odd_ones):
+    x = RNG.normal(size=(2, 3000))
+    x[1, : 40 * len(odd_ones)] = odd_ones * 40
+    x = RNG.permuted(x, axis=1)
+    got = np.argsort(at.tensor(x), stable=True)
+    assert np.array_equal(got.numpy(), np.argsort(x, stable=True))
+
+
+@pytest.mark.parametrize("count", [5, 2000])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_few_and_many_cross_products(count, axis):
+    a, b, g = np.moveaxis(RNG.normal(size=(3, count, 3)), -1, axis % 2 + 1)
+    cross = partial(np.cross, axis=axis)
+    value, pull = at.vjp(cross, a, b)
+    assert_close((value, pull(g)), (cross(a, b), (cross(b, g), cross(g, a))), 0)
 
 
 def test_half_precision_slopes():
