@@ -2,20 +2,24 @@
 
 import math
 import operator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autotape._core import ArgumentError
-from autotape._core.types import Array, ArrayLike, Result
+from autotape._core.types import Array, ArrayLike, Func, Result
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array, constant
 from autotape.numpy._dispatch import implements, without_rule
 
-# NumPy does not export the types of its named tuples.
-_QRResult, _SlogdetResult = np.linalg._linalg.QRResult, np.linalg._linalg.SlogdetResult
-
 _WORTH_KEEPING = 64  # from this size on, factoring again costs more than the extra ops
+
+
+@cache
+def result_type_of(function: Func) -> Any:
+    """NumPy does not export the types of its named tuples."""
+    return type(function(np.ones((1, 1))))
 
 
 def square(a: ArrayLike) -> Array:
@@ -64,7 +68,7 @@ def det(a: ArrayLike) -> Array:
 
 @implements(np.linalg.slogdet)
 def slogdet(a: ArrayLike) -> Result:
-    return _SlogdetResult(*ops.slogdet(square(a)))
+    return result_type_of(np.linalg.slogdet)(*ops.slogdet(square(a)))
 
 
 @implements(np.linalg.qr)
@@ -72,7 +76,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Result:
     if mode not in ("reduced", "complete", "r"):
         return without_rule(np.linalg.qr, (a, mode), {}, f" with mode={mode!r}")
     q, r = ops.qr(matrices(a), full=mode == "complete")
-    return r if mode == "r" else _QRResult(q, r)
+    return r if mode == "r" else result_type_of(np.linalg.qr)(q, r)
 
 
 @implements(np.linalg.matrix_power)

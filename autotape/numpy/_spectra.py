@@ -9,9 +9,7 @@ from autotape._core.types import Array, ArrayLike, Result
 from autotape._ops import primitives as ops
 from autotape.numpy._conversion import array
 from autotape.numpy._dispatch import implements
-from autotape.numpy._solving import matrices, square
-
-_results: Any = np.linalg._linalg  # where NumPy's named tuples live
+from autotape.numpy._solving import matrices, result_type_of, square
 
 _EIG_MAY_BE_REAL = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"  # always complex since
 
@@ -40,7 +38,7 @@ def hermitian_eig(a: ArrayLike, lower: bool, driver: str | None = None) -> tuple
 @implements(np.linalg.eigh)
 def eigh(a: ArrayLike, UPLO: str = "L") -> Result:
     w, v = hermitian_eig(a, _is_lower(UPLO))
-    return _results.EighResult(w, ops.eigenvectors(v, w))
+    return result_type_of(np.linalg.eigh)(w, ops.eigenvectors(v, w))
 
 
 @implements(np.linalg.eigvalsh)
@@ -57,7 +55,7 @@ def _eig(a: Array) -> tuple[Array, Array]:
 @implements(np.linalg.eig)
 def eig(a: ArrayLike) -> Result:
     w, v = _eig(square(a))
-    return _results.EigResult(w, ops.eigenvectors(v, w))
+    return result_type_of(np.linalg.eig)(w, ops.eigenvectors(v, w))
 
 
 @implements(np.linalg.eigvals)
@@ -85,13 +83,15 @@ def svd(
 ) -> Result:
     if hermitian:
         u, s, vh = _hermitian_svd(a)
-        return _results.SVDResult(u, s, vh) if compute_uv else s
+        return result_type_of(np.linalg.svd)(u, s, vh) if compute_uv else s
     if not compute_uv:
         return svdvals(a)
     a = matrices(a)
     u, s, vh = ops.svd(a, full=bool(full_matrices))
     rows = ops.swap_last(ops.singular_vectors(ops.swap_last(vh), s))
-    return _results.SVDResult(ops.singular_vectors(u, s), ops.singular_values(a, u, s, vh), rows)
+    return result_type_of(np.linalg.svd)(
+        ops.singular_vectors(u, s), ops.singular_values(a, u, s, vh), rows
+    )
 
 
 def pseudo_inverse(a: Array, rtol: Array, atol: Array = 0, with_values: bool = False) -> Result:

@@ -159,7 +159,8 @@ class Val:
 class Code:
     """The body of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes  # of the processor that it is for
         self.locals: list[str] = []
         self.lines: list[str] = []
         self.failure = "ret i32 1"
@@ -305,9 +306,13 @@ class Code:
         if parts == 1:
             body(0, count)
             return
-        part = Val(self, "%part", INDEX)
-        start, stop = (x * count // parts for x in (part, part + 1))
+        start, stop = part_of(count, parts, Val(self, "%part", INDEX))
         self.when(start < stop, lambda: body(start, stop))
+
+
+def part_of(extent: int, count: int, i: Val) -> tuple[Any, Any]:
+    """The start and the stop of the `i`th of `count` nearly equal parts of `range(extent)`."""
+    return (0, extent) if count == 1 else (i * extent // count, (i + 1) * extent // count)
 
 
 def _stored(dtype: DType) -> DType:

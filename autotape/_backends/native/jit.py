@@ -36,7 +36,7 @@ class Kernel(Protocol):
 
     @property
     def parts(self) -> int: ...
-    def emit(self, code: Code, vector_bytes: int) -> None: ...
+    def emit(self, code: Code) -> None: ...
 
 
 class Compiled:
@@ -133,7 +133,7 @@ def module_text(kernels: Iterable[Kernel], vector_bytes: int) -> str:
     """The IR of functions called `k0`, `k1` and so on."""
     declarations, lines = set(), []
     for i, kernel in enumerate(kernels):
-        kernel.emit(code := Code(), vector_bytes)
+        kernel.emit(code := Code(vector_bytes))
         declarations |= code.declarations
         header = f"define i32 @k{i}(ptr %bases, ptr %operands, i64 %part) nounwind {{"
         lines += [header, "entry:", *code.locals, *code.lines, "ret i32 0", "}"]

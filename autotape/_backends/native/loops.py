@@ -25,15 +25,11 @@ class LoopKernel(NamedTuple):
     parts: int  # calls that share the outermost loops between them
     private: tuple[tuple[int, int], ...]  # (operand, size) of reductions with a copy for each part
 
-    def emit(self, code: Code, vector_bytes: int) -> None:
+    def emit(self, code: Code) -> None:
         pointers: dict[int, str] = {}
         for nest in self.nests:
             writer = _Writer(
-                code,
-                nest,
-                vector_bytes,
-                pointers if len(self.nests) == 1 else {},
-                dict(self.private),
+                code, nest, pointers if len(self.nests) == 1 else {}, dict(self.private)
             )
             code.share(writer.counts[0], self.parts, writer.run)
 
@@ -54,12 +50,7 @@ def _cost(expression: Expression) -> int:
 
 class _Writer:
     def __init__(
-        self,
-        code: Code,
-        nest: Nest,
-        vector_bytes: int,
-        pointers: dict[int, str],
-        private: dict[int, int],
+        self, code: Code, nest: Nest, pointers: dict[int, str], private: dict[int, int]
     ) -> None:
         self.code, self.nest, self.pointers, self.private = code, nest, pointers, private
         self.last = len(nest.extents) - 1
@@ -69,7 +60,7 @@ class _Writer:
             self.levels.append(
                 self._level(x.operands) if is_load else max(self.levels[i] for i in x.operands)
             )
-        self.lanes = self._choose_lanes(vector_bytes)
+        self.lanes = self._choose_lanes()
         self.counts = [*nest.extents[:-1], -(-nest.extents[-1] // self.lanes)]
         self.values: dict[int, Val] = {}
         self.vectors: dict[int, Val] = {}
@@ -80,7 +71,7 @@ class _Writer:
         level = max((axis for axis, stride in enumerate(access.strides) if stride), default=-1)
         return level if access.shift is None else max(level, self.levels[access.shift])
 
-    def _choose_lanes(self, vector_bytes: int) -> int:
+    def _choose_lanes(self) -> int:
         extent, outputs = self.nest.extents[-1], self.nest.outputs
         inner = [x for x, level in zip(self.nest.expressions, self.levels) if level == self.last]
         targets = [x.target for x in outputs if x.target]
@@ -91,7 +82,7 @@ class _Writer:
         if cost < COSTLY and 1 not in steps:
             return 1
         sizes = [x.dtype.itemsize for x in inner if x.dtype.kind == "f"] or [8]
-        lanes = vector_bytes // max(sizes)
+        lanes = self.code.vector_bytes // max(sizes)
         if extent <= lanes * (4 if cost < 2 * COSTLY else 2):
             return extent
         reduces = any(reduced_from(x) <= self.last for x in outputs)

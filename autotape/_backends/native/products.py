@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from autotape._backends.native.ir import Code, Val
+from autotape._backends.native.ir import Code, Val, part_of
 from autotape._backends.native.sources import Shape
 from autotape._backends.native.stacks import Index, Matrix, matrices_at, scratch
 from autotape._backends.native.tiles import Tile, copy_panel, tile_shape
@@ -19,14 +19,6 @@ _PANEL_BYTES, _NEAR_BYTES = 1 << 15, 1 << 20  # about the first cache, and the s
 _MOST_ROWS = 512  # that share a panel, so that their part of the result stays in cache
 _TINY = 32  # elements of a `b` that are gathered sooner than copied and read back
 _LONGEST = 512  # of stretches, which also bounds the rounding error of a long sum
-
-
-def _part_of(extent: int, count: int, i: Val) -> tuple[Index, Index]:
-    """The start and the length of the `i`th of `count` nearly equal parts of `range(extent)`."""
-    if count == 1:
-        return 0, extent
-    start = i * extent // count
-    return start, (i + 1) * extent // count - start
 
 
 def _either(
@@ -48,10 +40,10 @@ class ProductKernel(NamedTuple):
     strides: tuple[Shape, ...]
     parts: int
 
-    def emit(self, code: Code, vector_bytes: int) -> None:
+    def emit(self, code: Code) -> None:
         (m, n, k), itemsize = self.sizes, self.dtype.itemsize
-        rows, width = tile_shape(m, n, itemsize, vector_bytes)
-        lanes, panels, count = vector_bytes // itemsize, -(-n // width), math.prod(self.stack)
+        rows, width = tile_shape(m, n, itemsize, code.vector_bytes)
+        lanes, panels, count = code.vector_bytes // itemsize, -(-n // width), math.prod(self.stack)
         longest = min(_PANEL_BYTES // (width * itemsize), _LONGEST)
         blocks, stretches = -(-m // _MOST_ROWS), -(-k // longest)
         while blocks < m // rows and self._is_uneven(count * blocks * panels):
@@ -65,10 +57,8 @@ class ProductKernel(NamedTuple):
 
         def multiply(a: Matrix, b: Matrix, cs: list[Matrix], block: Val, stretch: Val) -> None:
             """One block of rows, by one panel."""
-            (first, tiles), (start, length) = (
-                _part_of(m // rows, blocks, block),
-                _part_of(k, stretches, stretch),
-            )
+            start, stop = part_of(k, stretches, stretch)
+            length = stop - start
             panel = b.part(start, 0, (k // stretches, b.shape[1]))
             panel = copy_panel(panel, length, room, lanes) if room else panel
 
@@ -79,7 +69,7 @@ class ProductKernel(NamedTuple):
                     code, start > 0, lambda: out.store(sums, out), lambda: out.store(sums, *addend)
                 )
 
-            code.each(0, tiles, lambda i: tile((i + first) * rows, rows))
+            code.each(*part_of(m // rows, blocks, block), lambda i: tile(i * rows, rows))
             if m % rows:
                 code.when(block < 1, lambda: tile(m - m % rows, m % rows))
 

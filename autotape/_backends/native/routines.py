@@ -108,7 +108,7 @@ class Routine(NamedTuple):
     parts: int = 1
     is_optimised: bool = True
 
-    def emit(self, outer: Code, vector_bytes: int) -> None:
+    def emit(self, outer: Code) -> None:
         homes = [outer.operand(i) for i in range(len(self.places) + 1)]
         code, rows = Body(outer), itertools.count(0, ROW_WIDTH)
         pointers = [_pointer(code, place, home) for place, home in zip(self.places, homes)]
@@ -136,7 +136,7 @@ class Routine(NamedTuple):
             if line.kernel is None:
                 code.perform(code.offset(homes[-1], INDEX, next(rows)))
             else:
-                line.kernel.emit(code, vector_bytes)
+                line.kernel.emit(code)
             if line.next <= i:
                 _poll(code, patience, sum(x.work for x in self.lines[line.next : i + 1]))
             if line.next != i + 1:

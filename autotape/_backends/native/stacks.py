@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from autotape._backends.native.ir import Code, Val
@@ -93,7 +92,7 @@ class StackKernel(NamedTuple):
     layouts: tuple[Layout, ...]
     parts: int = 1
 
-    def emit(self, code: Code, vector_bytes: int) -> None:
+    def emit(self, code: Code) -> None:
         bases = [code.operand(i) for i in range(len(self.layouts))]
 
         def one(number: Val) -> None:
@@ -102,15 +101,6 @@ class StackKernel(NamedTuple):
         code.each(0, math.prod(self.stack), one)
 
 
-class TiledKernel(StackKernel):
-    """Its function first takes the bytes in a vector."""
-
-    def emit(self, code: Code, vector_bytes: int) -> None:
-        StackKernel(partial(self.function, vector_bytes), *self[1:]).emit(code, vector_bytes)
-
-
-def stack_kernel(
-    function: Callable[..., object], views: Sequence[Strided], kind: type[StackKernel] = StackKernel
-) -> StackKernel:
+def stack_kernel(function: Callable[..., object], views: Sequence[Strided]) -> StackKernel:
     layouts = tuple((x.dtype, x.shape[-2:], x.strides) for x in views)
-    return kind(function, views[0].shape[:-2], layouts)
+    return StackKernel(function, views[0].shape[:-2], layouts)

@@ -7,9 +7,9 @@ from autotape._backends.native.tiles import Tile, pieces
 _VECTORS = 3  # in a row of a tile
 
 
-def _tiling(x: Matrix, vector_bytes: int) -> tuple[int, int]:
+def _tiling(x: Matrix) -> tuple[int, int]:
     """The lanes, and the width of a panel. A tile has as many rows as a vector has lanes."""
-    lanes = vector_bytes // x.dtype.itemsize
+    lanes = x.code.vector_bytes // x.dtype.itemsize
     return lanes, _VECTORS * lanes
 
 
@@ -50,9 +50,9 @@ def _forward(triangle: Matrix, x: Matrix, count: Index, first: int, lanes: int, 
         x.code.each(0, count, tile)
 
 
-def solve_lower(vector_bytes: int, triangle: Matrix, x: Matrix, unit: bool = False) -> None:
+def solve_lower(triangle: Matrix, x: Matrix, unit: bool = False) -> None:
     """`x = inv(triangle) @ x`. It reads neither the upper half nor, if `unit`, the diagonal."""
-    code, (n, columns), (lanes, width) = x.code, x.shape, _tiling(x, vector_bytes)
+    code, (n, columns), (lanes, width) = x.code, x.shape, _tiling(x)
     if not unit:
         code.each(0, n, lambda i: code.require(triangle.load(i, i).compare("ne", 0)))
 
@@ -64,9 +64,9 @@ def solve_lower(vector_bytes: int, triangle: Matrix, x: Matrix, unit: bool = Fal
     pieces(code, columns, width, panel)
 
 
-def solve_upper(vector_bytes: int, triangle: Matrix, x: Matrix, unit: bool = False) -> None:
+def solve_upper(triangle: Matrix, x: Matrix, unit: bool = False) -> None:
     backward = triangle.upside_down().transposed().upside_down().transposed()
-    solve_lower(vector_bytes, backward, x.upside_down(), unit)
+    solve_lower(backward, x.upside_down(), unit)
 
 
 def _swap_rows(x: Matrix, swaps: Matrix, lanes: int, backward: bool) -> None:
@@ -87,16 +87,16 @@ def _swap_rows(x: Matrix, swaps: Matrix, lanes: int, backward: bool) -> None:
     code.each(0, n, swap)
 
 
-def solve_factored(vector_bytes: int, packed: Matrix, swaps: Matrix, x: Matrix) -> None:
-    _swap_rows(x, swaps, _tiling(x, vector_bytes)[0], backward=False)
-    solve_lower(vector_bytes, packed, x, unit=True)
-    solve_upper(vector_bytes, packed, x)
+def solve_factored(packed: Matrix, swaps: Matrix, x: Matrix) -> None:
+    _swap_rows(x, swaps, _tiling(x)[0], backward=False)
+    solve_lower(packed, x, unit=True)
+    solve_upper(packed, x)
 
 
-def solve_transposed(vector_bytes: int, packed: Matrix, swaps: Matrix, x: Matrix) -> None:
-    solve_lower(vector_bytes, packed.transposed(), x)
-    solve_upper(vector_bytes, packed.transposed(), x, unit=True)
-    _swap_rows(x, swaps, _tiling(x, vector_bytes)[0], backward=True)
+def solve_transposed(packed: Matrix, swaps: Matrix, x: Matrix) -> None:
+    solve_lower(packed.transposed(), x)
+    solve_upper(packed.transposed(), x, unit=True)
+    _swap_rows(x, swaps, _tiling(x)[0], backward=True)
 
 
 def _factor_corner(corner: Matrix, lanes: int) -> None:
@@ -122,9 +122,9 @@ def _factor_corner(corner: Matrix, lanes: int) -> None:
     code.each(0, size, finish)
 
 
-def cholesky(vector_bytes: int, upper: Matrix) -> None:
+def cholesky(upper: Matrix) -> None:
     """The upper half becomes `u`, such that `u.T @ u` is what it held. Panels go left to right."""
-    code, n, (lanes, width) = upper.code, upper.shape[0], _tiling(upper, vector_bytes)
+    code, n, (lanes, width) = upper.code, upper.shape[0], _tiling(upper)
     lower = upper.transposed()
 
     def panel(start: Index, size: int) -> None:

@@ -106,7 +106,7 @@ class _Swap(NamedTuple):
 
     parts: int = 1
 
-    def emit(self, code: Body, vector_bytes: int) -> None:
+    def emit(self, code: Body) -> None:
         for cell, pointer in zip(code.cells, code.pointers[::-1]):
             code.point(cell, pointer)
 

@@ -12,7 +12,7 @@ from autotape._backends.native.emitter import Emitter, cast, compute, lowers
 from autotape._backends.native.index_maps import along, broadcast, remap, reshaped, turned
 from autotape._backends.native.schedule import Direct
 from autotape._backends.native.sources import Source, Strided, constant, fresh
-from autotape._backends.native.stacks import StackKernel, TiledKernel, stack_kernel
+from autotape._backends.native.stacks import StackKernel, stack_kernel
 from autotape._compiler.graph import Node, Value
 from autotape._kernels.blas import routine
 from autotape._ops import primitives as ops
@@ -53,7 +53,7 @@ def _by_tiles(
     function: Callable[..., None], emitter: Emitter, node: Node, given: Sequence[Source], x: Strided
 ) -> None:
     views = [broadcast(emitter.stored(y), (*x.shape[:-2], *y.shape[-2:])) for y in given]
-    _in_place(emitter, node, stack_kernel(function, [*views, x], TiledKernel), views, x)
+    _in_place(emitter, node, stack_kernel(function, [*views, x]), views, x)
 
 
 def _solved(

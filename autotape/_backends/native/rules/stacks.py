@@ -42,7 +42,7 @@ class _Reserve(NamedTuple):
     housed: tuple[int, ...]
     parts: int = 1
 
-    def emit(self, code: Body, vector_bytes: int) -> None:
+    def emit(self, code: Body) -> None:
         _, size, alignment = _layout(self.sizes)
         room = size + alignment - 8
 
@@ -68,7 +68,7 @@ class _Transfer(NamedTuple):
     housed: tuple[int, ...] | None = None  # the fields used where they are, once that is decided
     parts: int = 1
 
-    def emit(self, code: Body, vector_bytes: int) -> None:
+    def emit(self, code: Body) -> None:
         fields = _fields(code, code.load(code.operand(0), INDEX), self.sizes)
         for i, (field, size) in enumerate(zip(fields, self.sizes)):
             if i not in (self.housed or ()):
@@ -84,7 +84,7 @@ class Level(NamedTuple):
     frees: bool
     parts: int = 1
 
-    def emit(self, code: Body, vector_bytes: int) -> None:
+    def emit(self, code: Body) -> None:
         for i, own in enumerate((code.top, code.end)):
             pair = own, code.offset(code.operand(0), INDEX, i)
             code.store(pair[not self.frees], code.load(pair[self.frees], INDEX))
