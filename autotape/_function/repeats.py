@@ -22,9 +22,14 @@ _PLAIN_NODES = frozenset({None, type(None), list, tuple, dict})  # the first sta
 _FAILURES = (GuardFailed, *DATA_ERRORS)
 
 
+def _is_plain_namedtuple(kind: Any) -> bool:
+    """Whether it can be made of any items, and read, without running the user's code."""
+    is_bare = optree.is_namedtuple_class(kind) and kind.__bases__ == (tuple,)
+    return is_bare and vars(kind).keys().isdisjoint(("__len__", "__getitem__"))
+
+
 def _has_plain_nodes(structure: nests.Structure) -> bool:
-    kind = structure.type
-    is_plain = kind in _PLAIN_NODES or optree.is_namedtuple_class(kind)
+    is_plain = structure.type in _PLAIN_NODES or _is_plain_namedtuple(structure.type)
     return is_plain and all(map(_has_plain_nodes, structure.children()))
 
 

@@ -17,17 +17,21 @@ LEDGER = Ledger(least_sweeps=0)
 _COST = 30_000_000
 
 
-def fused_exactly(function: Callable[..., Arrays], values: Values) -> Arrays:
-    """`function(*values)`, whose results have one shape, and are in C order.
+class Exact(partial[Arrays]):
+    """A function that only adds, subtracts, multiplies, divides and takes square roots.
 
-    It may add, subtract, multiply, divide and take square roots, and reads nothing but its
-    arguments. Python's numbers among those are constants.
+    All that it reads is among its arguments, so one loop serves every call. Python's numbers are
+    constants of that loop. The results have one shape.
     """
-    arrays, results = [x for x in values if is_argument(x)], None
-    if FUSING != "0" and np.geterr()["under"] == "ignore":
-        key, build = (function, *map(kind_of, values)), partial(_build, function, values)
-        results = LEDGER.run(key, sum([x.nbytes for x in arrays]) // 8, _COST, build, arrays)
-    return function(*values) if results is None else results
+
+    def fused(self, *operands: Data) -> Arrays:
+        """As a call, for results in C order."""
+        values = (*self.args, *operands)
+        arrays, results = [x for x in values if is_argument(x)], None
+        if FUSING != "0" and np.geterr()["under"] == "ignore":
+            key, build = (self.func, *map(kind_of, values)), partial(_build, self.func, values)
+            results = LEDGER.run(key, sum([x.nbytes for x in arrays]) // 8, _COST, build, arrays)
+        return self(*operands) if results is None else results
 
 
 def _build(function: Callable[..., Arrays], values: Values) -> Fused | None:

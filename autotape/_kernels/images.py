@@ -82,7 +82,10 @@ def _patch_matrix(patches: NDArray) -> NDArray:
     shape = images * rows * columns, height * width * channels
     if min(columns, _SHORT_ROW) > width * channels:
         return np.ascontiguousarray(patches.transpose(3, 4, 5, 0, 1, 2)).reshape(shape[::-1]).T
-    return np.ascontiguousarray(patches).reshape(shape)
+    runs = patches.reshape(images, rows, columns, height, width * channels)
+    if runs.size and runs.strides[-1] == runs.itemsize:  # NumPy moves an item faster than a row
+        runs = runs.view(f"V{runs.shape[-1] * runs.itemsize}")
+    return np.ascontiguousarray(runs).view(patches.dtype).reshape(shape)
 
 
 def _blocks(images: int, rows: int, bytes_of_a_row: int) -> Iterator[tuple[slice, slice]]:

@@ -66,13 +66,14 @@ def _weights(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, A
 def _extreme_vjp(g: Array, wanted: Flags, out: Array, x: Array, axis: Axes, keepdims: bool) -> Any:
     if type(x) is np.ndarray and not isinstance(g, Tensor) and math.isfinite(np.vdot(out, g).real):
         is_chosen = x == keep_dims(out, x.shape, axis, keepdims)
-        if np.count_nonzero(is_chosen) != out.size:  # there are ties
+        if (chosen := np.count_nonzero(is_chosen)) != out.size:  # there are ties
             g = (g / kernels.count_true(is_chosen, axis, keepdims)).astype(g.dtype, copy=False)
         g = keep_dims(g, x.shape, axis, keepdims)
-        if x.ndim < 2 or x.size < max(LARGE, 32 * out.size):
+        if x.ndim < 2 or x.size < max(LARGE, 32 * int(chosen)):
             return (Masked(g * is_chosen, is_chosen, True),)
         places = np.unravel_index(np.flatnonzero(is_chosen), x.shape)
-        return (Scattered(expand(g, x.shape)[places], places, ()),)
+        parts = [Scattered(y, places, ()) for y in (expand(g, x.shape)[places], np.True_)]
+        return (Masked(parts[0], parts[1], True),)
     is_chosen, count = _weights(out, x, axis, keepdims)
     shares = cast(is_chosen, x.dtype) * keep_dims(g / count, x.shape, axis, keepdims)
     return (Masked(shares, is_chosen | isnan(shares), True),)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from autotape._core import ArgumentError, ShapeError
+from autotape._core.orders import C_ORDER
 from autotape._core.types import Array
 from autotape._kernels.images import Window
 from autotape._ops import primitives as ops
 from autotape.nn._activations import floats, widened
+from autotape.numpy._result_orders import in_order
 
 Pair = tuple[int, int]
 
@@ -89,7 +91,8 @@ def max_pool2d(
     """
     x = floats(x)
     rows, columns = _windows(x, size, size if stride is None else stride, padding, dilation)
-    return np.max(_layers(ops.padded_image(x, rows, columns, -np.inf), rows, columns), axis=0)
+    layers = _layers(ops.padded_image(x, rows, columns, -np.inf), rows, columns)
+    return in_order(np.max(layers, axis=0), C_ORDER)
 
 
 def _layers(x: Array, rows: Window, columns: Window) -> Array:

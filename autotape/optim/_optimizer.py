@@ -1,7 +1,7 @@
 """What all optimizers share: checking gradients, keeping slots and assigning variables."""
 
-from collections.abc import Iterable
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from autotape._core.tensor import data_of, set_data
 from autotape._core.types import Array, Arrays, DType, is_a
 from autotape._core.updates import Locks, to_completion
 from autotape._core.views import overwrite
-from autotape._fusing.exact import fused_exactly
+from autotape._fusing.exact import Exact
 from autotape._kernels.elementwise import LARGE
 from autotape._ops.indexing import getitem
 from autotape._ops.linear import zeros_beside
@@ -26,8 +26,7 @@ from autotape.numpy._conversion import array, as_mutable
 from autotape.optim._gradients import add_repeated_rows
 
 # (value, gradient, *slots) -> (value, *slots), for all of a variable or for some of its rows.
-# All else that it reads is bound as arguments, so that one compiled loop serves every step.
-Rule = partial[Arrays]
+Rule = Callable[..., Arrays]
 
 _PAIRS = (
     "Pass (gradient, variable) pairs: zip(gradients, variables) for lists, or "
@@ -230,8 +229,9 @@ def _stepped(
         gradient = getitem(totals, places, index=())
         old = [getitem(x, rows, index=()) for x in old]
     operands = cast(old[0], dtype), cast(_operand(gradient), dtype), *old[1:]
-    if _are_large_and_dense(old[0], *operands[2:]) and type(operands[1]) is np.ndarray:
-        return rows, fused_exactly(rule.func, (*rule.args, *operands))
+    is_large = _are_large_and_dense(old[0], *operands[2:])
+    if is_large and type(rule) is Exact and type(operands[1]) is np.ndarray:
+        return rows, rule.fused(*operands)
     return rows, rule(*operands)
 
 

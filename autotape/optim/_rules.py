@@ -1,12 +1,12 @@
 """The update rules. Their formulas and defaults are those of Optax."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotape._core import ArgumentError
 from autotape._core.types import Array, Arrays
+from autotape._fusing.exact import Exact
 from autotape._ops.structure import cast
 from autotape.optim._gradients import squared_magnitude
 from autotape.optim._optimizer import Optimizer, Rule
@@ -28,8 +28,8 @@ class SGD(Optimizer):
 
     def _rule(self, rate: Array, step: Array) -> Rule:
         if not self._momentum:
-            return partial(_descend, rate)
-        return partial(_with_momentum, rate, self._momentum, bool(self._nesterov))
+            return Exact(_descend, rate)
+        return Exact(_with_momentum, rate, self._momentum, bool(self._nesterov))
 
 
 def _descend(rate: Array, value: Array, g: Array) -> Arrays:
@@ -64,7 +64,7 @@ class Adam(Optimizer):
         size = rate * cast(root / (1 - b1**count), rate.dtype)
         eps = cast(root * self._eps, rate.dtype)
         shrinkage = rate * self._weight_decay if self._weight_decay else None
-        return partial(_adam, size, eps, shrinkage, b1, b2)
+        return Exact(_adam, size, eps, shrinkage, b1, b2)
 
 
 def _adam(
@@ -109,7 +109,7 @@ class RMSprop(Optimizer):
         self._decay, self._eps = _below(1, "decay", decay), _below(np.inf, "eps", eps)
 
     def _rule(self, rate: Array, step: Array) -> Rule:
-        return partial(_rms, rate, self._decay, self._eps)
+        return Exact(_rms, rate, self._decay, self._eps)
 
 
 def _rms(

@@ -99,6 +99,17 @@ def test_few_and_many_cross_products(count, axis):
     assert_close((value, pull(g)), (cross(a, b), (cross(b, g), cross(g, a))), 0)
 
 
+@pytest.mark.parametrize("ties", [1, 2, 10_000])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_what_a_large_maximum_passes_over_contributes_nothing(ties, axis):
+    x = np.zeros((4, 20_000))
+    x[:, :ties] = 4
+    x = x.T if axis == 0 else x
+    want = (x > 0) / ties / (16 if axis is None else 4)
+    assert_close(at.grad(lambda x: np.sqrt(x).max(axis).sum())(x), want)
+    assert_close(at.grad(lambda x: (x.max(axis) + np.sqrt(x).max(axis)).sum())(x), 5 * want)
+
+
 def test_half_precision_slopes():
     x = np.linspace(-2.4, 2.4, 8192).astype(np.float16)
     got = at.grad(lambda x: np.sum(np.tanh(x)))(x)

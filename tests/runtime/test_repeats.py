@@ -1,6 +1,7 @@
 """A call that is checked in one step, as being like the last, gives what the eager call does."""
 
 from collections import OrderedDict, namedtuple
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -34,6 +35,26 @@ def test_every_change_of_the_arguments_is_noticed():
                 compiled(last)
             assert (compiled._repeat is None) == (type(last) is OrderedDict)
             assert compiled(nest) == described(nest)
+
+
+class Checked(Pair):
+    def __new__(cls, first, second):
+        assert first.shape == second.shape
+        return super().__new__(cls, first, second)
+
+
+class Rows(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+
+    def __len__(self):
+        return len(self.first)
+
+
+@pytest.mark.parametrize("kind", [Checked, Rows])
+def test_a_named_tuple_with_methods_of_its_own(kind):
+    compiled = at.function(lambda pair: pair.second - pair.first, backend="numpy")
+    assert [compiled(kind(X, Y)).tolist() for _ in range(4)] == [[4, 5]] * 4
 
 
 def test_keywords_keep_their_names():
