@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape._backends.native.arrays import as_results, with_results
 from autotape._backends.native.driver import (
     FIRST_EXTERNAL_SLOT,
     FIRST_FAILURE,
@@ -85,14 +86,7 @@ class Executable:
         return WORKSPACE, self._plan.offsets[buffer] + distance
 
     def run(self, *arguments: object) -> tuple[Any, ...]:
-        inputs = []
-        for x, (shape, dtype) in zip(arguments, self._inputs, strict=True):
-            x = np.asarray(x, dtype, "C")
-            if x.shape != shape:  # the kernels would read out of bounds
-                raise ValueError(f"the graph was compiled for shape {shape}, not {x.shape}")
-            inputs.append(x if x.flags.aligned else x.copy())
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        arrays = (*inputs, *outputs)
+        arrays = with_results(arguments, self._inputs, self._outputs)
         try:
             space = self._idle.pop()
         except IndexError:
@@ -111,7 +105,7 @@ class Executable:
                 -row - FIRST_FAILURE if row < 0 else row - self._end
             ]
             raise kind(message)
-        return tuple([x if x.ndim else x[()] for x in outputs])
+        return as_results(arrays, len(arguments))
 
     def timed(self, report: Report) -> Runner:
         """As `run`, but a row at a time, with a report of each."""
