@@ -1,16 +1,15 @@
 """Arithmetic as one native loop. Each op rounds as NumPy's does, so not a bit changes."""
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from autotape._autodiff.recording import FUSING
-from autotape._compiler.pipeline import optimise
 from autotape._core.types import Arrays, Data, Values
 from autotape._fusing.ledger import Fused, Ledger
-from autotape._fusing.packing import is_argument, kind_of, traced
+from autotape._fusing.packing import is_argument, kind_of
+from autotape._fusing.single_ops import as_native
 
 # Apart from the tapes', so that this work does not move the point at which their bits change.
 LEDGER = Ledger(least_sweeps=0)
@@ -35,23 +34,5 @@ class Exact(partial[Arrays]):
 
 
 def _build(function: Callable[..., Arrays], values: Values) -> Fused | None:
-    from autotape._backends.native import for_eager_use
-
-    arrays = [x for x in values if is_argument(x)]
-    if any(x.dtype.char not in "fd" for x in arrays):
-        return None
-
-    def with_peak(arguments: Arrays) -> Arrays:
-        given = iter(arguments)
-        results = function(*[next(given) if is_argument(x) else x for x in values])
-        return *results, np.max(reduce(np.maximum, map(np.abs, results)))
-
-    graph, pack = traced(with_peak, arrays)
-    run = for_eager_use(optimise(graph), False)
-    assert run
-
-    def fused(arrays: Sequence[Data]) -> list[Data] | None:
-        *results, peak = run(*pack(arrays))
-        return results if peak < math.inf else None
-
-    return fused
+    are_floats = all(x.dtype.char in "fd" for x in values if is_argument(x))
+    return as_native(function, values, only_vectors=False) if are_floats else None

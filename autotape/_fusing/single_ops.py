@@ -1,8 +1,8 @@
 """One op of a forward pass as a native loop, with the vectors and threads that NumPy's lacks."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from autotape._compiler.pipeline import optimise
 from autotape._core import Op
 from autotape._core.orders import as_ufunc, order_by
 from autotape._core.shapes import shape_of
-from autotape._core.types import Arrays, Data, NDArray, Params, Values
+from autotape._core.types import Array, Arrays, Data, NDArray, Params, Values
 from autotape._fusing.ledger import LEDGER, Fused, work_of
 from autotape._fusing.packing import is_argument, kind_of, traced
 from autotape._ops import primitives as ops
@@ -73,8 +73,6 @@ def fused_op(op: Op, values: Values, params: Params) -> Data:
 
 
 def _build(op: Op, values: Values, params: Params) -> Fused | None:
-    from autotape._backends.native import for_eager_use
-
     if any(np.result_type(x).char not in "fd?" for x in values if type(x) is not int):
         return None
     layout = as_ufunc if op.elementwise else op.layout if op is ops.matmul else None
@@ -82,19 +80,34 @@ def _build(op: Op, values: Values, params: Params) -> Fused | None:
     axes = tuple(sorted(range(len(order)), key=lambda i: -(order[i] or len(order) + 1)))
     back = ops.inverse_permutation(axes)
 
+    def in_memory_order(*operands: Array) -> Arrays:
+        y = op(*operands, **params)
+        return [ops.transpose(y, axes=axes) if axes else y]
+
+    run = as_native(in_memory_order, values, only_vectors=True)
+    if run is None or not back:
+        return run
+    return lambda arrays: (ys := run(arrays)) and [ys[0].transpose(back)]  # as NumPy lays it out
+
+
+def as_native(function: Callable[..., Arrays], values: Values, only_vectors: bool) -> Fused | None:
+    """For values of these kinds, and results of one shape. It gives none unless all are finite."""
+    from autotape._backends.native import for_eager_use
+
     def with_peak(arguments: Arrays) -> Arrays:
         given = iter(arguments)
-        y = op(*[next(given) if is_argument(x) else x for x in values], **params)
-        y = ops.transpose(y, axes=axes) if axes else y  # the result is laid out as NumPy's would be
-        everywhere = tuple(range(len(shape_of(y))))
-        return y, ops.reduce_max(ops.absolute(y), axis=everywhere, keepdims=False)
+        results = function(*[next(given) if is_argument(x) else x for x in values])
+        sizes = reduce(ops.maximum, map(ops.absolute, results))
+        everywhere = tuple(range(len(shape_of(sizes))))
+        return *results, ops.reduce_max(sizes, axis=everywhere, keepdims=False)
 
     graph, pack = traced(with_peak, [x for x in values if is_argument(x)])
-    if graph.outputs[0].dtype.kind != "f" or not (run := for_eager_use(optimise(graph), True)):
+    is_real = graph.outputs[0].dtype.kind == "f"
+    if not is_real or not (run := for_eager_use(optimise(graph), only_vectors)):
         return None
 
     def fused(arrays: Sequence[Data]) -> list[Data] | None:
-        y, peak = run(*pack(arrays))
-        return [y.transpose(back) if back else y] if peak < math.inf else None
+        *results, peak = run(*pack(arrays))
+        return results if peak < math.inf else None
 
     return fused

@@ -42,9 +42,10 @@ class Window(NamedTuple):
         is_dense = self.dilation == 1 and (self.step == self.size or self.stops == 1)
         return is_dense and self.stops * self.size == self.padded
 
-    def taps(self, stops: int) -> list[slice]:
-        """For each element of the window, the padded positions that it meets at its first stops."""
-        reach, span = (stops - 1) * self.step + 1, self.size * self.dilation
+    @property
+    def taps(self) -> list[slice]:
+        """For each element of the window, the padded positions that it meets."""
+        reach, span = (self.stops - 1) * self.step + 1, self.size * self.dilation
         return [slice(start, start + reach, self.step) for start in range(0, span, self.dilation)]
 
 
@@ -124,13 +125,13 @@ def to_images(g: NDArray, weights: NDArray, rows: Window, columns: Window) -> ND
     dtype, stack, channels = _working_dtype(g, weights), _stacked(g), weights.shape[2]
     matrix, window = _as_matrix(weights).T.astype(dtype, copy=False), weights.shape[:3]
     total = np.zeros((len(stack), rows.padded, columns.padded, channels), dtype)
-    across = columns.taps(columns.stops)
+    across = columns.taps
     for block in _blocks(
         len(stack), rows.stops, columns.stops * math.prod(window) * dtype.itemsize
     ):
         part = stack[block]
         patches = (_as_matrix(part) @ matrix).reshape(part.shape[:3] + window)
-        down, top = rows.taps(part.shape[1]), block[1].start * rows.step
+        down, top = rows._replace(stops=part.shape[1]).taps, block[1].start * rows.step
         # One axis at a time takes fewer additions, and the larger ones have long rows.
         strips = np.zeros((len(part), down[-1].stop, columns.stops, *window[1:]), dtype)
         for i, tap in enumerate(down):

@@ -35,6 +35,7 @@ from autotape._ops.families import (
     steep,
     zero,
 )
+from autotape._ops.linear import expand
 from autotape._ops.parameters import TEXT, keeps_shape, takes
 from autotape._ops.structure import cast
 
@@ -184,9 +185,7 @@ def _check(name: str, report: Callable[[str], None]) -> Op:
     def kernel(x: Data, condition: Data, message: str) -> Data:
         if np.count_nonzero(condition):
             report(message)
-        if type(x) is np.ndarray and x.ndim and x.shape == shape_of(condition):
-            return x
-        return np.broadcast_to(x, np.broadcast(x, condition).shape)[()]
+        return expand(x, np.broadcast(x, condition).shape)
 
     return elementwise(
         name,

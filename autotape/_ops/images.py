@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from autotape._core import Spec
-from autotape._core.types import Array, Cotangent, Index, NDArray
+from autotape._core.types import Array, Cotangent, NDArray
 from autotape._kernels import images as kernels
 from autotape._kernels.images import Window
 from autotape._ops.cotangents import Masked
@@ -22,15 +22,15 @@ from autotape._ops.products import product
 from autotape._ops.structure import swap_last
 
 
-def pixels(rows: slice = slice(None), columns: slice = slice(None)) -> Index:
-    return ..., rows, columns, slice(None)
+def pixels(x: Array, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
+    return getitem(x, index=(..., rows, columns, slice(None)))
 
 
 def padded_image(x: Array, rows: Window, columns: Window, fill: float) -> Array:
     if rows.padded == rows.length and columns.padded == columns.length:
         return x
     like = Spec((*x.shape[:-3], rows.padded, columns.padded, x.shape[-1]), x.dtype)
-    return setitem(full(like, fill), x, index=pixels(rows.inside, columns.inside))
+    return setitem(full(like, fill), x, index=(..., rows.inside, columns.inside, slice(None)))
 
 
 def _as_matrix(x: Array) -> Array:
@@ -40,8 +40,8 @@ def _as_matrix(x: Array) -> Array:
 def _patches(x: Array, rows: Window, columns: Window) -> Array:
     """One axis at a time takes fewer slices, and the large copy moves long runs."""
     x, last = padded_image(x, rows, columns, 0), x.ndim - 1
-    x = join([getitem(x, index=pixels(columns=tap)) for tap in columns.taps(columns.stops)], last)
-    return join([getitem(x, index=pixels(rows=tap)) for tap in rows.taps(rows.stops)], last)
+    x = join([pixels(x, columns=tap) for tap in columns.taps], last)
+    return join([pixels(x, rows=tap) for tap in rows.taps], last)
 
 
 def _correlate(x: Array, weights: Array, rows: Window, columns: Window) -> Array:
@@ -57,7 +57,7 @@ def _overlapped(patches: Array, window: Window, axis: int) -> Array:
     width, rest = patches.shape[-1] // window.size, (slice(None),) * (-1 - axis)
     shape = *patches.shape[:axis], window.padded, *patches.shape[axis + 1 : -1], width
     total = zeros(Spec(shape, patches.dtype))
-    for i, tap in enumerate(window.taps(window.stops)):
+    for i, tap in enumerate(window.taps):
         part = getitem(patches, index=(..., slice(i * width, (i + 1) * width)))
         total = add_at(total, part, index=(..., tap, *rest))
     return getitem(total, index=(..., window.inside, *rest))
@@ -68,14 +68,17 @@ def _to_images(g: Array, weights: Array, rows: Window, columns: Window) -> Array
     return _overlapped(_overlapped(patches, rows, -3), columns, -2)
 
 
+def _is_met(window: Window) -> NDArray:
+    is_met = np.zeros(window.padded, bool)
+    for tap in window.taps:
+        is_met[tap] = True
+    return is_met[window.inside]
+
+
 @lru_cache(maxsize=64)
 def _pixels_read(rows: Window, columns: Window) -> NDArray | None:
     """A mask of those that some window meets, or `None` for all."""
-    down, across = (np.zeros(window.padded, bool) for window in (rows, columns))
-    for is_met, window in (down, rows), (across, columns):
-        for tap in window.taps(window.stops):
-            is_met[tap] = True
-    mask = down[rows.inside, None, None] & across[columns.inside, None]
+    mask = _is_met(rows)[:, None, None] & _is_met(columns)[:, None]
     return None if mask.all() else mask
 
 

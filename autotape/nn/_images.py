@@ -1,6 +1,5 @@
 """Convolution and pooling of images of shape `(..., height, width, channels)`."""
 
-import itertools
 import operator
 from functools import lru_cache, reduce
 from typing import Any
@@ -58,10 +57,6 @@ def _windows(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> l
     return list(map(_window, map(int, x.shape[-3:-1]), *settings, paddings))
 
 
-def _part(x: Array, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
-    return ops.getitem(x, index=ops.pixels(rows, columns))
-
-
 def conv2d(x: Any, kernel: Any, stride: Any = 1, padding: Any = "valid", dilation: Any = 1) -> Any:
     """Correlate images `(..., height, width, in)` with a `kernel` of `(rows, columns, in, out)`.
 
@@ -98,8 +93,9 @@ def max_pool2d(
 def _layers(x: Array, rows: Window, columns: Window) -> Array:
     """A stack with an image for each element of the window."""
     if not (rows.tiles and columns.tiles):
-        taps = itertools.product(rows.taps(rows.stops), columns.taps(columns.stops))
-        return np.stack([_part(x, *tap) for tap in taps])
+        return np.stack(
+            [ops.pixels(x, row, column) for row in rows.taps for column in columns.taps]
+        )
     lead, n, channels = x.shape[:-3], x.ndim - 3, x.shape[-1]
     x = ops.reshape(x, shape=(*lead, rows.stops, rows.size, columns.stops, columns.size, channels))
     x = ops.transpose(x, axes=(n + 1, n + 3, *range(n), n, n + 2, n + 4))
@@ -119,5 +115,5 @@ def avg_pool2d(
 
 def _window_sums(x: Array, rows: Window, columns: Window) -> Array:
     x = ops.padded_image(x, rows, columns, 0)
-    x = reduce(operator.add, [_part(x, rows=tap) for tap in rows.taps(rows.stops)])
-    return reduce(operator.add, [_part(x, columns=tap) for tap in columns.taps(columns.stops)])
+    x = reduce(operator.add, [ops.pixels(x, rows=tap) for tap in rows.taps])
+    return reduce(operator.add, [ops.pixels(x, columns=tap) for tap in columns.taps])

@@ -75,10 +75,11 @@ def _adam(
     b2: float,
     value: Array,
     g: Array,
-    *slots: Array,
+    mean: Array,
+    mean_square: Array,
 ) -> Arrays:
-    mean = slots[0] * b1 + g * (1 - b1)
-    mean_square = slots[1] * b2 + squared_magnitude(g) * (1 - b2)
+    mean = mean * b1 + g * (1 - b1)
+    mean_square = mean_square * b2 + squared_magnitude(g) * (1 - b2)
     if shrinkage is not None:
         value = value - value * shrinkage
     return value - mean * size / (np.sqrt(mean_square) + eps), mean, mean_square

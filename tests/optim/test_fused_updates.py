@@ -44,3 +44,15 @@ def test_an_overflow_still_warns(monkeypatch, sign):
     with pytest.warns(RuntimeWarning, match="overflow"):
         optim.SGD(10).apply_gradients([(gradient, variable)])
     assert variable.numpy()[5, 5] == -sign * np.inf
+
+
+def test_a_rule_that_is_not_exact_stays_with_numpy(monkeypatch):
+    class Signs(optim.Optimizer):
+        def _rule(self, rate, step):
+            return lambda value, g: (value - rate * np.sign(g),)
+
+    monkeypatch.setattr(exact, "LEDGER", ledger := Counting())
+    variable = at.Variable(np.ones(SHAPE))
+    Signs(0.25).apply_gradients([(np.full(SHAPE, 3.0), variable)])
+    assert (variable.numpy() == 0.75).all()
+    assert not ledger.entries
